@@ -15,38 +15,38 @@ if TYPE_CHECKING:
     from .api import load as load
     from .api import resume as resume
     from .api import run as run
-    from .cache import cached as cached
-    from .case import Case as Case
-    from .case import Reference as Reference
+    from .core.case import Case as Case
+    from .core.case import Reference as Reference
+    from .core.evaluation import Evaluation as Evaluation
+    from .core.evaluation import Score as Score
+    from .core.figures import Figure as Figure
+    from .core.problem import Attribution as Attribution
+    from .core.problem import Problem as Problem
+    from .core.seeding import generator as generator
     from .errors import Skip as Skip
     from .errors import UsageError as UsageError
-    from .evaluation import Evaluation as Evaluation
-    from .evaluation import Score as Score
-    from .explaining import explain as explain
-    from .figures import Figure as Figure
-    from .options import Count as Count
-    from .problem import Attribution as Attribution
-    from .problem import Problem as Problem
-    from .reading.results import Results as Results
-    from .registry import method as method
-    from .registry import metric as metric
-    from .registry import task as task
-    from .seeding import generator as generator
+    from .ranking.results import Results as Results
+    from .registry.entries import method as method
+    from .registry.entries import metric as metric
+    from .registry.entries import task as task
+    from .registry.options import Count as Count
+    from .running.calling import explain as explain
+    from .storage.cache import cached as cached
 
 # Loaded on first use, so that `--help` does not wait for torch.
 _PUBLIC = {
     "api": ("load", "resume", "run"),
-    "cache": ("cached",),
-    "case": ("Case", "Reference"),
+    "storage.cache": ("cached",),
+    "core.case": ("Case", "Reference"),
     "errors": ("Skip", "UsageError"),
-    "evaluation": ("Evaluation", "Score"),
-    "explaining": ("explain",),
-    "figures": ("Figure",),
-    "options": ("Count",),
-    "problem": ("Attribution", "Problem"),
-    "registry": ("method", "metric", "task"),
-    "reading.results": ("Results",),
-    "seeding": ("generator",),
+    "core.evaluation": ("Evaluation", "Score"),
+    "running.calling": ("explain",),
+    "core.figures": ("Figure",),
+    "registry.options": ("Count",),
+    "core.problem": ("Attribution", "Problem"),
+    "registry.entries": ("method", "metric", "task"),
+    "ranking.results": ("Results",),
+    "core.seeding": ("generator",),
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}
 

@@ -8,9 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import files, store
 from .errors import UsageError, unknown
-from .records import Manifest
 from .running import manifest, plan
 from .running import request as asking
 from .running.plan import Plan
@@ -18,9 +16,11 @@ from .running.pools import open_pool
 from .running.request import Request, Specs
 from .running.runner import TIMEOUT, execute
 from .running.suite import Grid
+from .storage import files, store
+from .storage.records import Manifest
 
 if TYPE_CHECKING:
-    from .reading.results import Results
+    from .ranking.results import Results
 
 
 class Stopped(KeyboardInterrupt):
@@ -141,7 +141,7 @@ def resume(
 
 def load(*folders: str | Path) -> "Results":
     """Open stored runs, finished or not, as one set of results."""
-    from .reading.results import Results
+    from .ranking.results import Results
 
     return Results.read([Path(folder) for folder in folders])
 

@@ -157,8 +157,8 @@ def report(*folders: Path, format: Format = "table", out: Path | None = None) ->
     out
         A new folder for the reports. By default a single run's own, or a dated one in runs/.
     """
-    from . import files, store
-    from .reading.results import Results
+    from .ranking.results import Results
+    from .storage import files, store
 
     results = Results.read(folders)
     if out is None and len(results.folders) == 1:
@@ -185,7 +185,7 @@ def list_(
     plugin
         A Python file or module to load first.
     """
-    from . import plugins
+    from .registry import plugins
 
     plugins.load(plugin or ())
     print(plugins.by_name("bench.reports.catalogue:render")(what))
@@ -200,7 +200,7 @@ def cache(action: Literal["show", "clear"] = "show") -> None:
     action
         What to do. BENCH_CACHE_DIR moves the cache.
     """
-    from . import cache as stored
+    from .storage import cache as stored
 
     kinds = stored.usage()
     entries, size = (sum(kind[part] for kind in kinds.values()) for part in (0, 1))

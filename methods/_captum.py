@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import bench
-from bench.models import Output
+from bench.core.models import Output
 
 from ._autograd import leaf
 

@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
-from bench.problem import Model
+from bench.core.problem import Model
 
 from ._batches import by_chunks, draw, over_background
 from ._complete import rescale, revealcancel

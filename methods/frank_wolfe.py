@@ -8,7 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
-from bench import coalitions
+from bench.core import coalitions
 
 from ._batches import by_chunks
 

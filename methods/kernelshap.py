@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 import bench
-from bench import coalitions
-from bench.coalitions import Game, Solver
+from bench.core import coalitions
+from bench.core.coalitions import Game, Solver
 from bench.shapley import solvers
 
 # The explainer sets values below 1e-10 to zero, whatever the scale of the output.

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 import bench
-from bench import coalitions, seeding
-from bench.coalitions import Game, Solver
+from bench.core import coalitions, seeding
+from bench.core.coalitions import Game, Solver
 from bench.shapley import solvers
 
 _TOLERANCE = 1e-8

@@ -5,7 +5,7 @@ from dataclasses import replace
 from torch import Tensor
 
 import bench
-from bench import coalitions
+from bench.core import coalitions
 
 from ._batches import by_chunks
 

@@ -10,8 +10,8 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
-from bench import coalitions, seeding
-from bench.coalitions import Game, Solver
+from bench.core import coalitions, seeding
+from bench.core.coalitions import Game, Solver
 from bench.shapley import enumeration, gp, solvers
 
 Positive = Annotated[float, Field(gt=0)]

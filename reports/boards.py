@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure as Canvas
 
-from bench.figures import Figure
+from bench.core.figures import Figure
 
 ACROSS = 5  # boards in a line
 INCHES = 0.19  # a square's side

@@ -3,8 +3,8 @@
 import textwrap
 from collections.abc import Iterator
 
-from bench.options import REQUIRED, spell
-from bench.registry import METHODS, METRICS, TASKS, Entry, Method, Metric
+from bench.registry.entries import METHODS, METRICS, TASKS, Entry, Method, Metric
+from bench.registry.options import REQUIRED, spell
 from bench.running import suite
 
 WIDTH = 100

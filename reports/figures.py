@@ -19,8 +19,8 @@ from matplotlib.figure import Figure as Canvas
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
-from bench import files
-from bench.figures import Figure
+from bench.core.figures import Figure
+from bench.storage import files
 
 from .boards import draw_boards
 from .wording import number

@@ -7,9 +7,9 @@ from typing import Any
 
 import jinja2
 
-from bench.figures import Figure, merge
-from bench.reading.leaderboard import Board
-from bench.reading.results import Results
+from bench.core.figures import Figure, merge
+from bench.ranking.leaderboard import Board
+from bench.ranking.results import Results
 
 from . import figures, sweeps, tradeoff, wording
 

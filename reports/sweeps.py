@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bench.figures import Figure
-from bench.options import spell
-from bench.reading.leaderboard import Board
-from bench.records import Info
+from bench.core.figures import Figure
+from bench.ranking.leaderboard import Board
+from bench.registry.options import spell
+from bench.storage.records import Info
 
 from .wording import ARROWS
 

@@ -11,9 +11,9 @@ from typing import Any
 import pandas as pd
 import tabulate
 
-from bench.files import csv_text
-from bench.reading.columns import Column
-from bench.reading.leaderboard import Board, wide
+from bench.ranking.columns import Column
+from bench.ranking.leaderboard import Board, wide
+from bench.storage.files import csv_text
 
 from . import wording
 

@@ -2,7 +2,7 @@
 
 import math
 
-from bench.reading.leaderboard import Board
+from bench.ranking.leaderboard import Board
 
 from . import figures
 from .wording import heading

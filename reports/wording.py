@@ -5,10 +5,10 @@ from collections import defaultdict
 from statistics import fmean
 from string import ascii_lowercase
 
-from bench.reading.columns import Column, Entry
-from bench.reading.leaderboard import Board
-from bench.reading.verdict import listed
-from bench.registry import YARDSTICK
+from bench.ranking.columns import Column, Entry
+from bench.ranking.leaderboard import Board
+from bench.ranking.verdict import listed
+from bench.registry.entries import YARDSTICK
 
 ARROWS = {"higher": "↑", "lower": "↓"}
 

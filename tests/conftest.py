@@ -12,8 +12,8 @@ import pytest
 import torch
 
 import bench
-from bench import plugins
-from bench.registry import METHODS, METRICS, TASKS
+from bench.registry import plugins
+from bench.registry.entries import METHODS, METRICS, TASKS
 
 ROOT = Path(__file__).parents[1]
 

@@ -14,9 +14,9 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
-from bench import coalitions, ties
-from bench.options import Share
-from bench.seeding import permutations
+from bench.core import coalitions, ties
+from bench.core.seeding import permutations
+from bench.registry.options import Share
 
 Several = Annotated[int, Field(ge=2)]
 

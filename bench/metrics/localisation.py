@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import bench
-from bench import coalitions, ties
+from bench.core import coalitions, ties
 
 from .complexity import shares
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 import bench
-from bench import ties
-from bench.models import isolate
-from bench.seeding import seeded
+from bench.core import ties
+from bench.core.models import isolate
+from bench.core.seeding import seeded
 
 
 @bench.metric("model_randomisation", better="lower", needs="module", per_row=True, role="informs")

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 import bench
-from bench import coalitions, ties
-from bench.options import Share
+from bench.core import coalitions, ties
+from bench.registry.options import Share
 
 
 def _agreement(evaluation: bench.Evaluation, score: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

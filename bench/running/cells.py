@@ -13,16 +13,16 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from bench.core.evaluation import global_importance
+from bench.core.models import isolate
+from bench.core.problem import Attribution, Problem
+from bench.core.seeding import stream
 from bench.errors import Skip, UsageError, describe
-from bench.evaluation import global_importance
-from bench.explaining import attribute, require
-from bench.models import isolate
-from bench.problem import Attribution, Problem
-from bench.records import CellRecord, Record, TaskRecord, Value, same_cases
-from bench.registry import Bound, Method, Metric, Task
-from bench.seeding import stream
+from bench.registry.entries import Bound, Method, Metric, Task
+from bench.storage.records import CellRecord, Record, TaskRecord, Value, same_cases
 
 from . import provenance
+from .calling import attribute, require
 from .export import exported
 from .measure import measure, pinned, warm_up
 from .plan import check_device

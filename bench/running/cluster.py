@@ -18,8 +18,8 @@ from functools import cache as once
 from functools import partial
 from typing import Any
 
-from bench import cache
 from bench.errors import UsageError, describe
+from bench.storage import cache
 
 from . import provenance
 from .pools import Job, Workers, sending

@@ -4,8 +4,8 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from bench.case import Case
-from bench.files import csv_text
+from bench.core.case import Case
+from bench.storage.files import csv_text
 
 
 def exported(answers: list[tuple[Case, Tensor]]) -> dict[str, bytes]:

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from bench import plugins
-from bench.records import Manifest
+from bench.registry import plugins
+from bench.storage.records import Manifest
 
 from . import provenance
 from .plan import Plan

@@ -15,12 +15,13 @@ from pathlib import Path
 import torch
 from threadpoolctl import ThreadpoolController
 
-from bench.case import Case
-from bench.evaluation import Cost
-from bench.explaining import attribute
-from bench.models import RowCounter, isolate
-from bench.problem import Attribution
-from bench.registry import Bound, Method
+from bench.core.case import Case
+from bench.core.evaluation import Cost
+from bench.core.models import RowCounter, isolate
+from bench.core.problem import Attribution
+from bench.registry.entries import Bound, Method
+
+from .calling import attribute
 
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # a call is repeated until this much has been measured

@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from bench import plugins
 from bench.errors import UsageError
-from bench.records import MethodInfo, MetricInfo, TaskInfo
-from bench.registry import METHODS, METRICS, TASKS, Bound, E, Method, Metric, Task
-from bench.specs import resolve
+from bench.registry import plugins
+from bench.registry.entries import METHODS, METRICS, TASKS, Bound, E, Method, Metric, Task
+from bench.registry.specs import resolve
+from bench.storage.records import MethodInfo, MetricInfo, TaskInfo
 
 from . import provenance
 from .request import OWN_TASK, Request

@@ -14,8 +14,8 @@ from typing import Any, Protocol, TypeVar
 
 import cloudpickle
 
-from bench import plugins
 from bench.errors import UsageError, describe
+from bench.registry import plugins
 
 from . import cells
 from .workers import Outcome, Setup, Worker, default_jobs

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench.case import Case, Reference
+from bench.core.case import Case, Reference
+from bench.core.figures import Figure
+from bench.core.models import has_gradients, isolate
+from bench.core.problem import Problem
+from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError
-from bench.figures import Figure
-from bench.models import has_gradients, isolate
-from bench.problem import Problem
-from bench.registry import Bound, Metric, Task
-from bench.seeding import seeded, stream
+from bench.registry.entries import Bound, Metric, Task
 
 
 @dataclass

@@ -15,11 +15,11 @@ from typing import Any
 import torch
 
 import bench
-from bench.records import Machine
-from bench.registry import Bound, Task
-from bench.seeding import digest
+from bench.core.seeding import digest
+from bench.registry.entries import Bound, Task
+from bench.storage.records import Machine
 
-_RESULT_PACKAGES = ("adapting", "methods", "metrics", "running", "shapley", "tasks")
+_RESULT_PACKAGES = ("core", "methods", "metrics", "running", "shapley", "subjects", "tasks")
 LIBRARIES = ("torch", "numpy", "scipy", "captum", "shap", "scikit-learn")
 
 

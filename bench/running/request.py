@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from bench import plugins
 from bench.errors import UsageError, unknown
+from bench.registry import plugins
 
 from .suite import Grid
 from .suite import load as load_suite
 
-OWN_TASK = "bench.tasks.own:make_task"
+OWN_TASK = "bench.subjects.task:make_task"
 Specs = str | Iterable[str] | None
 
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bench import files, store
-from bench.progress import progress
-from bench.records import CellRecord, TaskRecord
+from bench.storage import files, store
+from bench.storage.records import CellRecord, TaskRecord
 
 from .cells import Work, describe_task, run_cell
 from .plan import Plan
 from .pools import Job, Pool, drain
+from .progress import progress
 from .request import Request
 from .shipping import Parcel
 from .workers import Outcome

@@ -11,16 +11,17 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from bench.case import Case
+from bench.core.case import Case
+from bench.core.evaluation import Cost, Evaluation, Score
+from bench.core.models import Output
+from bench.core.problem import Attribution, Problem
+from bench.core.returns import Returns
+from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError, describe
-from bench.evaluation import Cost, Evaluation, Score
-from bench.explaining import require
-from bench.models import Output
-from bench.problem import Attribution, Problem
-from bench.records import Value
-from bench.registry import Bound, Metric, Returns
-from bench.seeding import seeded, stream
+from bench.registry.entries import Bound, Metric
+from bench.storage.records import Value
 
+from .calling import require
 from .prepare import Ready
 
 _OF_MODEL = ("gradients", "module")

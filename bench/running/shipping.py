@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 import cloudpickle
 
-from bench.registry import Bound, E
+from bench.registry.entries import Bound, E
 
 from . import provenance
 from .workers import scratch

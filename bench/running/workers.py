@@ -23,7 +23,7 @@ import psutil
 from loky import ProcessPoolExecutor, cpu_count, process_executor
 
 from bench.errors import describe
-from bench.plugins import Plugin, by_name, install
+from bench.registry.plugins import Plugin, by_name, install
 
 POLL_SECONDS = 0.02
 IDLE_SECONDS = 600  # then a process ends itself, in case a cluster's client has gone

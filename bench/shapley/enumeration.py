@@ -5,10 +5,10 @@ import math
 import torch
 from torch import Tensor
 
-from bench import coalitions
-from bench.coalitions import Game, Solver
+from bench.core import coalitions
+from bench.core.coalitions import Game, Solver
+from bench.core.problem import Problem
 from bench.errors import Skip
-from bench.problem import Problem
 
 from . import solvers
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench import seeding
-from bench.coalitions import Game, Solver
+from bench.core import seeding
+from bench.core.coalitions import Game, Solver
 
 from . import enumeration, solvers
 from .design import draw_pairs

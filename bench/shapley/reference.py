@@ -7,13 +7,13 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from bench import coalitions, seeding
-from bench.cache import cached
-from bench.case import Case, Reference
-from bench.coalitions import Solver
-from bench.models import weights
-from bench.problem import Problem
-from bench.seeding import generator
+from bench.core import coalitions, seeding
+from bench.core.case import Case, Reference
+from bench.core.coalitions import Solver
+from bench.core.models import weights
+from bench.core.problem import Problem
+from bench.core.seeding import generator
+from bench.storage.cache import cached
 
 from . import design, enumeration, gp, solvers
 

@@ -5,9 +5,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bench.coalitions import Game, Solver
+from bench.core.coalitions import Game, Solver
+from bench.core.seeding import permutations
 from bench.errors import Skip
-from bench.seeding import permutations
 
 TABLE_VALUES = 2**18  # how many numbers a solver holds at a time, unless one row needs more
 MOST_PLAYERS = 4096  # every fit is cubic in the players

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from bench.problem import Model
+from bench.core.problem import Model
 
 aten = torch.ops.aten
 Layout = tuple[torch.Size, tuple[int, ...], Any]

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import bench
-from bench import figures, files
-from bench.plugins import by_name
-from bench.progress import progress
+from bench.registry.plugins import by_name
+from bench.running.progress import progress
+from bench.storage import figures, files
 
 if TYPE_CHECKING:
     import pandas as pd

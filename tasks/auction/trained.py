@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 
 import bench
-from bench.seeding import stream
+from bench.core.seeding import stream
 
 from .allocators import Allocator
 from .config import Config

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import bench
-from bench import plugins
 from bench.errors import describe
+from bench.registry import plugins
 
 if TYPE_CHECKING:
-    from bench.registry import Bound, Method
+    from bench.registry.entries import Bound, Method
 
 BROKEN = "BROKEN"
 Line = tuple[str, str, str]  # what was tested, the verdict, the detail
@@ -26,8 +26,8 @@ def check(method: str, *, plugin: list[str] | None = None) -> int:
     plugin
         A file or module that registers methods. Repeat it for several.
     """
-    from bench.registry import METHODS
-    from bench.specs import resolve_one
+    from bench.registry.entries import METHODS
+    from bench.registry.specs import resolve_one
 
     plugins.load(plugin or ())
     bound = resolve_one(METHODS, method)

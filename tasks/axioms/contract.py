@@ -7,8 +7,8 @@ import torch
 
 import bench
 from bench.errors import describe
-from bench.explaining import BadAttribution
-from bench.registry import Bound, Method
+from bench.registry.entries import Bound, Method
+from bench.running.calling import BadAttribution
 
 from .probes import answer, call, gap, private
 

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 import bench
-from bench.explaining import attribute, require
-from bench.models import isolate
-from bench.registry import Bound, Method
-from bench.seeding import seeded
+from bench.core.models import isolate
+from bench.core.seeding import seeded
+from bench.registry.entries import Bound, Method
+from bench.running.calling import attribute, require
 
 from .networks import FEATURES
 

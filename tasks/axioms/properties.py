@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 import bench
-from bench.models import Output
-from bench.registry import Bound, Method
+from bench.core.models import Output
+from bench.registry.entries import Bound, Method
 
 from .networks import FEATURES, GATES, Gate, build, linear
 from .probes import ROWS, answer, call, gap, private

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
+from bench.core.models import RowCounter, isolate
+from bench.core.seeding import generator, stream
 from bench.errors import Skip, describe
-from bench.explaining import attribute, require
-from bench.models import RowCounter, isolate
-from bench.registry import METHODS, Bound, Method
-from bench.seeding import generator, stream
-from bench.specs import resolve_one
+from bench.registry.entries import METHODS, Bound, Method
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute, require
 
 from . import masking, weights
 from .game import CELLS, Boards

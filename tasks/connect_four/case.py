@@ -5,9 +5,9 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from bench.case import Case, Reference, ShapleyPlan
-from bench.figures import Figure
-from bench.seeding import generator
+from bench.core.case import Case, Reference, ShapleyPlan
+from bench.core.figures import Figure
+from bench.core.seeding import generator
 from bench.shapley.reference import reference
 
 from . import masking, positions, weights

@@ -109,7 +109,8 @@ def tournament(
         raise UsageError(f"--reveal must be a share above 0 and below 1, not {reveal}")
     _within("jobs", jobs or 0, 0, 4096)
 
-    from bench import files, plugins
+    from bench.registry import plugins
+    from bench.storage import files
 
     from . import arena, summary, weights
     from . import tournament as playing
@@ -133,8 +134,8 @@ def tournament(
 
 def _labels(specs: list[str]) -> tuple[str, ...]:
     """The methods that the specs name, but for the two that always play."""
-    from bench.registry import METHODS, Method, Registry
-    from bench.specs import resolve
+    from bench.registry.entries import METHODS, Method, Registry
+    from bench.registry.specs import resolve
 
     from .arena import INPUT, RANDOM
 

@@ -5,10 +5,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from bench import ties
-from bench.figures import Figure
-from bench.problem import Model, Problem
-from bench.registry import Returns
+from bench.core import ties
+from bench.core.figures import Figure
+from bench.core.problem import Model, Problem
+from bench.registry.entries import Returns
 
 from .game import COLUMNS, OCCUPIED, OPPONENT, OWN, ROWS, reveal, show
 from .network import VALUE, best_moves, heads

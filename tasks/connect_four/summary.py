@@ -9,12 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bench import figures, files
+from bench.core.figures import Figure, merge
+from bench.core.seeding import generator
 from bench.errors import Skip
-from bench.figures import Figure
-from bench.reading.stats import interval
+from bench.ranking.stats import interval
 from bench.running import provenance
-from bench.seeding import generator
+from bench.storage import figures, files
 
 from . import masking, positions, ratings, weights
 from .arena import INPUT, RANDOM, Ledger, Seat, excusing
@@ -122,7 +122,7 @@ def write(played: Played, table: pd.DataFrame, folder: Path) -> None:
     files.write_json(folder / TABLES[-1], record)
     order = list(table.method)
     drawn = [_heat_map(scores, order), *_curve_figures(lines, order), *_boards(played)]
-    for figure in figures.merge(drawn):
+    for figure in merge(drawn):
         figures.write(figure, folder)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from bench.errors import UsageError, describe
-from bench.progress import progress
+from bench.running.progress import progress
 
 from . import weights
 from .ppo import Recipe, Trainer

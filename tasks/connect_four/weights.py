@@ -10,9 +10,9 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from bench import files
+from bench.core.models import isolate
 from bench.errors import UsageError, unknown
-from bench.models import isolate
+from bench.storage import files
 
 from .network import build
 

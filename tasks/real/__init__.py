@@ -13,7 +13,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import bench
-from bench.case import ShapleyPlan
+from bench.core.case import ShapleyPlan
 
 from . import training
 from .training import HELD_OUT, Trained, trained

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 import bench
-from bench.seeding import seeded, stream
+from bench.core.seeding import seeded, stream
 
 HELD_OUT = 200
 BATCH = 64

@@ -5,9 +5,9 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 import bench
-from bench.registry import METHODS
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
 from bench.running.measure import measure, warm_up
-from bench.specs import resolve_one
 
 RATIOS = []
 

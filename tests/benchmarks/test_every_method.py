@@ -6,9 +6,9 @@ import pytest
 import torch
 
 import bench
-from bench import plugins
-from bench.explaining import attribute, require
-from bench.registry import METHODS, TASKS, Bound
+from bench.registry import plugins
+from bench.registry.entries import METHODS, TASKS, Bound
+from bench.running.calling import attribute, require
 from bench.running.prepare import prepare
 
 ROWS = 16

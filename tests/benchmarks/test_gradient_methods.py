@@ -7,11 +7,11 @@ import torch
 from torch import nn
 
 import bench
-from bench.explaining import attribute
-from bench.models import isolate
-from bench.registry import METHODS
-from bench.seeding import seeded
-from bench.specs import resolve_one
+from bench.core.models import isolate
+from bench.core.seeding import seeded
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
 from bench.tasks.auction.setting import Sample, Setting
 from bench.tasks.auction.tasks import bidder
 

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import bench
-from bench.models import Output
-from bench.registry import METRICS
+from bench.core.models import Output
+from bench.registry.entries import METRICS
 
 REMOVE = {"perturb_baseline": 0.0, "normalise": False}
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.tasks.own import make_task
+from bench.subjects.task import make_task
 
 COLUMNS = 30
 PEAK = """import re, sys
 from pathlib import Path
-from bench.tasks.own import make_task
+from bench.subjects.task import make_task
 make_task(lambda x: x.sum(1), sys.argv[1])
 print(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])"""
 

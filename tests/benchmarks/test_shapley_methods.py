@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 import bench
-from bench.case import ShapleyPlan
-from bench.explaining import attribute
-from bench.models import RowCounter
-from bench.registry import METHODS
-from bench.seeding import seeded
+from bench.core.case import ShapleyPlan
+from bench.core.models import RowCounter
+from bench.core.seeding import seeded
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
 from bench.shapley.reference import reference
-from bench.specs import resolve_one
 from bench.tasks.auction.setting import Sample, Setting
 from bench.tasks.auction.tasks import bidder
 

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import bench
-from bench import coalitions
-from bench import problem as problem_module
+from bench.core import coalitions
+from bench.core import problem as problem_module
 
 
 def model(rows):

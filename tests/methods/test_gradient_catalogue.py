@@ -13,11 +13,11 @@ from captum.attr._utils.lrp_rules import Alpha1_Beta0_Rule
 from torch import nn
 
 import bench
-from bench import problem as problems
-from bench.explaining import attribute
-from bench.models import RowCounter
-from bench.registry import METHODS
-from bench.specs import resolve_one
+from bench.core import problem as problems
+from bench.core.models import RowCounter
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
 from bench.tasks.connect_four.masking import explained_model
 from bench.tasks.connect_four.network import build
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 import bench
-from bench import problem as problem_module
+from bench.core import problem as problem_module
 from bench.methods.shapley import Orders
 from bench.shapley import solvers
 

@@ -6,8 +6,8 @@ import scipy.stats
 import torch
 
 import bench
-from bench import ties
-from bench.evaluation import global_importance
+from bench.core import ties
+from bench.core.evaluation import global_importance
 from bench.metrics import ranking
 
 

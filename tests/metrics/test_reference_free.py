@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 import bench
-from bench.explaining import attribute
-from bench.models import Output, RowCounter
-from bench.registry import METHODS, METRICS
-from bench.specs import resolve_one
+from bench.core.models import Output, RowCounter
+from bench.registry.entries import METHODS, METRICS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
 
 FAITHFULNESS = ["faithfulness_estimate", "faithfulness_correlation", "infidelity"]
 FAITHFULNESS += ["deletion", "insertion"]
@@ -175,7 +175,7 @@ def test_cost_does_not_grow_with_the_image(name, cost):
 @pytest.mark.parametrize("name", ["faithfulness_estimate", "deletion", "insertion"])
 def test_batch_size_does_not_change_the_score(name, monkeypatch):
     whole = score(name, network(), rows(), by("random"), baseline=rows(seed=3))
-    monkeypatch.setattr("bench.problem.BATCH_ROWS", 7)
+    monkeypatch.setattr("bench.core.problem.BATCH_ROWS", 7)
     parts = score(name, network(), rows(), by("random"), baseline=rows(seed=3))
     torch.testing.assert_close(parts, whole)
 

@@ -7,8 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import bench
-from bench import figures
 from bench.reports import sweeps, tradeoff
+from bench.storage import figures
 
 
 @pytest.fixture(scope="module")

@@ -6,8 +6,8 @@ import torch
 from scipy.special import expit
 
 import bench
-from bench import specs
-from bench.registry import METHODS, METRICS, TASKS
+from bench.registry import specs
+from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.running import suite
 from bench.tasks.auction import simulator, trained
 from bench.tasks.auction.contexts import Contexts

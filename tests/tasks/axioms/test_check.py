@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import bench
-from bench.registry import METHODS
+from bench.registry.entries import METHODS
 from bench.tasks.axioms.commands import check
 
 

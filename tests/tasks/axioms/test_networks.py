@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import bench
-from bench.registry import METRICS
+from bench.registry.entries import METRICS
 from bench.tasks.axioms import Network, axioms
 from bench.tasks.axioms.networks import GATES
 

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 import bench
-from bench import figures
 from bench.cli import main
+from bench.core import figures
 from bench.tasks.connect_four import commands, tournament
 
 PLUGIN = """

@@ -7,8 +7,8 @@ import torch
 from sklearn import datasets
 
 import bench
-from bench import coalitions
-from bench.registry import METRICS, TASKS
+from bench.core import coalitions
+from bench.registry.entries import METRICS, TASKS
 from bench.tasks import real
 
 NAMES = ["breast-cancer", "diabetes", "digits", "breast-cancer-decoys"]
@@ -85,7 +85,7 @@ def test_a_warm_cache_needs_no_scikit_learn():
     for name in NAMES:
         case(name)
     code = f"""import sys
-from bench.registry import TASKS
+from bench.registry.entries import TASKS
 for name in {NAMES}: list(TASKS[name].function(0))
 sys.exit(any(name in sys.modules for name in ("sklearn", "duckdb")))"""
     assert (

@@ -1,1 +1,0 @@
-"""From the models and rows that users bring to a problem."""

@@ -1,0 +1,1 @@
+"""What plugins see: problems, cases, evaluations, coalitions and seeds."""

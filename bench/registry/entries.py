@@ -1,0 +1,283 @@
+"""The three registries, and the decorators that fill them."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
+
+from bench.core.returns import Returns
+from bench.errors import UsageError, unknown
+
+from .options import REQUIRED, Option, arguments, options_of, spell
+from .plugins import load_builtins
+
+if TYPE_CHECKING:
+    from bench.core.case import Case, Reference
+
+F = TypeVar("F", bound=Callable[..., Any])
+YARDSTICK = "yardstick"
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    function: Callable[..., Any]
+
+    @cached_property
+    def options(self) -> dict[str, Option]:
+        return options_of(self.function)
+
+    @property
+    def summary(self) -> str:
+        return (self.function.__doc__ or "").strip().partition("\n")[0]
+
+    @property
+    def builtin(self) -> bool:
+        return (getattr(self.function, "__module__", None) or "").startswith("bench.")
+
+
+@dataclass(frozen=True)
+class Method(Entry):
+    needs: tuple[str, ...] = ()
+    returns: Returns = "contributions"
+    procedure: str | None = None
+    control: bool = False
+    default: bool = False
+
+
+@dataclass(frozen=True)
+class Task(Entry):
+    """`fingerprint` names what the task depends on beyond its code and options, such as data."""
+
+    metrics: tuple[str, ...] = ()
+    extra_metrics: tuple[str, ...] = ()
+    rank_by: str | None = None
+    units: str = "cases"
+    seeds: int = 3
+    shared_units: bool = False
+    fingerprint: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Metric(Entry):
+    better: Literal["higher", "lower"] = "higher"
+    needs: tuple[str, ...] = ()
+    per_row: bool = False
+    reduce: Literal["mean", "max", "sum"] = "mean"
+    procedure: str | None = None
+    reference: "Callable[[Case], Reference] | None" = None
+    role: Literal["quality", "decides", "informs", "cost"] = "quality"
+    error: bool = False
+
+
+E = TypeVar("E", bound=Entry)
+
+
+@dataclass(frozen=True)
+class Bound(Generic[E]):
+    """An entry with values for some of its options. Calling it calls the entry's function."""
+
+    entry: E
+    given: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def resolved(self) -> dict[str, Any]:
+        """Every option's value."""
+        return {name: self.given.get(name, o.default) for name, o in self.entry.options.items()}
+
+    @cached_property
+    def label(self) -> str:
+        """The name, plus any options that differ from the defaults."""
+        changed = [
+            f"{name}={spell(self.given[name])}"
+            for name, option in self.entry.options.items()
+            if name in self.given
+            and (option.default is REQUIRED or self.given[name] != option.default)
+        ]
+        return f"{self.entry.name}[{','.join(changed)}]" if changed else self.entry.name
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        return arguments(self.entry.function, self.entry.options, self.given)
+
+    def __call__(self, *positional: Any) -> Any:
+        return self.entry.function(*positional, **self.arguments)
+
+
+class Registry(Generic[E]):
+    def __init__(self, kind: str, package: str) -> None:
+        self.kind = kind
+        self.package = package
+        self.entries: dict[str, E] = {}
+
+    def add(self, entry: E) -> None:
+        name = entry.name
+        if not name.strip() or name != name.strip() or set(name) & set("[],\n\r\t"):
+            raise UsageError(f"{self.kind} name {name!r} is empty or holds a bracket or comma")
+        if name in ("all", YARDSTICK):
+            raise UsageError(f"{self.kind} name {name!r} is reserved")
+        old = self.entries.get(name) if entry.builtin else self.all().get(name)
+        if old is not None and not _redefines(entry, old):
+            raise UsageError(
+                f"{self.kind} {name!r} is already registered by {_origin(old)}; choose another name"
+            )
+        self.entries[name] = entry
+
+    def all(self) -> dict[str, E]:
+        load_builtins(self.package)
+        return self.entries
+
+    def __getitem__(self, name: str) -> E:
+        if name not in self.all():
+            raise unknown(self.kind, name, self.entries)
+        return self.entries[name]
+
+
+def _origin(entry: Entry) -> str:
+    code = getattr(entry.function, "__code__", None)
+    return "attribution-bench" if entry.builtin or code is None else code.co_filename
+
+
+def _redefines(new: Entry, old: Entry) -> bool:
+    """Running a notebook's cell again, or reloading a module, replaces what it registered."""
+    codes = [getattr(entry.function, "__code__", None) for entry in (new, old)]
+    if codes[0] is None or codes[1] is None or new.function.__module__ != old.function.__module__:
+        return False
+    # Two definitions in one pass over a file share its globals and file name, but not a line.
+    same_pass = (
+        getattr(new.function, "__globals__", 0) is getattr(old.function, "__globals__", 1)
+        and codes[0].co_filename == codes[1].co_filename
+        and codes[0].co_firstlineno != codes[1].co_firstlineno
+        and not codes[0].co_filename.startswith("<")
+    )
+    return codes[0].co_qualname == codes[1].co_qualname and not same_pass
+
+
+METHODS = Registry[Method]("method", "bench.methods")
+TASKS = Registry[Task]("task", "bench.tasks")
+METRICS = Registry[Metric]("metric", "bench.metrics")
+
+
+def _decorator(registry: Registry[E], kind: type[E], name: str, **more: Any) -> Callable[[F], F]:
+    if not isinstance(name, str):
+        raise UsageError(f'write @bench.{registry.kind}("a-name"), with the name in brackets')
+
+    def register(function: F) -> F:
+        registry.add(kind(name, function, **more))
+        return function
+
+    return register
+
+
+def _names(given: str | Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _one_of(what: str, value: str, choices: Iterable[str]) -> str:
+    if value not in choices:
+        raise unknown(what, value, choices)
+    return value
+
+
+def method(
+    name: str,
+    *,
+    needs: str | Iterable[str] = (),
+    returns: Returns = "contributions",
+    procedure: str | None = None,
+    control: bool = False,
+    default: bool = False,
+) -> Callable[[F], F]:
+    """Register `function(problem, *, options) -> attributions` as a method.
+
+    needs: "gradients", "module" (an `nn.Module` to look into). Without them it is skipped.
+    returns: contributions add up to a change in output; sensitivities and masks do not.
+    procedure: it is not ranked on a metric or reference that declares the same one.
+    control: it is the floor that every run includes.
+    default: it runs when no methods are named.
+    """
+    return _decorator(
+        METHODS,
+        Method,
+        name,
+        needs=tuple(_one_of("need", n, ("gradients", "module")) for n in _names(needs)),
+        returns=_one_of("kind of result", returns, get_args(Returns)),
+        procedure=procedure,
+        control=control,
+        default=default,
+    )
+
+
+def task(
+    name: str,
+    *,
+    metrics: str | Iterable[str] = (),
+    extra_metrics: str | Iterable[str] = (),
+    rank_by: str | None = None,
+    units: str = "cases",
+    seeds: int = 3,
+    shared_units: bool = False,
+) -> Callable[[F], F]:
+    """Register `function(seed, *, options)` as a task.
+
+    It yields `Case`s, any `Figure`s, and a `Skip` for each part that it has to leave out.
+
+    metrics: the default table's columns, before the costs.
+    extra_metrics: also recorded by default, but left out of the default table.
+    rank_by: the metric that orders the table and decides the verdict. With None, the metrics whose
+        role is "decides" do, together.
+    units: what the intervals are over, in words: "agents", "blocks of rows".
+    seeds: how many seeds a run uses by default.
+    shared_units: every seed yields the same units, so that more seeds add none.
+    """
+    return _decorator(
+        TASKS,
+        Task,
+        name,
+        metrics=_names(metrics),
+        extra_metrics=_names(extra_metrics),
+        rank_by=rank_by,
+        units=units,
+        seeds=seeds,
+        shared_units=shared_units,
+    )
+
+
+def metric(
+    name: str,
+    *,
+    better: Literal["higher", "lower"],
+    needs: str | Iterable[str] = (),
+    per_row: bool = False,
+    reduce: Literal["mean", "max", "sum"] = "mean",
+    procedure: str | None = None,
+    reference: "Callable[[Case], Reference] | None" = None,
+    role: Literal["quality", "decides", "informs", "cost"] = "quality",
+    error: bool = False,
+) -> Callable[[F], F]:
+    """Register `function(evaluation, *, options)` as a metric.
+
+    needs: "contributions", "gradients", "module", or the name of a reference.
+    per_row: it is called on the rows of one target at a time, and returns (rows,) or a `Score`.
+        Otherwise it is called on one unit's rows of one case, and returns a number.
+    reduce: how the values of rows, and of cases, make a unit's value.
+    procedure: a method that declares the same one is not ranked on it.
+    reference: makes the first reference in `needs` for a case that lacks it.
+    role: "decides" the verdict of tasks without a reference; only "informs", since a useless method
+        can win it; is a "cost"; or is any other measure of "quality".
+    error: it grows with the attributions' scale, so noise can score far worse than all zeros do.
+        The verdict measures practical ties against the nearer of the two.
+    """
+    return _decorator(
+        METRICS,
+        Metric,
+        name,
+        better=_one_of("direction", better, ("higher", "lower")),
+        needs=_names(needs),
+        per_row=per_row,
+        reduce=_one_of("reduction", reduce, ("mean", "max", "sum")),
+        procedure=procedure,
+        reference=reference,
+        role=_one_of("role", role, ("quality", "decides", "informs", "cost")),
+        error=error,
+    )

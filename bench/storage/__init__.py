@@ -1,0 +1,1 @@
+"""What is kept on disk: records, a run's folder and the cache."""

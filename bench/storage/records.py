@@ -1,0 +1,121 @@
+"""What a run stores. These classes are the stored format: changing one needs a migration."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+from bench.core.figures import Figure
+
+FORMAT = 1
+
+Status = Literal["ok", "skipped", "failed", "timeout"]
+Value = tuple[str, str, float]  # unit, metric, value
+
+
+class Machine(BaseModel, frozen=True):
+    """Times are comparable only where all of this is equal."""
+
+    processor: str
+    threads: int
+    device: str = "cpu"
+
+    def __str__(self) -> str:
+        return f"{self.processor}, {self.threads} thread{'s' * (self.threads > 1)}"
+
+
+class Record(BaseModel):
+    """importance: global importances, by case."""
+
+    task: str
+    seed: int
+    status: Status = "ok"
+    reason: str = ""
+    values: list[Value] = []
+    notes: list[str] = []
+    importance: dict[str, list[float]] = {}
+    figures: list[Figure] = []
+
+    @property
+    def failed(self) -> bool:
+        return self.status in ("failed", "timeout")
+
+
+class TaskRecord(Record):
+    """One seed of a task. `values` are the yardsticks', and `importance` is the reference's.
+
+    procedures: by metric, how its reference was made.
+    yardsticks: by metric, what its yardstick is.
+    probe: a few of the models' outputs, which tell whether another process has the same cases.
+    zeros: what attributions of all zeros score, on the metrics that are errors.
+    """
+
+    facts: list[Value] = []
+    feature_names: list[str] = []
+    procedures: dict[str, str] = {}
+    yardsticks: dict[str, str] = {}
+    zeros: list[Value] = []
+    probe: list[float] = []
+
+
+def same_cases(probe: list[float], other: list[float]) -> bool:
+    """Whether two probes differ by no more than rounding. An empty one contradicts nothing."""
+    if not (probe and other):
+        return True
+    allowed = 1e-3 * max(map(abs, probe))
+    return len(probe) == len(other) and all(
+        abs(a - b) <= allowed for a, b in zip(probe, other, strict=True)
+    )
+
+
+class CellRecord(Record):
+    """gaps: by metric, why it has no value. curves: by metric."""
+
+    method: str
+    machine: Machine | None = None
+    gaps: dict[str, str] = {}
+    curves: dict[str, list[float]] = {}
+
+
+class Info(BaseModel):
+    """A task, method or metric as it was run. Equal options and fingerprints mean the same one."""
+
+    name: str
+    summary: str = ""
+    options: dict[str, Any] = {}
+    fingerprint: dict[str, str] = {}
+
+
+class TaskInfo(Info):
+    metrics: list[str]
+    shown: list[str]
+    rank_by: str | None
+    units: str
+    shared_units: bool
+
+
+class MethodInfo(Info):
+    procedure: str | None
+    control: bool
+
+
+class MetricInfo(Info):
+    better: Literal["higher", "lower"]
+    role: Literal["quality", "decides", "informs", "cost"]
+    procedure: str | None
+
+
+class Manifest(BaseModel):
+    """run.json. `request` is what was asked for, from which `--resume` makes the plan again."""
+
+    format: int = FORMAT
+    started: str
+    command: str
+    directory: str
+    request: dict[str, Any]
+    versions: dict[str, str]
+    machine: Machine
+    sources: dict[str, str]
+    tasks: dict[str, TaskInfo]
+    methods: dict[str, MethodInfo]
+    metrics: dict[str, MetricInfo]
+    cells: list[tuple[str, str, int]]

@@ -1,0 +1,1 @@
+"""Users' tables, text and images, and their models."""

@@ -1,0 +1,151 @@
+"""Finding the model that "FILE.py:NAME" or "FILE.pt2" names."""
+
+import inspect
+import logging
+import os
+import sys
+import zipfile
+from contextlib import redirect_stdout
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+
+from bench.core.seeding import seeded
+from bench.errors import UsageError, describe, unknown
+from bench.registry import plugins
+
+from . import foreign
+
+_FORMS = "give FILE.py:NAME, or a .pt2 file from torch.export"
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """modules: the user's own, whose classes and functions must travel with the model.
+
+    files: what defines it. address: what loads it again from any folder, if it came from a file.
+    """
+
+    model: Any
+    name: str
+    modules: tuple[ModuleType, ...] = ()
+    files: tuple[Path, ...] = ()
+    address: str | None = None
+
+
+def load(model: Any) -> Loaded:
+    if not isinstance(model, str | os.PathLike):
+        if _is_factory(model):
+            model = _made(model, getattr(model, "__name__", "the model's function"))
+        name = getattr(model, "__name__", "") or type(model).__name__
+        return Loaded(model, "model" if name == "<lambda>" else name, _local_modules(model))
+    text = os.fspath(model)
+    if text.lower().endswith(".pt2"):
+        return _from_export(Path(text))
+    file, colon, name = text.rpartition(":")
+    if colon and file.endswith(".py") and name:
+        return _from_source(Path(file), name)
+    if text.rstrip(":").endswith(".py"):
+        raise UsageError(f"say which name in the file is the model, as {text.rstrip(':')}:NAME")
+    raise UsageError(
+        f"cannot load the model {text}: {_FORMS}. For saved weights or an estimator, write a "
+        "function in FILE.py that loads and returns the model"
+    )
+
+
+def _from_export(path: Path) -> Loaded:
+    if not path.is_file():
+        raise UsageError(f"there is no file {path}")
+    if not zipfile.is_zipfile(path):
+        raise UsageError(f"{path} is not a file that torch.export.save wrote")
+    log = logging.getLogger("torch.export")
+    was_disabled, log.disabled = log.disabled, True  # it logs a traceback before it raises
+    try:
+        with path.open("rb") as file:
+            program = torch.export.load(file)
+    except Exception as error:
+        raise UsageError(f"torch.export cannot load {path}: {describe(error)}") from error
+    finally:
+        log.disabled = was_disabled
+    return Loaded(program, path.stem, files=(path,), address=str(path.absolute()))
+
+
+def _from_source(path: Path, name: str) -> Loaded:
+    path = path.resolve()
+    before = set(sys.modules)
+    module = _made(lambda: plugins.import_file(path), path.name)
+    try:
+        if name not in vars(module):
+            raise unknown(f"name in {path.name},", name, _candidates(module))
+        model = vars(module)[name]
+        if isinstance(model, type):
+            raise UsageError(
+                f"{name} is a class, so it has no trained weights; name a trained model, or a "
+                "function that returns one"
+            )
+        if _is_factory(model):
+            model = _made(model, f"{name}()")
+    finally:
+        # Forgotten, so that an edited file is run afresh by the next call in this process.
+        if module.__name__ not in before:
+            del sys.modules[module.__name__]
+    others = plugins.neighbours(path.parent)
+    files = sorted({path, *(Path(str(other.__file__)) for other in others)})
+    label = path.stem if name in ("model", "load", "build", "make") else name
+    return Loaded(model, label, tuple(others), tuple(files), f"{path}:{name}")
+
+
+def _candidates(module: ModuleType) -> list[str]:
+    return [
+        name
+        for name, value in vars(module).items()
+        if isinstance(value, nn.Module)
+        or foreign.estimator_of(value) is not None
+        or (inspect.isfunction(value) and value.__module__ == module.__name__)
+    ]
+
+
+def _is_factory(model: Any) -> bool:
+    """Whether it is a function of no arguments, rather than one of rows."""
+    if isinstance(model, nn.Module | type) or foreign.estimator_of(model) is not None:
+        return False
+    try:
+        signature = inspect.signature(model)
+        signature.bind()
+    except (TypeError, ValueError):
+        return False
+    return all(p.kind is not p.VAR_POSITIONAL for p in signature.parameters.values())
+
+
+def _made(code: Any, what: str) -> Any:
+    """Run the user's code: seeded, so that it trains alike each time, and off standard output."""
+    arguments, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        with seeded(0), redirect_stdout(sys.stderr):
+            return code()
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"{what} failed: {plugins.cause(error)}") from error
+    finally:
+        sys.argv = arguments
+
+
+def _local_modules(model: Any) -> tuple[ModuleType, ...]:
+    """The imported modules that lie beside the script, the working folder or the model's class."""
+    roots = {Path.cwd(), Path(sys.path[0]).resolve()}
+    home = sys.modules.get(getattr(model, "__module__", None) or "")
+    if home is not None and (file := getattr(home, "__file__", None)):
+        depth = home.__name__.count(".") + (Path(file).name == "__init__.py")
+        roots.update(Path(file).parents[depth : depth + 1])
+    installed = (sys.prefix, sys.base_prefix)
+    return tuple(
+        module
+        for root in roots
+        if not str(root).startswith(installed) and not root.name.endswith("-packages")
+        for module in plugins.neighbours(root)
+    )

@@ -1,0 +1,106 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import bench
+from bench.core.case import ShapleyPlan
+from bench.shapley import enumeration
+from bench.shapley.reference import reference
+from bench.storage import cache
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BENCH_CACHE_DIR", str(tmp_path))
+
+
+def rows(count, features):
+    return torch.randn(count, features, generator=torch.Generator().manual_seed(0))
+
+
+def bent(x):
+    return (x @ torch.linspace(-1, 1.5, x.shape[1]) - 0.5).relu()
+
+
+def entries():
+    return cache.usage()["shapley"][0]
+
+
+def test_it_is_exact_for_each_rows_target_on_the_noiseless_model():
+    weights, inputs, targets = rows(5, 3), rows(30, 5), torch.arange(30) % 3
+    problem = bench.Problem(lambda x: torch.rand(len(x), 3), inputs, inputs.flip(0))
+    known = reference(bench.Case("a", problem, targets=targets, noiseless=lambda x: x @ weights))
+    expected = (inputs - inputs.flip(0)) * weights.T[targets]
+    assert len(known.rows) == 8
+    torch.testing.assert_close(known.values, expected[known.rows])
+    assert (known.note, known.yardstick, known.procedure) == ("", None, enumeration.ENUMERATION)
+
+
+@pytest.mark.parametrize(("plan", "each"), [(2, 1), (10, 2), (1000, 6), (torch.tensor([7]), 1)])
+def test_every_block_is_covered(plan, each):
+    blocks = torch.arange(30) // 6
+    case = bench.Case("a", bench.Problem(bent, rows(30, 4)), blocks=blocks)
+    known = reference(replace(case, shapley=ShapleyPlan(plan)))
+    assert blocks[known.rows].bincount().tolist() == [each] * 5
+    assert isinstance(plan, int) or 7 in known.rows
+
+
+def test_rows_that_equal_the_baseline_are_the_last_choice():
+    inputs = rows(50, 4) * (torch.arange(50) % 7 == 0)[:, None]
+    assert reference(bench.Case("a", bench.Problem(bent, inputs))).rows.tolist() == [
+        *range(0, 50, 7)
+    ]
+
+
+def test_an_estimate_is_labelled_and_its_yardstick_is_its_real_error():
+    inputs = rows(60, 14)
+    inputs[0, 10:] = 0
+    problem = bench.Problem(bent, inputs)
+    known = reference(bench.Case("a", problem, shapley=ShapleyPlan(60, 1024)))
+    exact = enumeration.exact(problem)
+    assert "estimated from 1,024 coalitions where a row has more than 10" in known.note
+    assert known.values[0].equal(exact[0])
+    shown, real = ((other - known.values).square().sum() for other in (known.yardstick, exact))
+    assert 0.5 < shown / real < 2
+
+
+def test_a_hit_costs_only_the_probes():
+    seen = []
+    problem = bench.Problem(lambda x: seen.append(len(x)) or bent(x), rows(20, 12))
+    first = reference(bench.Case("a", problem))
+    seen.clear()
+    assert reference(bench.Case("renamed", problem)).values.equal(first.values)
+    assert sum(seen) == 256
+
+
+def test_any_change_of_content_makes_a_new_entry():
+    inputs, layer, other = rows(8, 5), nn.Linear(5, 2), nn.Linear(5, 2)
+    other.load_state_dict(layer.state_dict())
+    other.weight.data[1, 0] += 1  # no output of target 0 shows it
+    targets = torch.zeros(8, dtype=torch.long)
+    plain = bench.Case("a", bench.Problem(bent, inputs))
+    cases = [
+        plain,
+        replace(plain, shapley=ShapleyPlan(budget=24)),
+        replace(plain, shapley=ShapleyPlan(rows=4)),
+        bench.Case("a", bench.Problem(lambda x: bent(x) * 1.001, inputs)),
+        bench.Case("a", bench.Problem(bent, inputs + 1e-3)),
+        bench.Case("a", bench.Problem(bent, inputs, 0.1)),
+        bench.Case("a", bench.Problem(layer, inputs), targets=targets),
+        bench.Case("a", bench.Problem(layer, inputs), targets=targets + 1),
+        bench.Case("a", bench.Problem(other, inputs), targets=targets),
+    ]
+    for count, case in enumerate(cases, 1):
+        reference(case)
+        assert entries() == count
+
+
+def test_it_draws_nothing_from_the_problems_generator():
+    case = bench.Case("a", bench.Problem(bent, rows(9, 12)), shapley=ShapleyPlan(budget=128))
+    before = case.problem.generator.get_state()
+    first = reference(case)
+    cache.clear()
+    assert reference(case).values.equal(first.values)
+    assert case.problem.generator.get_state().equal(before)

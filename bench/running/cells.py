@@ -8,18 +8,17 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
 import torch
 from torch import Tensor
 
 from bench.core.evaluation import global_importance
 from bench.core.models import isolate
-from bench.core.problem import Attribution, Problem
+from bench.core.problem import Problem
 from bench.core.seeding import stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Method, Metric, Task
-from bench.storage.records import CellRecord, Record, TaskRecord, Value, same_cases
+from bench.storage.records import CellRecord, Record, TaskRecord, same_cases
 
 from . import provenance
 from .calling import attribute, require
@@ -29,6 +28,7 @@ from .plan import check_device
 from .prepare import Prepared, Ready, prepare
 from .scoring import Answer, Scores, references_of
 from .shipping import Parcel
+from .yardsticks import add_yardsticks
 
 KEPT_BYTES = 256e6  # of prepared tasks in a worker, beyond the one in use
 MAX_IMPORTANCES = 4096  # features; beyond this a cell's importances are not stored
@@ -112,40 +112,8 @@ def describe_task(work: Work) -> TaskRecord:
                         record.procedures[metric.label] = procedure
         record.facts = [(*key, value) for key, value in facts.items() if abs(value) < torch.inf]
         record.notes = [note for note in dict.fromkeys(notes) if note]
-        _add_yardsticks(record, work, prepared, metrics)
+        add_yardsticks(record, work.name, prepared, metrics)
     return record
-
-
-def _add_yardsticks(
-    record: TaskRecord, work: Work, prepared: Prepared, metrics: list[Bound[Metric]]
-) -> None:
-    """Score each reference's second answer, and all zeros, as if a method had given them."""
-
-    def no_method(_: Problem) -> NoReturn:
-        raise Skip("a yardstick is not a method")
-
-    def score(readers: list[Bound[Metric]], answers: list[tuple[Ready, Tensor]]) -> list[Value]:
-        scores = Scores(readers, (work.name, work.seed))
-        for ready, values in answers:
-            scores.add(Answer(ready, Attribution(values), "contributions", no_method))
-        return scores.values()
-
-    def zeros(ready: Ready) -> Tensor:
-        return torch.zeros_like(ready.case.problem.inputs)
-
-    errors = [metric for metric in metrics if metric.entry.error]
-    record.zeros = score(errors, [(ready, zeros(ready)) for ready in prepared.cases])
-    for name in dict.fromkeys(name for ready in prepared.cases for name in ready.case.references):
-        answers, note = [], ""
-        for ready in prepared.cases:
-            if (known := ready.case.references.get(name)) and known.yardstick is not None:
-                values, note = zeros(ready), known.yardstick_note or "a second answer"
-                rows = slice(None) if known.rows is None else known.rows
-                values[rows] = known.yardstick.reshape(-1, *values.shape[1:]).to(values)
-                answers.append((ready, values))
-        scored = score([metric for metric in metrics if name in metric.entry.needs], answers)
-        record.values += scored
-        record.yardsticks.update({label: note for _, label, _ in scored})
 
 
 def run_cell(

@@ -1,0 +1,1 @@
+"""Tables with typed columns, and the estimators that are fitted on them."""

@@ -7,32 +7,30 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from bench.errors import UsageError, unknown
-from bench.subjects.rows import (
-    Names,
-    as_tensor,
-    is_pandas,
-    listing,
-    names_of,
-    require_finite,
-    spelt_as,
-)
+from bench.errors import UsageError, describe, unknown
+from bench.subjects.rows import Names, is_pandas, listing, names_of, spelt_as
 
 CHUNK_VALUES = 2**20
+MAX_COLUMNS = 10_000
 MAX_FEATURES = 1_000_000
 _INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
 @dataclass(frozen=True)
 class Source:
-    """chunks: finite, each of shape (some rows, ...). They can be read once.
+    """Some data, to be read once.
 
-    notes: what was left out or assumed; complete once the chunks have been read.
+    chunks: DataFrames, arrays, tensors or CSR matrices of shape (some rows, ...), all of the same
+        types. Cells may be missing, but not infinite.
+    names: None where the columns have no real names.
+    notes: what was left out or assumed.
     """
 
-    chunks: Iterator[Tensor]
+    chunks: Iterator[Any]
     names: Names | None
     notes: list[str]
 
@@ -73,10 +71,18 @@ class Drop:
         return kept, None if by_position else own, notes
 
 
+def require_narrow(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UsageError(f"there are over {MAX_COLUMNS:,} columns; save the rows as .npy")
+
+
+def is_sparse(rows: Any) -> bool:
+    return hasattr(rows, "tocsr")
+
+
 def from_object(data: Any, drop: Drop, what: str) -> Source:
-    """An array (perhaps mapped from a file), a tensor, a DataFrame or a list of rows."""
-    if not hasattr(data, "shape") or hasattr(data, "tocsr"):
-        data = as_tensor(data, what)
+    """An array (perhaps mapped from a file), tensor, DataFrame, sparse matrix or list of rows."""
+    data = _sliceable(data, what)
     shape = tuple(data.shape)
     if len(shape) < 2 or 0 in shape:
         raise UsageError(f"{what} must have shape (rows, features, ...), not {shape}")
@@ -86,12 +92,93 @@ def from_object(data: Any, drop: Drop, what: str) -> Source:
         raise UsageError(f"only a table has columns to drop, and {what} has shape {shape}")
     kept, names, notes = (drop if len(shape) == 2 else Drop()).apply(names_of(data), shape[1])
     columns = slice(None) if len(kept) == shape[1] else kept
-    table, step = data.iloc if is_pandas(data) else data, max(1, CHUNK_VALUES // features)
+    table = data.iloc if is_pandas(data) else data
+    stored = data.nnz // shape[0] + 1 if is_sparse(data) else features
+    step = max(1, CHUNK_VALUES // stored)
+    chunks = (_usable(table[at : at + step, columns], what) for at in range(0, shape[0], step))
+    return Source(finite(chunks, what, names), names, notes)
 
-    def chunks() -> Iterator[Tensor]:
-        for start in range(0, shape[0], step):
-            chunk = as_tensor(table[start : start + step, columns], what).cpu()
-            require_finite(chunk, what, names, start)
-            yield chunk
 
-    return Source(chunks(), names, notes)
+def _sliceable(data: Any, what: str) -> Any:
+    if is_sparse(data):
+        return data.tocsr()
+    if isinstance(data, Tensor) and (data.is_complex() or data.layout != torch.strided):
+        raise UsageError(f"{what} must be a dense tensor of real numbers")
+    if hasattr(data, "to_pandas"):  # a table of Arrow's or Polars'
+        return data.to_pandas()
+    if hasattr(data, "shape"):
+        return data
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot read {what} as rows: {describe(error)}") from None
+    if array.ndim == 2 and array.dtype.kind in "OU":  # NumPy would make text of the numbers too
+        import pandas as pd
+
+        return pd.DataFrame(list(data))
+    return array
+
+
+def _usable(chunk: Any, what: str) -> Any:
+    """The same values, in a form that torch and NumPy can work with."""
+    if isinstance(chunk, Tensor):
+        return (chunk.detach().clone() if chunk.is_inference() else chunk.detach()).cpu()
+    if is_pandas(chunk):
+        if any(dtype.kind == "c" for dtype in chunk.dtypes):
+            raise UsageError(f"{what} holds complex numbers; give their parts as columns")
+        return chunk
+    if np.ma.is_masked(chunk):
+        chunk = chunk.astype(np.float64 if chunk.dtype.kind in "biu" else chunk.dtype).filled(
+            np.nan
+        )
+    if not is_sparse(chunk):
+        chunk = np.asarray(chunk)
+        chunk = np.require(chunk, chunk.dtype.newbyteorder("="), ["C", "W"])
+    if chunk.dtype.kind in "cV":
+        raise UsageError(f"{what} must hold real numbers or text, not {chunk.dtype}")
+    return chunk
+
+
+def finite(chunks: Iterator[Any], what: str, names: Names | None) -> Iterator[Any]:
+    """The same chunks, but an infinite value is refused."""
+    start = 0
+    for chunk in chunks:
+        if (place := _first_infinite(chunk)) is not None:
+            row, column = place
+            label = chunk.columns[column] if is_pandas(chunk) else column
+            raise UsageError(
+                f"there is an infinite value in {what} in row {start + row}, column "
+                f"{repr(names[column]) if names else label} (counting from 0); "
+                "replace it, or leave the cell empty"
+            )
+        start += chunk.shape[0]
+        yield chunk
+
+
+def _first_infinite(chunk: Any) -> tuple[int, int] | None:
+    """Its row and flat column."""
+    if is_pandas(chunk):
+        floats = [at for at, dtype in enumerate(chunk.dtypes) if dtype.kind == "f"]
+        place = _first_infinite(as_floats(chunk.iloc[:, floats]))
+        return None if place is None else (place[0], floats[place[1]])
+    if is_sparse(chunk):
+        if not np.isinf(chunk.data).any():
+            return None
+        entries = chunk.tocoo()
+        at = np.isinf(entries.data).argmax()
+        return int(entries.row[at]), int(entries.col[at])
+    if isinstance(chunk, Tensor):
+        infinite = chunk.isinf().numpy()
+    elif chunk.dtype.kind == "f":
+        infinite = np.isinf(chunk)
+    else:
+        return None
+    return divmod(int(infinite.argmax()), infinite[0].size) if infinite.any() else None
+
+
+def as_floats(frame: Any) -> np.ndarray:
+    """A DataFrame of numbers as float64, with NaN for missing cells."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in frame.dtypes):
+        return frame.to_numpy(np.float64)  # needs no search for the missing
+    columns = [cells.to_numpy(np.float64, na_value=np.nan) for _, cells in frame.items()]
+    return np.column_stack(columns)

@@ -1,134 +1,222 @@
-"""The numbers in a CSV or TSV file, read by DuckDB."""
+"""A table in a text file, read twice: once for its columns' types, and once for its rows."""
 
-import csv
+import math
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections import Counter
+from collections.abc import Collection, Iterator
+from functools import reduce
 
 import numpy as np
-import torch
-from torch import Tensor
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from bench.errors import UsageError
-from bench.subjects.rows import first_gap
+from bench.subjects.rows import Names, listing
 
-from .layout import MISSING, TRUTHS, Cells, has_decimal_commas, layout_of, trimmed
-from .source import CHUNK_VALUES, Drop, Source
+from .cells import Cells, TextFile, blocks
+from .columns import Column, decimal_mark, exact_integers, is_missing, is_number, number
+from .layout import Layout, layout_of
+from .source import Drop, Source, finite, require_narrow
 
-MAX_COLUMNS = 10_000
-_DIALECT = """auto_detect = false, header = false, quote = '"', escape = '"', parallel = false,
-    buffer_size = 4194304, null_padding = true, hive_partitioning = false"""
-
-
-def require_narrow(columns: int) -> None:
-    if columns > MAX_COLUMNS:
-        raise UsageError(f"there are over {MAX_COLUMNS:,} columns; save the rows as .npy")
+FOOT_ROWS = 10
+_SUMMARY = re.compile(
+    r"(grand |sub-?)?(total[es]?|sum|summe|gesamt|gesamtsumme|all|average|mean)\b.{0,20}", re.I
+)
 
 
-def from_text(path: Path, database: Any, pattern: str, drop: Drop) -> Source:
-    layout = layout_of(path)
-    header, rows = layout.header, layout.rows
-    width = len(header or rows[0])
-    require_narrow(width)
-    kept, names, notes = drop.apply(header, width)
-    notes += [f"skipped the title {' '.join(filter(None, line))[:80]!r}" for line in layout.titles]
+def from_text(
+    file: TextFile,
+    drop: Drop,
+    decimal: str | None,
+    separator: str | None = None,
+    dates: Collection[int] = (),
+) -> Source:
+    """dates: positions of the columns that are dates if all their cells are, as in a sheet."""
+    layout = layout_of(file, separator)
+    require_narrow(layout.width)
+    header = _names(layout.header)
+    kept, names, notes = drop.apply(header, layout.width)
+    notes += layout.notes
+    columns = {
+        at: Column(repr(header[at]) if header else f"{at} (counting from 0)", dates=at in dates)
+        for at in kept
+    }
+    skipped: Counter[str] = Counter()
+    foot = _survey(_rows(file, layout, skipped), columns)
+    notes += [f"skipped {count:,} {what}{'s' * (count > 1)}" for what, count in skipped.items()]
+    notes += _see_foot(foot, columns)
+    for at in _blank(layout, columns):
+        notes.append(f"column {at + 1} is empty and has no name, so it is left out")
+        del columns[at]
+    if not columns:
+        raise UsageError("no columns are left to explain")
+    mark = decimal or decimal_mark(list(columns.values()), layout.separator in ", ")
+    notes += _about_columns(list(columns.values()), mark)
+    names = tuple(header[at] for at in columns) if header and names else None
+    labels = pd.Index(names or _positions(header, list(columns)))
+
+    def chunks() -> Iterator[pd.DataFrame]:
+        start, total = 0, next(iter(columns.values())).rows
+        for block in _rows(file, layout, Counter()):
+            if len(block := block.slice(0, total - start)):
+                frame = _frame(block, columns, mark)
+                frame.columns, frame.index = labels, pd.RangeIndex(start, start + len(block))
+                start += len(block)
+                yield frame
+
+    return Source(finite(chunks(), "the data", names), names, notes)
+
+
+def _names(header: Names | None) -> Names | None:
+    """As in pandas: a second `x` is `x.1`, and a third column without a name is `Unnamed: 2`."""
     if header is None:
-        notes.append("the file has no header, so its first line of numbers is a row")
-    labels = [repr(header[at]) if header else f"{at} (counting from 0)" for at in kept]
-    columns = [[row[at] for row in rows if at < len(row)] for at in kept]
-    comma = has_decimal_commas(dict(zip(labels, columns, strict=True)), layout.separator)
-
-    # One column more than the header has, to notice a row that is too long.
-    cells = [f"c{at}" for at in range(max(width + 1, *map(len, layout.titles + rows)))]
-    types = ", ".join(f"{cell}: 'VARCHAR'" for cell in cells)
-    table = f"""read_csv($path, delim = '{layout.separator}', {_DIALECT}, columns = {{{types}}},
-        strict_mode = {_vet(path, layout.separator, len(cells))})"""
-    selected = [_number(cells[at], comma, seen) for at, seen in zip(kept, columns, strict=True)]
-    selected += [f"{_filled(cells[width:])}::DOUBLE", f"{_filled(cells)}::DOUBLE"]
-    # DuckDB keeps what it has read until it meets this limit.
-    database.execute(f"SET memory_limit = '{48 + len(cells) // 4}MB'")
-    skip = len(layout.titles) + (header is not None)
-
-    def refuse(row: int, column: int) -> UsageError:
-        query = f"FROM {table} WHERE {_filled(cells)} LIMIT 1 OFFSET {skip + row}"
-        line = trimmed(database.execute(query, {"path": pattern}).fetchone())
-        where = f"data row {row + 1:,}"
-        if column == len(kept):
-            return UsageError(f"{where} has more cells than the {width} of the first line")
-        cell = line[kept[column]] if kept[column] < len(line) else ""
-        return UsageError(f"{where}, column {labels[column]}: {_fault(cell)}")
-
-    def chunks() -> Iterator[Tensor]:
-        seen, empty = 0, 0
-        for values in stream(database, selected, table, pattern):
-            filled = values[:, -1] > 0
-            empty += int((~filled).sum())
-            values[values[:, -2] > 0, -2] = np.nan
-            chunk = torch.from_numpy(values if filled.all() else values[filled])[:, :-1]
-            start, seen = max(0, seen - skip), seen + len(chunk)
-            chunk = chunk[max(0, skip - seen + len(chunk)) :]
-            if (gap := first_gap(chunk)) is not None:
-                raise refuse(start + gap[0], gap[1])
-            if len(chunk):
-                yield chunk[:, :-1]
-        if empty:
-            notes.append(f"skipped {empty:,} empty row{'s' * (empty > 1)}")
-
-    return Source(chunks(), names, notes)
+        return None
+    lead = next(at for at, name in enumerate(header) if name)  # the columns of an index
+    names, taken, written = [""] * lead, set(), set(header)
+    for at, name in enumerate(header[lead:], lead):
+        unique, copies = name or f"Unnamed: {at}", 0
+        while unique in taken or (copies and unique in written):
+            copies += 1
+            unique = f"{name}.{copies}"
+        names.append(unique)
+        taken.add(unique)
+    return tuple(names)
 
 
-def stream(database: Any, selected: Sequence[str], table: str, path: str) -> Iterator[np.ndarray]:
-    """The values of SQL expressions, as (some rows, expressions) with NaN for NULL."""
-    named = ", ".join(f"{expression} AS v{at}" for at, expression in enumerate(selected))
-    result = database.execute(f"SELECT {named} FROM {table}", {"path": path})
-    vectors = max(1, CHUNK_VALUES // (2048 * len(selected)))
-    while len(frame := result.fetch_df_chunk(vectors)):
-        yield frame.to_numpy(np.float64, copy=True, na_value=np.nan)
+def _positions(header: Names | None, kept: list[int]) -> list[int]:
+    """pandas' labels for columns without real names."""
+    return [int(header[at]) for at in kept] if header else kept
 
 
-def _vet(path: Path, separator: str, columns: int) -> bool:
-    """Refuse what DuckDB would drop without a word, and say whether it can read strictly.
-
-    It drops all that follows a quote which never closes. It takes mixed line endings only in its
-    lax mode, in which it also drops surplus cells.
-    """
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        quotes = sum(block.count('"') for block in iter(lambda: file.read(2**20), ""))
-        mixed = isinstance(file.newlines, tuple)
-        # An odd quote may also be an inch mark within a cell, which only parsing can tell.
-        if mixed or quotes % 2:
-            file.seek(0)
-            reader, line = csv.reader(file, delimiter=separator, strict=True), 1
-            try:
-                for record in reader:
-                    if any(map(str.strip, record[columns:])):
-                        raise UsageError(f"line {line:,} has more cells than the first lines")
-                    line = reader.line_num + 1
-            except csv.Error:
-                raise UsageError(f"line {line:,} opens a quote that does not close") from None
-    return not mixed
-
-
-def _number(cell: str, comma: bool, seen: Cells) -> str:
-    """SQL for a cell's value, NULL if it has none."""
-    # Among decimal commas a point marks thousands. Swapping the two makes such a cell unreadable.
-    text = f"replace(replace({cell}, '.', '?'), ',', '.')" if comma else cell
-    number = f"TRY_CAST({text} AS DOUBLE)"
-    if any(value.lower() in TRUTHS for value in seen):
-        return f"CASE lower(trim({cell})) WHEN 'true' THEN 1 WHEN 'false' THEN 0 ELSE {number} END"
-    return number
+def _rows(file: TextFile, layout: Layout, skipped: Counter[str]) -> Iterator[pa.Table]:
+    """The blocks of the file without the lines that are no rows, which are counted in `skipped`."""
+    for block in blocks(file, layout.separator, layout.skip, layout.width):
+        first, *others = block.columns
+        found = {}
+        if all(column.null_count for column in others):
+            bare = reduce(pc.and_, map(pc.is_null, others), pa.repeat(True, len(block)))
+            found["empty row"] = pc.and_(bare, pc.is_null(first))
+            if others:
+                found["comment"] = pc.and_(bare, pc.starts_with(first, "# "))
+        if layout.header and not any(map(is_number, layout.header)):
+            named = zip(block.columns, layout.header, strict=True)
+            same = (pc.equal(column, name) for column, name in named if name)
+            if others and pc.any(repeated := next(same)).as_py():
+                found["repeated header"] = reduce(pc.and_, same, repeated)
+        counts = {what: pc.sum(rows).as_py() or 0 for what, rows in found.items()}
+        skipped += Counter(counts)
+        if any(counts.values()):
+            unwanted = reduce(pc.or_, (rows.fill_null(False) for rows in found.values()))
+            block = block.filter(pc.invert(unwanted))
+        yield block
 
 
-def _filled(cells: Cells) -> str:
-    """SQL for whether any of these cells holds more than spaces."""
-    texts = ", ".join(f"nullif(trim({cell}, ' '), '')" for cell in cells)
-    return f"(coalesce({texts}) IS NOT NULL)"
+def _survey(rows: Iterator[pa.Table], columns: dict[int, Column]) -> list[Cells]:
+    """Show the columns their cells, but for the last rows if these may be a footer."""
+    last = None
+    for block in rows:
+        if last is not None and len(block) < FOOT_ROWS:
+            block = pa.concat_tables([last, block])
+        elif last is not None:
+            _see(last, columns)
+        last = block
+    if last is None:
+        return []
+    end = last.slice(max(1, len(last) - FOOT_ROWS))
+    lines = [[cell or "" for cell in row.values()] for row in end.to_pylist()]
+    foot: list[Cells] = []
+    while lines and (_is_remark(lines[-1]) or _summary_label(lines[-1]) is not None):
+        foot.insert(0, lines.pop())
+    _see(last.slice(0, len(last) - len(foot)), columns)
+    return foot
 
 
-def _fault(cell: str) -> str:
-    if cell.lower() in MISSING:
-        return "the value is missing; fill it, or remove the row or drop the column"
-    if re.fullmatch(r"[+-]?\d[\d.,'’\s]*", cell):
-        return f"cannot read {cell!r}; use one decimal mark throughout, and no thousands separators"
-    return f"{cell[:40]!r} is not a finite number; encode the column as numbers, or drop it"
+def _see(block: pa.Table, columns: dict[int, Column]) -> None:
+    for at, column in columns.items():
+        column.see(block.column(at).combine_chunks())
+
+
+def _is_remark(line: Cells) -> bool:
+    """Text in the first cell, and nothing else, such as "Source: the 2020 census"."""
+    return len(line) > 1 and not any(line[1:]) and not (is_number(line[0]) or is_missing(line[0]))
+
+
+def _summary_label(line: Cells) -> int | None:
+    """Where a word such as Total is, if the line has no other text."""
+    words = [at for at, cell in enumerate(line) if not is_number(cell) and not is_missing(cell)]
+    return words[0] if len(words) == 1 and _SUMMARY.fullmatch(line[words[0]]) else None
+
+
+def _see_foot(foot: list[Cells], columns: dict[int, Column]) -> list[str]:
+    """Show the columns those last lines that are rows after all, and return notes on the others."""
+    for start, line in enumerate(foot):
+        if _is_footer(line, columns):
+            texts = [" ".join(filter(None, line))[:80] for line in foot[start:]]
+            return [f"left out the line {text!r} below the table" for text in texts]
+        for at, column in columns.items():
+            column.see(pa.array([line[at] or None], pa.string()))
+    return []
+
+
+def _is_footer(line: Cells, columns: dict[int, Column]) -> bool:
+    label = _summary_label(line)
+    beside = columns.get(label or 0)
+    if beside is not None and beside.filled and beside.word is None:
+        return True  # the only text in a column of numbers
+    if _is_remark(line):
+        return label is not None or (len(line) > 2 and len(line[0].split()) > 1)
+    # A company may be called Total, so the numbers decide.
+    summed = [
+        _sums_up(line[at], column)
+        for at, column in columns.items()
+        if column.readings and column.filled and is_number(line[at])
+    ]
+    return 2 * sum(summed) >= len(summed)
+
+
+def _sums_up(cell: str, column: Column) -> bool:
+    """Whether the cell is the column's sum or mean, but for rounding."""
+    for mark, numbers in column.readings.items():
+        if (value := number(cell, mark)) is not None:
+            places = len(cell.partition(mark)[2])
+            for summary in (numbers.total, numbers.total / column.filled):
+                if math.isclose(value, summary, rel_tol=1e-3, abs_tol=0.5 * 0.1**places):
+                    return True
+    return False
+
+
+def _blank(layout: Layout, columns: dict[int, Column]) -> list[int]:
+    """Columns with neither a name nor a value. Without a header, only a last one."""
+    empty = [at for at, column in columns.items() if not column.filled and not column.markers]
+    if layout.header:
+        return [at for at in empty if not layout.header[at]]
+    return [at for at in empty if at == layout.width - 1]
+
+
+def _about_columns(columns: list[Column], mark: str) -> list[str]:
+    notes, markers = [], set()
+    for column in columns:
+        if column.kind(mark) != pa.string():
+            markers |= column.markers
+        elif mark in column.misfits and column.numbers >= 0.9 * column.filled - 1 > 0:
+            cell = column.word or column.misfits[mark]
+            notes.append(f"column {column.label} is read as text, since it holds {cell[:40]!r}")
+    if markers:
+        notes.append(f"among numbers, {listing(sorted(markers))} is read as a missing cell")
+    return notes
+
+
+def _frame(block: pa.Table, columns: dict[int, Column], mark: str) -> pd.DataFrame:
+    arrays = [c.convert(block.column(at).combine_chunks(), mark) for at, c in columns.items()]
+    frame = pa.table(arrays, names=list(map(str, columns))).to_pandas(use_threads=False)
+    for place, (column, array) in enumerate(zip(columns.values(), arrays, strict=True)):
+        if pa.types.is_floating(array.type) or pa.types.is_timestamp(array.type):
+            continue
+        gaps = column.filled < column.rows
+        if pa.types.is_integer(array.type):
+            if gaps:
+                frame.isetitem(place, exact_integers(array))
+        elif (cells := frame.iloc[:, place]).dtype == object or (gaps and cells.dtype == bool):
+            frame.isetitem(place, cells.astype(object).where(cells.notna(), np.nan))
+    return frame

@@ -17,9 +17,12 @@ if TYPE_CHECKING:
     from .api import run as run
     from .core.case import Case as Case
     from .core.case import Reference as Reference
+    from .core.case import ShapleyPlan as ShapleyPlan
+    from .core.case import Shown as Shown
     from .core.evaluation import Evaluation as Evaluation
     from .core.evaluation import Score as Score
     from .core.figures import Figure as Figure
+    from .core.models import WithArguments as WithArguments
     from .core.problem import Attribution as Attribution
     from .core.problem import Problem as Problem
     from .core.seeding import generator as generator
@@ -37,7 +40,8 @@ if TYPE_CHECKING:
 _PUBLIC = {
     "api": ("load", "resume", "run"),
     "storage.cache": ("cached",),
-    "core.case": ("Case", "Reference"),
+    "core.case": ("Case", "Reference", "ShapleyPlan", "Shown"),
+    "core.models": ("WithArguments",),
     "errors": ("Skip", "UsageError"),
     "core.evaluation": ("Evaluation", "Score"),
     "running.calling": ("explain",),

@@ -1,5 +1,5 @@
 """Removing features in your own method or metric."""
 
-from .core.coalitions import drawn_values, drops, values
+from .core.coalitions import base_values, drawn_values, drops, players, values
 
-__all__ = ["drawn_values", "drops", "values"]
+__all__ = ["base_values", "drawn_values", "drops", "players", "values"]

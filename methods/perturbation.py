@@ -2,24 +2,25 @@
 
 from dataclasses import replace
 
+import torch
 from torch import Tensor
 
 import bench
 from bench.core import coalitions
 
-from ._batches import by_chunks
 
-
-@bench.method("perturbation", procedure="perturbation", default=True)
+@bench.method("perturbation", procedure="perturbation", default=True, takes="features")
 def perturbation(problem: bench.Problem, *, factor: float = 0.0) -> Tensor:
-    """The drop in output when one feature moves to the baseline.
+    """The drop in output when one feature is removed.
 
     factor: the feature moves to baseline + factor · (input − baseline).
     """
     if factor == 0:
         return coalitions.drops(problem)
+    problem.require_quantities()
 
     def drops(part: bench.Problem) -> Tensor:
-        return coalitions.drops(replace(part, baseline=part.baseline.lerp(part.inputs, factor)))
+        nearer = part.reference.lerp(part.inputs[:, None], factor)
+        return coalitions.drops(replace(part, background=nearer, averaged=True))
 
-    return by_chunks(problem, drops)
+    return torch.cat([drops(part) for part in problem.chunks(problem.reference.shape[1])])

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .figures import Figure
-from .models import Output, target_groups
+from .models import Output, for_rows
 from .problem import Model, Problem
 
 
@@ -61,6 +61,20 @@ class ShapleyPlan:
 
 
 @dataclass(frozen=True)
+class Shown:
+    """One row as a person sees it.
+
+    names: of its features, which for a text are its words or tokens. Padding has none.
+    cells: for a table, each feature's value.
+    pixels: for an image, (height, width, 3) bytes.
+    """
+
+    names: Sequence[str]
+    cells: Sequence[str] | None = None
+    pixels: Tensor | None = None
+
+
+@dataclass(frozen=True)
 class Case:
     """One problem of a task.
 
@@ -70,15 +84,17 @@ class Case:
         "dummies": true on features that the model ignores, likewise;
         "shapley": per row; computed as `shapley` plans, unless the task gives it.
     targets: (rows,) integers. With them, `problem.model` returns (rows, outputs), and the core
-        hands methods and metrics one single-output problem for each target.
+        hands methods and metrics a model with one output.
+    target_names: what the outputs are called, by position.
     unit: cases of one unit (an agent's ads, say) are averaged. The name by default.
     blocks: (rows,) integers. With them, each block of rows is a unit; for tasks with one model.
     row_numbers: (rows,), where each row stands in the user's data; saved with the attributions.
     facts: numbers about the unit that reports show, such as its accuracy.
     notes: lines that reports show with the task.
     noiseless: where `problem.model` draws noise, the model that metrics and references use.
-    players_only: score only the features that differ from the baseline; the rest count as 0.
+    players_only: score only the features that differ from the reference, as if alone.
     picture: (the method's label, its attributions) -> a figure to keep with the cell.
+    show: a row's position in the case -> that row as a person sees it.
     """
 
     name: str
@@ -95,6 +111,8 @@ class Case:
     players_only: bool = False
     shapley: ShapleyPlan = field(default_factory=ShapleyPlan)
     picture: Callable[[str, Tensor], Figure] | None = None
+    show: Callable[[int], Shown] | None = None
+    target_names: Sequence[str] | None = None
 
     def take(self, rows: Tensor) -> "Case":
         """The same case on some of its rows (ascending)."""
@@ -107,13 +125,19 @@ class Case:
             targets=None if self.targets is None else self.targets[rows],
             blocks=None if self.blocks is None else self.blocks[rows],
             row_numbers=None if self.row_numbers is None else self.row_numbers[rows],
+            noiseless=None if self.noiseless is None else for_rows(self.noiseless, rows),
+            show=None,
         )
 
     @property
     def scored_model(self) -> Model:
         return self.problem.model if self.noiseless is None else self.noiseless
 
+    @property
+    def scored_problem(self) -> Problem:
+        """The problem on the noiseless model, with each row's target as its one output."""
+        return replace(self.problem, model=Output.of(self.scored_model, self.targets))
+
     def scored_problems(self) -> Iterator[tuple[Tensor, Problem]]:
-        """For each target: its rows, and their problem on the noiseless, single-output model."""
-        for target, rows, part in target_groups(self.problem, self.targets):
-            yield rows, replace(part, model=Output(self.scored_model, target))
+        inputs = self.problem.inputs
+        yield torch.arange(len(inputs), device=inputs.device), self.scored_problem

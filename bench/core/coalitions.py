@@ -1,14 +1,19 @@
-"""The model's value on coalitions: features that are present keep the input, the rest the baseline.
+"""The model's value on coalitions of features.
+
+Features that are present keep the input. The rest take their values from each row of the reference
+in turn, and the outputs are averaged.
 
 Every method, metric and reference that removes features does so here, one batch at a time.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from .models import Output, call, for_rows, held_per_row
 from .problem import Problem
 
 Draw = Callable[[slice, slice], Tensor]
@@ -18,11 +23,35 @@ The shape is (those coalitions, features), or (those rows, those coalitions, fea
 """
 
 _BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+_COMPARED = 2**22  # numbers compared with the reference at a time
 
 
 def players(problem: Problem) -> Tensor:
-    """(rows, features): true where the input differs from the baseline."""
-    return (problem.inputs != problem.baseline).flatten(1)
+    """(rows, features): true where the input differs from any row of the reference."""
+    inputs = problem.inputs
+    differs = torch.zeros_like(inputs, dtype=torch.bool)
+    step = max(1, _COMPARED // inputs.numel())
+    for some in problem.reference.split(step, 1):
+        unequal = inputs[:, None] != some
+        if (missing := some.isnan()).any():
+            unequal &= ~(missing & inputs.isnan()[:, None])
+        differs |= unequal.any(1) if some.shape[1] > 1 else unequal[:, 0]
+    if problem.groups is None:
+        return differs.flatten(1)
+    return problem.by_feature(differs.float()) > 0
+
+
+def base_values(problem: Problem) -> Tensor:
+    """(rows,): the mean output on the reference, which is the worth of the empty coalition."""
+    model, reference, count = problem.model, problem.reference, len(problem.inputs)
+    if len(reference) == 1 and not held_per_row(model):
+        return problem.outputs(reference[0]).double().mean().to(reference).expand(count)
+    if len(reference) == 1 and isinstance(model, Output) and not held_per_row(model.model):
+        # Only the targets differ between rows, so one pass serves them all.
+        model.counter.rows += reference.shape[1]
+        every = Problem(partial(call, model.model), reference[0], batch=problem.batch)
+        return every.outputs(every.inputs).double().mean(0).to(reference)[problem.targets]
+    return values(problem, torch.zeros(1, problem.features, dtype=torch.bool))[:, 0]
 
 
 def values(problem: Problem, present: Tensor) -> Tensor:
@@ -35,19 +64,51 @@ def values(problem: Problem, present: Tensor) -> Tensor:
 
 def drawn_values(problem: Problem, count: int, draw: Draw) -> Tensor:
     """Like `values`, for `count` coalitions that are made a batch at a time, never held whole."""
-    inputs = problem.inputs.detach()
+    inputs, reference = problem.inputs.detach(), problem.reference.detach()
     # Selecting on the bit patterns is as exact as torch.where, NaN included, and ten times as fast.
     bits = _BITS[inputs.element_size()]
-    kept = inputs.flatten(1).view(bits)[:, None]
-    removed = problem.baseline.detach().flatten(1).view(bits)[:, None].expand_as(kept)
+    kept = inputs.view(bits)[:, None, None]
+    removed = reference.view(bits)[:, None].expand(len(inputs), *[-1] * reference.ndim)
+    size = reference.shape[1]
+    per_row = bool(held_per_row(problem.model))
+
+    def outputs(rows: slice, present: Tensor, removed: Tensor) -> Tensor:
+        """(rows, coalitions, those rows of the reference)."""
+        mixed = (present * (kept[rows] ^ removed)).bitwise_xor_(removed)
+        batch = mixed.view(inputs.dtype).reshape(-1, *inputs.shape[1:]).contiguous()
+        model = problem.model
+        if per_row:
+            owners = torch.arange(rows.start, rows.stop, device=inputs.device)
+            model = for_rows(model, owners[:, None].expand(-1, len(batch) // len(owners)).flatten())
+        return model(batch).reshape(mixed.shape[:3])
+
     result = inputs.new_empty(len(inputs), count)
     with torch.no_grad():
-        for rows, coalitions in _tiles(len(inputs), count, problem.batch_rows):
-            present = draw(rows, coalitions).to(inputs.device, bits)
-            mixed = (present * (kept[rows] ^ removed[rows])).bitwise_xor_(removed[rows])
-            batch = mixed.view(inputs.dtype).reshape(-1, *inputs.shape[1:]).contiguous()
-            result[rows, coalitions] = problem.model(batch).reshape(len(mixed), -1)
+        for rows, coalitions in _tiles(len(inputs), count, max(1, problem.batch_rows // size)):
+            present = _on_numbers(problem, rows, draw(rows, coalitions).to(inputs.device, bits))
+            if size == 1:
+                result[rows, coalitions] = outputs(rows, present, removed[rows])[..., 0]
+                continue
+            parts = removed[rows].split(problem.batch_rows, 2)
+            found = torch.cat([outputs(rows, present, part) for part in parts], 2)
+            result[rows, coalitions] = found.mean(2, dtype=torch.float64)
     return result
+
+
+def _on_numbers(problem: Problem, rows: slice, present: Tensor) -> Tensor:
+    """Which numbers are present, in a shape that broadcasts to (rows, coalitions, n, ...)."""
+    present = present if present.ndim == 3 else present[None]
+    groups = problem.groups
+    if groups is None:
+        return present.reshape(*present.shape[:2], 1, *problem.inputs.shape[1:])
+    # A number outside every feature equals its reference, so it may follow feature 0.
+    places = (groups[rows] if len(groups) > 1 else groups).flatten(1).clamp(min=0)
+    if len(places) == 1:
+        spread = present.index_select(2, places[0])
+    else:
+        index = places[:, None].expand(-1, present.shape[1], -1)
+        spread = present.expand(len(places), -1, -1).gather(2, index)
+    return spread.view(*spread.shape[:2], 1, *groups.shape[1:])
 
 
 def _tiles(rows: int, count: int, batch: int) -> Iterator[tuple[slice, slice]]:
@@ -108,7 +169,7 @@ class Game:
         return drawn_values(self.problem, count, draw_features)
 
     def player_of(self) -> Tensor:
-        """(rows, features). One that equals its baseline follows player 0, to no effect."""
+        """(rows, features). One that equals its reference follows player 0, to no effect."""
         order = torch.arange(self.size, device=self.features.device)
         return self.spread(order.expand_as(self.features))
 
@@ -128,7 +189,7 @@ def player_counts(problem: Problem) -> Tensor:
 
 
 def solve(problem: Problem, solver_for: Callable[[int], Solver]) -> Tensor:
-    """Attributions of the inputs' shape, with zeros for the features that do not play.
+    """Attributions (rows, *feature_shape), with zeros for the features that do not play.
 
     `solver_for(players)` does the set-up that rows with so many players share. Its solver gets at
     most a batch of rows. The most players come first, so that a refusal comes before any work.
@@ -141,11 +202,11 @@ def solve(problem: Problem, solver_for: Callable[[int], Solver]) -> Tensor:
             part = problem.take(rows)
             game = Game(part, rows, players(part).nonzero()[:, 1].view(-1, size))
             result[rows] = game.spread(solver(game).to(result))
-    return result.view(problem.inputs.shape)
+    return result.view(-1, *problem.feature_shape)
 
 
 def drops(problem: Problem) -> Tensor:
-    """f(x) − f(x without the feature), for every feature, in the inputs' shape."""
+    """f(x) − f(x without the feature), for every feature: (rows, *feature_shape)."""
 
     def one_out(game: Game) -> Tensor:
         # Coalition 0 leaves out nobody, and coalition i + 1 leaves out player i.

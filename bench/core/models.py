@@ -1,9 +1,12 @@
-"""Models as methods see them: a private copy, in eval mode, with one number per row."""
+"""Models as methods see them: one number per row, with each row's target and further inputs.
 
-import copy
-from collections.abc import Iterator
+A model that holds something for each row takes those rows in order, or several whole copies of them
+one after another. `for_rows` gives the same model for other rows.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +14,10 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bench.errors import UsageError
 
-from .problem import Model, Problem
+if TYPE_CHECKING:
+    from .problem import Problem
+
+Model = Callable[[Tensor], Tensor]
 
 
 @dataclass
@@ -24,10 +30,10 @@ class RowCounter:
         return self
 
 
-def call(model: Model, rows: Tensor) -> Any:
+def call(model: Callable[..., Any], rows: Tensor, /, **arguments: Tensor) -> Any:
     """The model's whole answer. Any module that a plain function uses is in eval mode meanwhile."""
     if isinstance(model, nn.Module):
-        return model(rows)
+        return model(rows, **arguments)
     switched: list[nn.Module] = []
 
     def switch(module: nn.Module, _: Any) -> None:
@@ -37,33 +43,68 @@ def call(model: Model, rows: Tensor) -> Any:
 
     try:
         with register_module_forward_pre_hook(switch):
-            return model(rows)
+            return model(rows, **arguments)
     finally:
         for module in switched:
             module.training = True
 
 
-class Output(nn.Module):
-    """One output of `model`: column `target`, or its only one."""
+class _Wrapper(nn.Module):
+    """A module around a model that may be a plain function."""
+
+    def __init__(self, model: Callable[..., Any]) -> None:
+        super().__init__()
+        self.model = model
+        self.training = False
+
+    def train(self, mode: bool = True) -> Self:
+        if isinstance(self.model, nn.Module):
+            set_mode(self.model, mode)
+        self.training = mode
+        return self
+
+
+class WithArguments(_Wrapper):
+    """Calls `model(rows, **arguments)`. Each argument, such as a mask, has one entry a row."""
+
+    def __init__(self, model: Callable[..., Any], /, **arguments: Tensor) -> None:
+        super().__init__(model)
+        for name, values in arguments.items():
+            self.register_buffer(name, values, persistent=False)
+
+    @property
+    def arguments(self) -> dict[str, Tensor]:
+        return dict(self.named_buffers(recurse=False, remove_duplicate=False))
+
+    def forward(self, rows: Tensor) -> Any:
+        arguments = {name: _tiled(values, len(rows)) for name, values in self.arguments.items()}
+        return call(self.model, rows, **arguments)
+
+
+class Output(_Wrapper):
+    """One output of `model`: column `target`, each row's own column, or its only one."""
 
     def __init__(
         self, model: Model, target: int | Tensor | None = None, counter: RowCounter | None = None
     ) -> None:
-        super().__init__()
-        self.model = model
+        super().__init__(model)
         self.target = target
         self.counter = counter or RowCounter()
-        self.training = False
+
+    @classmethod
+    def of(cls, model: Model, targets: Tensor | None, counter: RowCounter | None = None) -> Self:
+        """With one number for targets that are all alike, and never one Output around another."""
+        if isinstance(model, Output):
+            return cls(model.model, model.target, counter or model.counter)
+        if targets is not None and bool((targets == targets[0]).all()):
+            return cls(model, int(targets[0]), counter)
+        return cls(model, targets, counter)
 
     def forward(self, rows: Tensor) -> Tensor:
         self.counter.rows += rows.shape[0]
         result: Tensor = call(self.model, rows)
         if isinstance(self.target, Tensor):
-            if len(rows) != len(self.target):
-                raise UsageError(
-                    "these rows have different targets; declare the metric with per_row=True"
-                )
-            return result.gather(1, self.target[:, None])[:, 0]
+            return result.gather(1, _tiled(self.target, len(rows))[:, None])[:, 0]
         if self.target is not None:
             return result[:, self.target]
         if result.numel() != rows.shape[0]:
@@ -73,39 +114,51 @@ class Output(nn.Module):
             )
         return result if result.ndim == 1 else result.reshape(-1)
 
-    def train(self, mode: bool = True) -> Self:
-        if isinstance(self.model, nn.Module):
-            _set_mode(self.model, mode)
-        self.training = mode
-        return self
+
+def _tiled(values: Tensor, rows: int) -> Tensor:
+    copies, rest = divmod(rows, len(values))
+    if rest:
+        raise UsageError(
+            f"this model holds targets or arguments for {len(values)} rows and was given {rows}; "
+            "choose rows with problem.take, which keeps them together"
+        )
+    return values if copies == 1 else values.repeat(copies, *[1] * (values.ndim - 1))
 
 
-def _set_mode(module: nn.Module, training: bool) -> None:
+def held_per_row(model: Model) -> list[Tensor]:
+    """The targets and arguments that `model` holds for more than one row."""
+    if isinstance(model, Output):
+        own = [model.target] if isinstance(model.target, Tensor) else []
+    elif isinstance(model, WithArguments):
+        own = list(model.arguments.values())
+    else:
+        return []
+    return [values for values in own if len(values) > 1] + held_per_row(model.model)
+
+
+def for_rows(model: Model, rows: slice | Tensor) -> Model:
+    """The same model for some of its rows, in any order. One for a single row takes any batch."""
+    if not held_per_row(model):
+        return model
+
+    def taken(values: Any) -> Any:
+        return values[rows] if isinstance(values, Tensor) and len(values) > 1 else values
+
+    if isinstance(model, Output):
+        return Output(for_rows(model.model, rows), taken(model.target), model.counter)
+    assert isinstance(model, WithArguments)
+    arguments = {name: taken(values) for name, values in model.arguments.items()}
+    return WithArguments(for_rows(model.model, rows), **arguments)
+
+
+def innermost(model: Model) -> Model:
+    """The model without its targets and arguments."""
+    return innermost(model.model) if isinstance(model, _Wrapper) else model
+
+
+def set_mode(module: nn.Module, training: bool) -> None:
     # Through the class: torch.export puts a `train` that raises on the instance.
     type(module).train(module, training)
-
-
-def isolate(model: Model) -> Model:
-    """A frozen copy in eval mode, so that nothing a method does reaches the original."""
-    if not isinstance(model, nn.Module):
-        return model
-    # Activations that a module keeps from a training step cannot be deep-copied while attached.
-    memo: dict[int, Any] = {
-        id(value): value.detach().clone()
-        for module in model.modules()
-        for value in vars(module).values()
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    private = copy.deepcopy(model, memo)
-    _set_mode(private, False)
-    for parameter in private.parameters():
-        parameter.requires_grad_(False)
-    for module in private.modules():
-        if isinstance(module, nn.TransformerEncoder):
-            # Its shortcut, taken only without gradients, zeroes padded positions: methods with and
-            # without gradients would explain two different functions.
-            module.use_nested_tensor = False
-    return private
 
 
 def weights(model: Model) -> list[Tensor]:
@@ -114,24 +167,13 @@ def weights(model: Model) -> list[Tensor]:
     return [value for value in state if isinstance(value, Tensor)]
 
 
-def target_groups(
-    problem: Problem, targets: Tensor | None
-) -> Iterator[tuple[int | None, Tensor, Problem]]:
-    """For each distinct target: it, the indices of its rows, and the problem on those rows."""
-    if targets is None:
-        yield None, torch.arange(len(problem.inputs), device=problem.inputs.device), problem
-        return
-    for target in targets.unique().tolist():
-        rows = (targets == target).nonzero()[:, 0]
-        yield target, rows, problem.take(rows)
-
-
-def has_gradients(problem: Problem) -> bool:
+def has_gradients(problem: "Problem") -> bool:
     """Whether the model's output can be differentiated with respect to its input."""
-    rows = problem.inputs[:2].detach().clone().requires_grad_()
+    few = problem.take(slice(2))
+    rows = few.inputs.detach().clone().requires_grad_()
     try:
         with torch.enable_grad():
-            total = call(problem.model, rows + 0).sum()
+            total = call(few.model, rows + 0).sum()
             (gradient,) = torch.autograd.grad(total, rows, allow_unused=True)
     except (RuntimeError, TypeError):
         return False

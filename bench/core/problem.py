@@ -1,15 +1,19 @@
 """What a method is given, and what it gives back."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from bench.errors import UsageError
+from bench.errors import Skip, UsageError
 
-Model = Callable[[Tensor], Tensor]
+from .models import Model as Model
+from .models import Output, for_rows, held_per_row, innermost
+
+Kind = Literal["table", "text", "image", "array"]
 
 # Batches of this size stay in the processor's cache on small models and bound memory on large ones.
 BATCH_ROWS = 8192
@@ -26,10 +30,19 @@ class Problem:
     """Rows to explain on one model.
 
     model: rows in, one number per row out, in eval mode.
-    inputs: (rows, ...).
+    inputs: (rows, ...). A missing cell is NaN.
     baseline: (1, ...) or (rows, ...); zeros by default.
     background: (n, ...) or (rows, n, ...); the baseline by default.
     generator: seeded, and always on the CPU: draw there, then move to the inputs' device.
+    averaged: the reference is the whole background in place of the baseline. A removed feature
+        takes its value in each of those rows, and the outputs are averaged.
+    groups: the feature that each number belongs to, as integers that broadcast to the inputs.
+        -1 is for a number that equals its reference and belongs to no feature, such as padding.
+        Without groups, each number is a feature.
+    group_count: how many features the groups make; by default, enough for the largest of them.
+    codes: the names of the columns whose numbers stand for categories, and are not quantities.
+    batch: model rows in one pass; by default, by the width of a row.
+    kind: what the rows are; by default a table if they are flat, and otherwise an array.
     """
 
     model: Model
@@ -37,6 +50,12 @@ class Problem:
     baseline: Tensor
     background: Tensor
     generator: torch.Generator = field(compare=False)
+    averaged: bool
+    groups: Tensor | None
+    group_count: int | None
+    codes: tuple[str, ...]
+    batch: int | None
+    kind: Kind
 
     def __init__(
         self,
@@ -45,46 +64,105 @@ class Problem:
         baseline: Any = None,
         background: Any = None,
         generator: torch.Generator | None = None,
+        *,
+        averaged: bool = False,
+        groups: Any = None,
+        group_count: int | None = None,
+        codes: Sequence[str] = (),
+        batch: int | None = None,
+        kind: Kind | None = None,
     ) -> None:
-        inputs = torch.as_tensor(inputs)
+        inputs = as_real(torch.as_tensor(inputs))
         if inputs.ndim < 2 or inputs.numel() == 0:
             raise UsageError(
                 f"inputs must have shape (rows, features, ...), not {tuple(inputs.shape)}"
             )
-        if not inputs.is_floating_point():
-            inputs = inputs.to(torch.get_default_dtype())
+        if background is not None:
+            background = _fit_background(background, inputs)
+        if baseline is None and averaged and background is not None:
+            baseline = background[:, 0] if background.ndim > inputs.ndim else background[:1]
         baseline = _fit_baseline(0.0 if baseline is None else baseline, inputs)
         if background is None:
             background = baseline if len(baseline) == 1 else baseline[:, None]
+        if groups is not None:
+            groups = _fit_groups(groups, inputs)
         vars(self).update(
             model=model,
             inputs=inputs,
             baseline=baseline,
-            background=_fit_background(background, inputs),
+            background=background,
             generator=generator or torch.Generator().manual_seed(0),
+            averaged=averaged,
+            groups=groups,
+            group_count=None if groups is None else group_count or max(1, int(groups.max()) + 1),
+            codes=tuple(codes),
+            batch=batch,
+            kind=kind or ("table" if inputs.ndim == 2 else "array"),
         )
 
     @property
-    def features(self) -> int:
+    def width(self) -> int:
         """How many numbers a row holds."""
-        return self.inputs[0].numel()
+        return math.prod(self.inputs.shape[1:])
+
+    @property
+    def features(self) -> int:
+        """How many features a row has."""
+        return self.group_count or self.width
+
+    @property
+    def feature_shape(self) -> tuple[int, ...]:
+        """The shape of one row's attributions."""
+        return tuple(self.inputs.shape[1:]) if self.groups is None else (self.features,)
 
     @property
     def background_per_row(self) -> bool:
         return self.background.ndim > self.inputs.ndim
 
     @property
+    def reference(self) -> Tensor:
+        """(1 or rows, n, ...): the rows that removed features take their values from."""
+        if not self.averaged:
+            return self.baseline[:, None]
+        return self.background if self.background_per_row else self.background[None]
+
+    @property
+    def targets(self) -> Tensor | None:
+        """(rows,): which of the original model's outputs each row is explained for."""
+        target = self.model.target if isinstance(self.model, Output) else None
+        if target is None:
+            return None
+        return torch.as_tensor(target, device=self.inputs.device).expand(len(self.inputs))
+
+    @property
+    def adapter(self) -> Any:
+        """The model of tensors with all its outputs, before targets and arguments are applied."""
+        return innermost(self.model)
+
+    @property
+    def original(self) -> Any:
+        """The user's own object: an estimator, a function, or a private copy of a module."""
+        ours = type(self.adapter).__module__.startswith("bench.")
+        return getattr(self.adapter, "original", self.adapter) if ours else self.adapter
+
+    @property
     def batch_rows(self) -> int:
         """How many rows to give the model in one call."""
-        return max(4, min(BATCH_ROWS, BATCH_VALUES // self.features))
+        return self.batch or max(4, min(BATCH_ROWS, BATCH_VALUES // self.width))
 
     def take(self, rows: slice | Tensor) -> "Problem":
-        """The same problem on some of its rows."""
+        """The same problem on some of its rows, which may come in any order and repeat."""
+
+        def taken(values: Tensor) -> Tensor:
+            return values[rows] if len(values) > 1 else values
+
         return replace(
             self,
+            model=for_rows(self.model, rows),
             inputs=self.inputs[rows],
-            baseline=self.baseline[rows] if len(self.baseline) > 1 else self.baseline,
+            baseline=taken(self.baseline),
             background=self.background[rows] if self.background_per_row else self.background,
+            groups=None if self.groups is None else taken(self.groups),
         )
 
     def chunks(self, cost: int = 1) -> Iterator["Problem"]:
@@ -94,24 +172,80 @@ class Problem:
             yield self.take(slice(start, start + size))
 
     def outputs(self, rows: Tensor) -> Tensor:
-        """The model on any number of rows, in batches and without gradients."""
+        """The model on any number of rows, in batches and without gradients.
+
+        Where the model holds something for each row, `rows` are whole copies of the problem's.
+        """
+        count, size = len(self.inputs), self.batch_rows
+        per_row = bool(held_per_row(self.model))
+        if per_row and len(rows) % count:
+            raise UsageError(
+                f"the model holds targets or arguments for {count} rows, and was given {len(rows)}"
+            )
+        results = []
         with torch.no_grad():
-            # The copy is for models that work in place on their input.
-            return torch.cat([self.model(part.clone()) for part in rows.split(self.batch_rows)])
+            for start in range(0, len(rows), size):
+                part, model = rows[start : start + size], self.model
+                if per_row:
+                    owners = torch.arange(start, start + len(part), device=rows.device) % count
+                    model = for_rows(model, owners)
+                results.append(model(part.clone()))  # a model may work in place on its input
+        return torch.cat(results)
+
+    def by_feature(self, values: Tensor) -> Tensor:
+        """Values of the inputs' shape, summed within each feature: (rows, *feature_shape)."""
+        if self.groups is None:
+            return values
+        values = values.sum_to_size(len(values), *self.groups.shape[1:]).flatten(1)
+        places = (self.groups.flatten(1) + 1).expand_as(values)
+        totals = values.new_zeros(len(values), self.features + 1)
+        return totals.scatter_add_(1, places, values)[:, 1:]
+
+    def by_number(self, values: Tensor) -> Tensor:
+        """The inputs' shape, with each feature's value on all its numbers, and 0 on the rest."""
+        if self.groups is None:
+            return values.reshape(self.inputs.shape)
+        places = (self.groups.flatten(1) + 1).expand(len(values), -1)
+        padded = torch.cat([torch.zeros_like(values[:, :1]), values], 1)
+        return padded.gather(1, places).view(-1, *self.groups.shape[1:]).expand_as(self.inputs)
+
+    def require_quantities(self) -> None:
+        """Raise Skip unless every number is a quantity, which can be scaled and interpolated."""
+        if self.codes:
+            more = f" and {len(self.codes) - 1} more" if len(self.codes) > 1 else ""
+            raise Skip(f"needs real numbers, and there are categories in {self.codes[0]!r}{more}")
+        for rows in (self.inputs, self.baseline, self.background):
+            # The sum is the quick test.
+            if not rows.sum().isfinite() and not rows.isfinite().all():
+                raise Skip("needs real numbers, and some cells are missing or infinite")
 
 
 @dataclass(frozen=True)
 class Attribution:
     """A method's answer, where a bare tensor would not say enough.
 
-    values: the inputs' shape.
-    base_value: the output that the values start from, one number or (rows,); f(baseline) if None.
+    values: the inputs' shape or, from a method that takes features, (rows, *feature_shape).
+    base_value: the output that the values start from, one number or (rows,); if None, the output
+        on the reference.
     notes: caveats that reports show beside the method, one line each.
+    detail: where features are groups, finer values of the inputs' shape, such as a map of pixels.
     """
 
     values: Tensor
     base_value: Tensor | float | None = None
     notes: tuple[str, ...] = ()
+    detail: Tensor | None = None
+
+
+def as_real(values: Tensor) -> Tensor:
+    """Whole numbers as floats, in a precision that holds every one of them exactly."""
+    if values.is_floating_point():
+        return values
+    wide = values.double()
+    largest = float(wide.abs().max()) if wide.numel() else 0.0
+    if largest >= 2**53:
+        raise UsageError(f"a whole number near {largest:.3g} is too large to explain unrounded")
+    return wide if largest > 2**24 else wide.to(torch.get_default_dtype())
 
 
 def _fit_baseline(baseline: Any, inputs: Tensor) -> Tensor:
@@ -138,3 +272,18 @@ def _fit_background(background: Any, inputs: Tensor) -> Tensor:
             "as one set or one set per row"
         )
     return given
+
+
+def _fit_groups(groups: Any, inputs: Tensor) -> Tensor:
+    given = torch.as_tensor(groups, device=inputs.device)
+    shape = tuple(given.shape)
+    while given.ndim < inputs.ndim:
+        given = given[None]
+    sizes = zip(given.shape, inputs.shape, strict=False)
+    fits = given.ndim == inputs.ndim and all(size in (1, whole) for size, whole in sizes)
+    if given.is_floating_point() or not fits:
+        raise UsageError(
+            f"groups must be integers in the shape of a row, {tuple(inputs.shape[1:])}, "
+            f"not {str(given.dtype).removeprefix('torch.')} of shape {shape}"
+        )
+    return given.long()

@@ -5,6 +5,8 @@ from torch import Tensor
 
 import bench
 
+from ._padding import ignoring_padding
+
 
 def shares(attributions: Tensor) -> Tensor:
     """(rows, features) in float64: absolute attributions that sum to 1 in each row."""
@@ -13,7 +15,8 @@ def shares(attributions: Tensor) -> Tensor:
     return torch.where(total > 0, size / total, 1 / size.shape[1])
 
 
-@bench.metric("sparseness", better="higher", per_row=True, role="informs")
+@bench.metric("sparseness", better="higher", per_row=True, role="informs", takes="features")
+@ignoring_padding
 def sparseness(evaluation: bench.Evaluation) -> Tensor:
     """Gini index of the absolute attributions: 0 if all are equal, near 1 if one has it all.
 
@@ -25,7 +28,8 @@ def sparseness(evaluation: bench.Evaluation) -> Tensor:
     return (rising @ weights).clamp(min=0)
 
 
-@bench.metric("complexity", better="lower", per_row=True, role="informs")
+@bench.metric("complexity", better="lower", per_row=True, role="informs", takes="features")
+@ignoring_padding
 def complexity(evaluation: bench.Evaluation) -> Tensor:
     """Entropy, in nats, of the features' shares of the absolute attributions.
 

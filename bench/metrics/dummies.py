@@ -3,7 +3,7 @@
 import bench
 
 
-@bench.metric("dummy_mass", better="lower", needs="dummies", role="informs")
+@bench.metric("dummy_mass", better="lower", needs="dummies", role="informs", takes="features")
 def dummy_mass(evaluation: bench.Evaluation) -> float:
     """Share of the absolute attributions that lies on features which the model ignores."""
     attributions, dummies = evaluation.against("dummies")

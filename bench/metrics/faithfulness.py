@@ -1,4 +1,4 @@
-"""Whether attributions foretell what happens to the output when features are set to the baseline.
+"""Whether attributions foretell what happens to the output when features are removed.
 
 Sensitivities and masks are scored as they are returned, since those are the numbers that a user
 would show. Multiplying a gradient by (input − baseline) first would score another method.
@@ -6,7 +6,8 @@ would show. Multiplying a gradient by (input − baseline) first would score ano
 A row costs a fixed number of model rows, however many features it has.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Annotated
 
 import torch
@@ -18,10 +19,20 @@ from bench.core import coalitions, ties
 from bench.core.seeding import permutations
 from bench.registry.options import Share
 
+from ._padding import ignoring_padding
+
 Several = Annotated[int, Field(ge=2)]
+_HELD = 2**18  # numbers in each table that is held at a time
 
 
-@bench.metric("faithfulness_estimate", better="higher", per_row=True, procedure="perturbation")
+@bench.metric(
+    "faithfulness_estimate",
+    better="higher",
+    per_row=True,
+    procedure="perturbation",
+    takes="features",
+)
+@ignoring_padding
 def faithfulness_estimate(evaluation: bench.Evaluation, *, steps: Several = 256) -> Tensor:
     """Correlation of a feature's attribution with the drop in output when it alone is removed.
 
@@ -44,7 +55,10 @@ def faithfulness_estimate(evaluation: bench.Evaluation, *, steps: Several = 256)
     return _in_parts(evaluation, score)
 
 
-@bench.metric("faithfulness_correlation", better="higher", per_row=True, role="decides")
+@bench.metric(
+    "faithfulness_correlation", better="higher", per_row=True, role="decides", takes="features"
+)
+@ignoring_padding
 def faithfulness_correlation(
     evaluation: bench.Evaluation, *, subsets: Several = 100, share: Share = 0.5
 ) -> Tensor:
@@ -52,16 +66,14 @@ def faithfulness_correlation(
 
     Bhatt et al. (2020). Each subset holds `share` of the features.
     """
-    bank = _subset_bank(evaluation.problem, subsets, share)
-
-    def score(problem: bench.Problem, attributions: Tensor, output: Tensor) -> Tensor:
-        claimed, left = _without_subsets(problem, _levelled(attributions), bank)
-        return ties.pearson(claimed, output.double() - left)
-
-    return _in_parts(evaluation, score)
+    parts = _without_subsets(evaluation, subsets, share, _levelled)
+    return torch.cat([ties.pearson(claimed, drop) for claimed, drop in parts])
 
 
-@bench.metric("infidelity", better="lower", needs="contributions", per_row=True, error=True)
+@bench.metric(
+    "infidelity", better="lower", needs="contributions", per_row=True, error=True, takes="features"
+)
+@ignoring_padding
 def infidelity(
     evaluation: bench.Evaluation, *, subsets: bench.Count = 100, share: Share = 0.5
 ) -> Tensor:
@@ -69,16 +81,12 @@ def infidelity(
 
     After Yeh et al. (2019), for contributions. Unlike a correlation, it sees a wrong scale.
     """
-    bank = _subset_bank(evaluation.problem, subsets, share)
-
-    def score(problem: bench.Problem, attributions: Tensor, output: Tensor) -> Tensor:
-        claimed, left = _without_subsets(problem, attributions.double(), bank)
-        return (claimed - (output.double() - left)).square().mean(1)
-
-    return _in_parts(evaluation, score)
+    parts = _without_subsets(evaluation, subsets, share, Tensor.double)
+    return torch.cat([(claimed - drop).square().mean(1) for claimed, drop in parts])
 
 
-@bench.metric("deletion", better="lower", per_row=True, role="decides")
+@bench.metric("deletion", better="lower", per_row=True, role="decides", takes="features")
+@ignoring_padding
 def deletion(evaluation: bench.Evaluation, *, steps: Several = 64) -> bench.Score:
     """Area under the output as features are removed, the largest attribution first.
 
@@ -87,7 +95,8 @@ def deletion(evaluation: bench.Evaluation, *, steps: Several = 64) -> bench.Scor
     return _sweep(evaluation, steps, torch.ge, evaluation.output, evaluation.baseline_output)
 
 
-@bench.metric("insertion", better="higher", per_row=True, role="decides")
+@bench.metric("insertion", better="higher", per_row=True, role="decides", takes="features")
+@ignoring_padding
 def insertion(evaluation: bench.Evaluation, *, steps: Several = 64) -> bench.Score:
     """Area under the output as features join the baseline, the largest attribution first.
 
@@ -152,32 +161,34 @@ def _levelled(attributions: Tensor) -> Tensor:
     return attributions.double() - attributions[:, :1]
 
 
-def _subset_bank(problem: bench.Problem, subsets: int, share: float) -> Tensor:
-    """(subsets, features), true on the features that a subset removes.
-
-    All have one size: were it to vary, any positive constant would correlate with the drops.
-    """
-    size = max(1, min(int(share * problem.features + 1e-9), problem.features - 1))
-    return (permutations(problem.generator, subsets, problem.features) < size).to(
-        problem.inputs.device
-    )
-
-
 def _without_subsets(
-    problem: bench.Problem, attributions: Tensor, bank: Tensor
-) -> tuple[Tensor, Tensor]:
-    """Each subset's summed attribution, and the output without it; both (rows, subsets).
+    evaluation: bench.Evaluation, subsets: int, share: float, prepared: Callable[[Tensor], Tensor]
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """For some rows at a time: each subset's summed attribution, and the drop in output without it.
 
-    Each row reads the bank in a random order of its own, so that rows do not share their luck with
-    the subsets, at a fraction of the cost of drawing them all afresh.
+    Both are (rows, subsets). The drops do not depend on the method, so they are found once. Each
+    row reads one bank of subsets in a random order of its own, so that rows do not share their
+    luck, at a fraction of the cost of drawing them all afresh.
     """
-    lot = permutations(problem.generator, *attributions.shape).to(attributions.device)
+    problem, shared, name = evaluation.problem, evaluation.shared, ("subsets", subsets, share)
+    generator, device = shared.generator(name), problem.inputs.device
+    # All have one size: were it to vary, any positive constant would correlate with the drops.
+    size = max(1, min(int(share * problem.features + 1e-9), problem.features - 1))
+    bank = (permutations(generator, subsets, problem.features) < size).to(device)
+    step = max(1, _HELD // max(subsets, problem.features))
+    for start in range(0, len(problem.inputs), step):
+        rows = slice(start, start + step)
+        attributions = prepared(evaluation.attributions[rows].flatten(1))
+        lot = permutations(generator, *attributions.shape).to(device)
+        left = shared.once((name, start), partial(_outputs_without, problem.take(rows), bank, lot))
+        in_bank_order = torch.empty_like(attributions).scatter_(1, lot, attributions)
+        claimed = [in_bank_order @ part.double().T for part in bank.split(step)]
+        yield torch.cat(claimed, 1), evaluation.output[rows, None].double() - left.to(device)
 
+
+def _outputs_without(problem: bench.Problem, bank: Tensor, lot: Tensor) -> Tensor:
     def kept(rows: slice, some: slice) -> Tensor:
         index = lot[rows, None].expand(-1, len(bank[some]), -1)
         return (~bank[some]).int().expand(len(index), -1, -1).gather(2, index)
 
-    left = coalitions.drawn_values(problem, len(bank), kept)
-    in_bank_order = torch.empty_like(attributions).scatter_(1, lot, attributions)
-    parts = bank.split(problem.batch_rows)
-    return torch.cat([in_bank_order @ part.double().T for part in parts], 1), left
+    return coalitions.drawn_values(problem, len(bank), kept)

@@ -8,9 +8,16 @@ from torch import Tensor
 import bench
 
 
-@bench.metric("local_accuracy", better="lower", needs="contributions", per_row=True, role="informs")
+@bench.metric(
+    "local_accuracy",
+    better="lower",
+    needs="contributions",
+    per_row=True,
+    role="informs",
+    takes="features",
+)
 def local_accuracy(evaluation: bench.Evaluation) -> Tensor:
-    """Mean violation: |sum of attributions − (f(x) − f(baseline))|."""
+    """Mean violation: |sum of attributions − (f(x) − base value)|."""
     total = evaluation.attributions.flatten(1).double().sum(1)
     return (total - (evaluation.output.double() - evaluation.base_value.double())).abs()
 
@@ -22,6 +29,7 @@ def local_accuracy(evaluation: bench.Evaluation) -> Tensor:
     per_row=True,
     reduce="max",
     role="informs",
+    takes="features",
 )
 def local_accuracy_max(evaluation: bench.Evaluation) -> Tensor:
     """Largest violation of local accuracy in any row."""

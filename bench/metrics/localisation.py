@@ -24,14 +24,14 @@ def _against_mask(evaluation: bench.Evaluation) -> tuple[Tensor, Tensor, Tensor]
     return attributions.abs() * scored, mask.bool() & scored, scored
 
 
-@bench.metric("relevance_mass", better="higher", needs="mask")
+@bench.metric("relevance_mass", better="higher", needs="mask", takes="features")
 def relevance_mass(evaluation: bench.Evaluation) -> Tensor:
     """Share of the absolute attributions that lies inside the mask."""
     size, mask, scored = _against_mask(evaluation)
     return (shares(torch.where(size.any(1, keepdim=True), size, scored)) * mask).sum(1).mean()
 
 
-@bench.metric("relevance_rank", better="higher", needs="mask")
+@bench.metric("relevance_rank", better="higher", needs="mask", takes="features")
 def relevance_rank(evaluation: bench.Evaluation) -> Tensor:
     """Share of the k largest absolute attributions that lie inside a mask of k features."""
     size, mask, scored = _against_mask(evaluation)

@@ -7,11 +7,18 @@ from torch import Tensor, nn
 
 import bench
 from bench.core import ties
-from bench.core.models import isolate
+from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 
 
-@bench.metric("model_randomisation", better="lower", needs="module", per_row=True, role="informs")
+@bench.metric(
+    "model_randomisation",
+    better="lower",
+    needs="module",
+    per_row=True,
+    role="informs",
+    takes="features",
+)
 def model_randomisation(evaluation: bench.Evaluation) -> Tensor:
     """Rank correlation of absolute attributions before and after all layers are re-initialised.
 

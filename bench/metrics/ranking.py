@@ -32,7 +32,7 @@ def _agreement(evaluation: bench.Evaluation, score: Callable[[Tensor, Tensor], T
     return torch.cat(scores).mean()
 
 
-@bench.metric("total_ordering", better="higher", needs="importance")
+@bench.metric("total_ordering", better="higher", needs="importance", takes="features")
 def total_ordering(evaluation: bench.Evaluation) -> Tensor:
     """Share of places at which the method's order and the reference's hold the same feature."""
 
@@ -44,7 +44,7 @@ def total_ordering(evaluation: bench.Evaluation) -> Tensor:
     return _agreement(evaluation, score)
 
 
-@bench.metric("top_k_recall", better="higher", needs="importance")
+@bench.metric("top_k_recall", better="higher", needs="importance", takes="features")
 def top_k_recall(evaluation: bench.Evaluation, *, k: bench.Count | Share = 0.25) -> Tensor:
     """Share of the reference's top k features that are in the method's; k is a count or a share."""
 
@@ -59,13 +59,13 @@ def top_k_recall(evaluation: bench.Evaluation, *, k: bench.Count | Share = 0.25)
     return _agreement(evaluation, score)
 
 
-@bench.metric("spearman", better="higher", needs="importance")
+@bench.metric("spearman", better="higher", needs="importance", takes="features")
 def spearman(evaluation: bench.Evaluation) -> Tensor:
     """Rank correlation of the method's importances with the reference's."""
     return _agreement(evaluation, ties.spearman)
 
 
-@bench.metric("cosine", better="higher", needs="importance")
+@bench.metric("cosine", better="higher", needs="importance", takes="features")
 def cosine(evaluation: bench.Evaluation) -> Tensor:
     """Cosine of the method's importances and the reference's. It flatters even noise."""
     return _agreement(evaluation, ties.cosine)

@@ -8,11 +8,12 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
+from bench.core import coalitions
 
 Radius = Annotated[float, Field(gt=0)]
 
 
-@bench.metric("max_sensitivity", better="lower", per_row=True, role="informs")
+@bench.metric("max_sensitivity", better="lower", per_row=True, role="informs", takes="features")
 def max_sensitivity(
     evaluation: bench.Evaluation, *, draws: bench.Count = 10, radius: Radius = 0.1
 ) -> Tensor:
@@ -22,7 +23,9 @@ def max_sensitivity(
     run on `draws` times as many rows, and a sampling method's own noise counts as change.
     """
     problem = evaluation.problem
-    reach = (radius * _spread(problem)).expand_as(problem.inputs)
+    problem.require_quantities()
+    movable = coalitions.players(problem) | (not evaluation.case.players_only)
+    reach = radius * _spread(problem) * problem.by_number(movable)
     indices = torch.arange(len(problem.inputs), device=problem.inputs.device)
     worst = []
     for rows in indices.split(max(1, problem.batch_rows // draws)):
@@ -30,8 +33,6 @@ def max_sensitivity(
         part = problem.take(copies)
         noise = torch.rand(part.inputs.shape, generator=problem.generator).to(part.inputs)
         nudge = noise.mul_(2).sub_(1).mul_(reach[copies])
-        if evaluation.case.players_only:
-            nudge *= part.inputs != part.baseline
         nudged = evaluation.explain(replace(part, inputs=part.inputs + nudge))
         before = evaluation.attributions[rows].reshape(len(rows), 1, -1).double()
         change = (nudged.reshape(len(rows), draws, -1) - before).norm(dim=2).amax(1)

@@ -1,4 +1,4 @@
-"""How far attributions are from the Shapley values for the same baseline."""
+"""How far attributions are from the Shapley values for the same reference."""
 
 import bench
 from bench.shapley.reference import reference
@@ -11,6 +11,7 @@ from bench.shapley.reference import reference
     error=True,
     needs=("shapley", "contributions"),
     reference=reference,
+    takes="features",
 )
 def shapley_error(evaluation: bench.Evaluation) -> float:
     """Relative squared error against Shapley values φ: Σ‖a − φ‖² / Σ‖φ‖² on a sample of rows."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, get_args
 
-from bench.core.returns import Returns
+from bench.core.declarations import Returns, Takes
 from bench.errors import UsageError, unknown
 
 from .options import REQUIRED, Option, arguments, options_of, spell
@@ -43,6 +43,8 @@ class Method(Entry):
     procedure: str | None = None
     control: bool = False
     default: bool = False
+    takes: Takes = "numbers"
+    averages: bool = True
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,7 @@ class Metric(Entry):
     reference: "Callable[[Case], Reference] | None" = None
     role: Literal["quality", "decides", "informs", "cost"] = "quality"
     error: bool = False
+    takes: Takes = "numbers"
 
 
 E = TypeVar("E", bound=Entry)
@@ -187,6 +190,8 @@ def method(
     procedure: str | None = None,
     control: bool = False,
     default: bool = False,
+    takes: Takes = "numbers",
+    averages: bool = True,
 ) -> Callable[[F], F]:
     """Register `function(problem, *, options) -> attributions` as a method.
 
@@ -195,6 +200,10 @@ def method(
     procedure: it is not ranked on a metric or reference that declares the same one.
     control: it is the floor that every run includes.
     default: it runs when no methods are named.
+    takes: "numbers" (rows of one target, and one baseline at a time), "rows" (the same, with all
+        targets at once) or "features" (the whole problem, with its groups and its reference).
+    averages: on a reference of several rows, the core runs it on each and averages. With False it
+        runs once, with their mean as the baseline and the rows themselves as the background.
     """
     return _decorator(
         METHODS,
@@ -205,6 +214,8 @@ def method(
         procedure=procedure,
         control=control,
         default=default,
+        takes=_one_of("kind of problem", takes, get_args(Takes)),
+        averages=averages,
     )
 
 
@@ -254,11 +265,12 @@ def metric(
     reference: "Callable[[Case], Reference] | None" = None,
     role: Literal["quality", "decides", "informs", "cost"] = "quality",
     error: bool = False,
+    takes: Takes = "numbers",
 ) -> Callable[[F], F]:
     """Register `function(evaluation, *, options)` as a metric.
 
     needs: "contributions", "gradients", "module", or the name of a reference.
-    per_row: it is called on the rows of one target at a time, and returns (rows,) or a `Score`.
+    per_row: it is called on any rows of one case, and returns (rows,) or a `Score`.
         Otherwise it is called on one unit's rows of one case, and returns a number.
     reduce: how the values of rows, and of cases, make a unit's value.
     procedure: a method that declares the same one is not ranked on it.
@@ -267,6 +279,7 @@ def metric(
         can win it; is a "cost"; or is any other measure of "quality".
     error: it grows with the attributions' scale, so noise can score far worse than all zeros do.
         The verdict measures practical ties against the nearer of the two.
+    takes: as for a method.
     """
     return _decorator(
         METRICS,
@@ -280,4 +293,5 @@ def metric(
         reference=reference,
         role=_one_of("role", role, ("quality", "decides", "informs", "cost")),
         error=error,
+        takes=_one_of("kind of problem", takes, get_args(Takes)),
     )

@@ -1,4 +1,4 @@
-"""Calling a method: on a private model, seeded, one target at a time, with its answer checked."""
+"""Calling a method: seeded, on as much of the problem as it takes, with its answer checked."""
 
 import warnings
 from collections.abc import Callable
@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench.core.models import Output, RowCounter, has_gradients, isolate, target_groups
+from bench.core import batching, views
+from bench.core.isolation import isolate
+from bench.core.models import Output, RowCounter, has_gradients
 from bench.core.problem import Attribution, Problem
 from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError
@@ -17,6 +19,8 @@ from bench.registry import plugins
 from bench.registry.entries import METHODS, Bound, Method
 from bench.registry.specs import resolve_one
 from bench.subjects.adapt import as_problem
+
+Explain = Callable[[Problem], Attribution]
 
 
 class BadAttribution(UsageError):
@@ -30,10 +34,9 @@ def require(
 
     `gradients` answers in place of a new probe of the model.
     """
-    model = problem.model.model if isinstance(problem.model, Output) else problem.model
     if "gradients" in needs and not (gradients() if gradients else has_gradients(problem)):
         raise Skip("needs gradients, which this model does not give")
-    if "module" in needs and not isinstance(model, nn.Module):
+    if "module" in needs and not isinstance(problem.adapter, nn.Module):
         raise Skip("needs a torch module, which this model is not")
 
 
@@ -48,44 +51,94 @@ def attribute(
 ) -> Attribution:
     """Run `method`. The caller isolates the model and checks the method's needs.
 
-    `meter` surrounds the method's own work alone. In the result, `values` has the inputs' shape and
-    `base_value` is None or (rows,).
+    `meter` surrounds the method's own work alone. In the result, `values` is (rows, *feature_shape)
+    and `base_value` is None or (rows,).
     """
-    parts = []
-    with seeded(seed) as generator:
-        for target, rows, part in target_groups(problem, targets):
-            private = Problem(
-                Output(problem.model, target, counter),
-                part.inputs.detach().clone(),
-                part.baseline.detach().clone(),
-                part.background.detach().clone(),
-                generator,
-            )
-            # Also undoes whatever the method does to the gradient mode.
-            with torch.enable_grad(), meter():
-                answer = method(private)
-            parts.append((rows, _checked(answer, part.inputs)))
-    if targets is None:
-        return parts[0][1]
-    order = torch.cat([rows for rows, _ in parts]).argsort()
-    answers = [answer for _, answer in parts]
-    bases = [answer.base_value for answer in answers if isinstance(answer.base_value, Tensor)]
-    if 0 < len(bases) < len(answers):
-        raise BadAttribution("returned a base value for some targets only")
+
+    def attempt(whole: Problem) -> Attribution:
+        with seeded(seed) as generator:
+
+            def explain(part: Problem) -> Attribution:
+                private = replace(
+                    part,
+                    inputs=part.inputs.detach().clone(),
+                    baseline=part.baseline.detach().clone(),
+                    background=part.background.detach().clone(),
+                    generator=generator,
+                )
+                # Also undoes whatever the method does to the gradient mode.
+                with torch.enable_grad(), meter():
+                    answer = method(private)
+                return _checked(answer, part)
+
+            if method.entry.takes == "features":
+                return explain(whole)
+            return _on_numbers(method.entry, explain, whole)
+
+    model = Output.of(problem.model, targets, counter)
+    return batching.shrinking(replace(problem, model=model), attempt)
+
+
+def _on_numbers(method: Method, explain: Explain, problem: Problem) -> Attribution:
+    """For a method that takes numbers: its answer on each baseline, averaged and summed."""
+    problem.require_quantities()
+
+    def on_reference(part: Problem) -> Attribution:
+        if not part.averaged:
+            return explain(replace(part, groups=None))
+        if not method.averages:
+            return explain(replace(part, baseline=part.reference.mean(1), groups=None))
+        return _averaged(explain, part)
+
+    kinds = views.alike_rows(problem) if method.takes == "numbers" else []
+    if len(kinds) > 1:
+        answers = [on_reference(views.of_one_kind(problem.take(rows))) for rows in kinds]
+        answer = _joined(answers, torch.cat(kinds).argsort())
+    else:
+        answer = on_reference(views.of_one_kind(problem) if kinds else problem)
+    if problem.groups is None:
+        return answer
+    return replace(answer, values=problem.by_feature(answer.values), detail=answer.values)
+
+
+def _averaged(explain: Explain, problem: Problem) -> Attribution:
+    """The mean over the reference's rows. Shapley values and their kin are linear in the game."""
+    count, size = len(problem.inputs), problem.reference.shape[1]
+    total, bases = torch.zeros_like(problem.inputs), []
+    notes: dict[str, None] = {}
+    for part in views.on_several_baselines(problem):
+        answer = explain(part)
+        total += answer.values.unflatten(0, (-1, count)).sum(0)
+        bases.append(answer.base_value)
+        notes.update(dict.fromkeys(answer.notes))
+    base = _all_or_none(bases)
+    mean_base = None if base is None else base.view(size, count).mean(0)
+    return Attribution(total / size, mean_base, tuple(notes))
+
+
+def _joined(answers: list[Attribution], order: Tensor) -> Attribution:
+    base = _all_or_none([answer.base_value for answer in answers])
     return Attribution(
         torch.cat([answer.values for answer in answers])[order],
-        torch.cat(bases)[order] if bases else None,
+        None if base is None else base[order],
         tuple(dict.fromkeys(note for answer in answers for note in answer.notes)),
     )
 
 
-def _checked(answer: Any, inputs: Tensor) -> Attribution:
+def _all_or_none(bases: list[Any]) -> Tensor | None:
+    given = [base for base in bases if base is not None]
+    if 0 < len(given) < len(bases):
+        raise BadAttribution("returned a base value for some rows only")
+    return torch.cat(given) if given else None
+
+
+def _checked(answer: Any, problem: Problem) -> Attribution:
+    inputs = problem.inputs
     result = answer if isinstance(answer, Attribution) else Attribution(answer)
     values = _finite(result.values, inputs, "attributions")
-    if values.shape != inputs.shape:
-        raise BadAttribution(
-            f"returned shape {tuple(values.shape)} for inputs of shape {tuple(inputs.shape)}"
-        )
+    if values.shape != (expected := (len(inputs), *problem.feature_shape)):
+        what = "inputs" if problem.groups is None else "features"
+        raise BadAttribution(f"returned shape {tuple(values.shape)} for {what} of shape {expected}")
     base = None
     if result.base_value is not None:
         base = _finite(result.base_value, inputs, "a base value").reshape(-1)
@@ -93,7 +146,7 @@ def _checked(answer: Any, inputs: Tensor) -> Attribution:
             raise BadAttribution(f"returned {len(base)} base values for {len(inputs)} rows")
         base = base.expand(len(inputs))
     notes = (result.notes,) if isinstance(result.notes, str) else tuple(result.notes)
-    return Attribution(values, base, notes)
+    return Attribution(values, base, notes, result.detail)
 
 
 def _finite(answer: Any, inputs: Tensor, what: str) -> Tensor:

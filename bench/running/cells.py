@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bench.core.evaluation import global_importance
-from bench.core.models import isolate
+from bench.core.isolation import isolate
 from bench.core.problem import Problem
 from bench.core.seeding import stream
 from bench.errors import Skip, UsageError, describe
@@ -26,7 +26,7 @@ from .export import exported
 from .measure import measure, pinned, warm_up
 from .plan import check_device
 from .prepare import Prepared, Ready, prepare
-from .scoring import Answer, Scores, references_of
+from .scoring import Answer, Scores, on_players, references_of
 from .shipping import Parcel
 from .yardsticks import add_yardsticks
 
@@ -168,7 +168,7 @@ def _answer(work: Work, method: Bound[Method], ready: Ready, *, warm: bool) -> A
 
     def again(problem: Problem) -> Tensor:
         values = attribute(method, replace(problem, model=isolate(problem.model)), seed=seed).values
-        return values * (problem.inputs != problem.baseline) if case.players_only else values
+        return on_players(values, problem) if case.players_only else values
 
     return Answer(ready, attribution, method.entry.returns, again, cost)
 

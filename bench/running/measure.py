@@ -17,7 +17,8 @@ from threadpoolctl import ThreadpoolController
 
 from bench.core.case import Case
 from bench.core.evaluation import Cost
-from bench.core.models import RowCounter, isolate
+from bench.core.isolation import isolate
+from bench.core.models import RowCounter
 from bench.core.problem import Attribution
 from bench.registry.entries import Bound, Method
 

@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from bench.core import batching, coalitions
 from bench.core.case import Case, Reference
 from bench.core.figures import Figure
-from bench.core.models import has_gradients, isolate
+from bench.core.isolation import isolate
+from bench.core.models import has_gradients
 from bench.core.problem import Problem
 from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError
@@ -22,10 +24,12 @@ class Ready:
     """A case, with what every cell needs of it worked out once.
 
     missing: for a reference that could not be made, the reason.
+    shared: the model's outputs that the metrics of all methods have in common.
     """
 
     case: Case
     missing: dict[str, str] = field(default_factory=dict)
+    shared: dict[str, Tensor] = field(default_factory=dict)
 
     @property
     def unit(self) -> str:
@@ -44,13 +48,11 @@ class Ready:
 
     @cached_property
     def outputs(self) -> tuple[Tensor, Tensor]:
-        """f(x) and f(baseline), each (rows,)."""
-        inputs = self.case.problem.inputs
-        output, start = inputs.new_empty(len(inputs)), inputs.new_empty(len(inputs))
+        """The output on the inputs and on the reference, each (rows,)."""
+        problem = self.case.scored_problem
         with seeded(stream("outputs", self.case.name)):  # for a model that draws noise
-            for rows, problem in self.case.scored_problems():
-                output[rows] = problem.outputs(problem.inputs).to(inputs.dtype)
-                start[rows] = problem.outputs(problem.baseline).to(inputs.dtype)
+            output = problem.outputs(problem.inputs).to(problem.inputs.dtype)
+            start = coalitions.base_values(problem)
         if not (output.isfinite().all() and start.isfinite().all()):
             raise UsageError(f"the model of {self.case.name} gives NaN or infinite outputs")
         return output, start
@@ -124,7 +126,7 @@ def _ready(case: Case) -> Ready:
     return Ready(
         replace(
             case,
-            problem=replace(case.problem, model=isolate(case.problem.model)),
+            problem=batching.fitted(replace(case.problem, model=isolate(case.problem.model))),
             noiseless=None if case.noiseless is None else isolate(case.noiseless),
             references=references,
             **labels,

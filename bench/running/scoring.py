@@ -11,16 +11,16 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from bench.core.case import Case
-from bench.core.evaluation import Cost, Evaluation, Score
-from bench.core.models import Output
+from bench.core import coalitions
+from bench.core.declarations import Returns
+from bench.core.evaluation import Cost, Evaluation, Shared
 from bench.core.problem import Attribution, Problem
-from bench.core.returns import Returns
 from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Metric
 from bench.storage.records import Value
 
+from . import judging
 from .calling import require
 from .prepare import Ready
 
@@ -32,9 +32,14 @@ def references_of(metric: Metric) -> list[str]:
     return [need for need in metric.needs if need not in (*_OF_MODEL, "contributions")]
 
 
+def on_players(values: Tensor, problem: Problem) -> Tensor:
+    """Attributions, with zeros for the features that equal their reference."""
+    return values * coalitions.players(problem).view_as(values)
+
+
 @dataclass
 class Answer:
-    """A method's answer on one case, cut up in the ways that metrics read it."""
+    """A method's answer on one case."""
 
     ready: Ready
     attribution: Attribution
@@ -44,45 +49,24 @@ class Answer:
 
     @cached_property
     def values(self) -> Tensor:
-        problem, values = self.ready.case.problem, self.attribution.values
-        players_only = self.ready.case.players_only
-        return values * (problem.inputs != problem.baseline) if players_only else values
+        case, values = self.ready.case, self.attribution.values
+        return on_players(values, case.problem) if case.players_only else values
 
-    @cached_property
-    def by_target(self) -> list[tuple[Tensor, Evaluation]]:
-        case = self.ready.case
-        return [
-            (rows, self._evaluation(rows, case.take(rows), problem))
-            for rows, problem in case.scored_problems()
-        ]
-
-    @cached_property
-    def by_unit(self) -> dict[str, Evaluation]:
-        return {unit: self._of_rows(rows) for unit, rows in self.ready.units.items()}
-
-    @cached_property
-    def whole(self) -> Evaluation:
-        return self._of_rows(torch.arange(len(self.values), device=self.values.device))
-
-    def _of_rows(self, rows: Tensor) -> Evaluation:
-        case = self.ready.case.take(rows)
-        return self._evaluation(
-            rows, case, replace(case.problem, model=Output(case.scored_model, case.targets))
-        )
-
-    def _evaluation(self, rows: Tensor, case: Case, problem: Problem) -> Evaluation:
+    def evaluation(self, seed: int) -> Evaluation:
+        """On all the case's rows. `seed` is for the draws that all methods' metrics share."""
         output, start = self.ready.outputs
         base = self.attribution.base_value
         return Evaluation(
-            case=case,
-            problem=replace(problem, generator=torch.Generator()),
-            attributions=self.values[rows],
-            output=output[rows],
-            baseline_output=start[rows],
-            base_value=(base if isinstance(base, Tensor) else start)[rows],
+            case=self.ready.case,
+            problem=replace(self.ready.case.scored_problem, generator=torch.Generator()),
+            attributions=self.values,
+            output=output,
+            baseline_output=start,
+            base_value=base if isinstance(base, Tensor) else start,
             returns=self.returns,
             explain=self.explain,
             cost=self.cost,
+            shared=Shared(seed, self.ready.shared),
         )
 
 
@@ -102,10 +86,13 @@ class Scores:
     _holes: set[tuple[str, str]] = field(default_factory=set)
 
     def add(self, answer: Answer) -> None:
+        ready = answer.ready
+        whole = answer.evaluation(stream("shared", *self.randomness, ready.case.name))
+        units = {unit: whole.take(rows) for unit, rows in ready.units.items()}
         for metric in self.metrics:
             try:
                 _check_needs(metric.entry, answer)
-                for unit, value in list(self._score(metric, answer)):
+                for unit, value in list(self._score(metric, ready, whole, units)):
                     if not math.isfinite(value):
                         raise UsageError(f"gave {value} on {unit}")
                     self._parts[unit, metric.label].append(value)
@@ -121,29 +108,21 @@ class Scores:
         """A unit that lacks one of its cases gets no value, as the rest would misstate it."""
         self._holes.update((u, m.label) for u in (ready.unit, *ready.units) for m in metrics)
 
-    def _score(self, metric: Bound[Metric], answer: Answer) -> Iterator[tuple[str, float]]:
-        entry, ready = metric.entry, answer.ready
+    def _score(
+        self, metric: Bound[Metric], ready: Ready, whole: Evaluation, units: dict[str, Evaluation]
+    ) -> Iterator[tuple[str, float]]:
+        entry = metric.entry
         if entry.role == "cost":
-            yield ready.unit, float(metric(answer.whole))
+            yield ready.unit, float(metric(whole))
             return
         seed = stream("metric", entry.name, *self.randomness, ready.case.name)
-        with seeded(seed) as generator:
+        with seeded(seed):
             if not entry.per_row:
-                for unit, evaluation in answer.by_unit.items():
-                    evaluation.problem.generator.set_state(generator.get_state())
-                    yield unit, _number(metric(evaluation))
+                for unit, evaluation in units.items():
+                    yield unit, judging.of_unit(metric, evaluation, seed)
                 return
-            values = answer.values.new_empty(len(answer.values), dtype=torch.float64)
-            for rows, evaluation in answer.by_target:
-                evaluation.problem.generator.manual_seed(stream(seed, int(rows[0])))
-                result = metric(evaluation)
-                if isinstance(result, Score):
-                    self._curves[metric.label].append(result.curve.detach().double().cpu())
-                    result = result.values
-                result = torch.as_tensor(result).detach().to(values)
-                if result.shape != rows.shape:
-                    raise UsageError(f"returned shape {tuple(result.shape)} for {len(rows)} rows")
-                values[rows] = result
+            values, curves = judging.of_rows(metric, whole, seed)
+        self._curves[metric.label] += curves
         for unit, rows in ready.units.items():
             yield unit, float(getattr(values[rows], entry.reduce)())
 
@@ -159,6 +138,8 @@ class Scores:
         """The mean curve of each metric, on one grid whatever the cases' own."""
         means = {}
         for label, parts in self._curves.items():
+            if not parts:
+                continue
             on_grid = [
                 torch.nn.functional.interpolate(
                     part.sum(0)[None, None], points, mode="linear", align_corners=True
@@ -169,14 +150,6 @@ class Scores:
             if mean.isfinite().all():
                 means[label] = mean.tolist()
         return means
-
-
-def _number(result: Tensor | float) -> float:
-    if isinstance(result, Tensor) and result.numel() != 1:
-        raise UsageError(
-            f"returned shape {tuple(result.shape)}; return one number, or declare per_row=True"
-        )
-    return float(result)
 
 
 def _check_needs(metric: Metric, answer: Answer) -> None:

@@ -2,7 +2,6 @@
 
 from typing import NoReturn
 
-import torch
 from torch import Tensor
 
 from bench.core.problem import Attribution, Problem
@@ -29,7 +28,8 @@ def add_yardsticks(
         return scores.values()
 
     def zeros(ready: Ready) -> Tensor:
-        return torch.zeros_like(ready.case.problem.inputs)
+        problem = ready.case.problem
+        return problem.inputs.new_zeros(len(problem.inputs), *problem.feature_shape)
 
     errors = [metric for metric in metrics if metric.entry.error]
     record.zeros = score(errors, [(ready, zeros(ready)) for ready in prepared.cases])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from bench.core import models
-from bench.core.models import isolate
+from bench.core.isolation import isolate
 from bench.core.problem import Model, Problem
 from bench.core.seeding import seeded
 from bench.errors import UsageError, describe

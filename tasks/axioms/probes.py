@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import bench
-from bench.core.models import isolate
+from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 from bench.registry.entries import Bound, Method
 from bench.running.calling import attribute, require

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
-from bench.core.models import RowCounter, isolate
+from bench.core.isolation import isolate
+from bench.core.models import RowCounter
 from bench.core.seeding import generator, stream
 from bench.errors import Skip, describe
 from bench.registry.entries import METHODS, Bound, Method

@@ -10,7 +10,7 @@ import safetensors.torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from bench.core.models import isolate
+from bench.core.isolation import isolate
 from bench.errors import UsageError, unknown
 from bench.storage import files
 

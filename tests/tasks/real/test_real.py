@@ -60,7 +60,7 @@ def test_the_split_chooses_the_model_and_the_seed_does_not():
 def test_the_mask_holds_exactly_the_features_that_the_model_uses(decoys):
     found, plain = case("breast-cancer-decoys", decoys=decoys), case("breast-cancer")
     mask = found.references["mask"].values
-    _, problem = next(found.scored_problems())
+    problem = found.scored_problem
     assert (coalitions.drops(problem).abs().amax(0) > 1e-5).equal(mask)
     assert found.references["dummies"].values.equal(~mask)
     assert [name.startswith("decoy") for name in found.feature_names] == (~mask).tolist()

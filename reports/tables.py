@@ -11,21 +11,23 @@ from typing import Any
 import pandas as pd
 import tabulate
 
+from bench.ranking.agreement import between_methods
 from bench.ranking.columns import Column
 from bench.ranking.leaderboard import Board, wide
 from bench.storage.files import csv_text
 
-from . import wording
+from . import overview, wording
+from .overview import Section
 
 WIDTH = 100
-METHOD_WIDTH = 40
+NAME_WIDTH = 40
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "±": r"$\pm$", "×": r"$\times$", "–": "--"},
-    **{"†": r"\dag{}", "‡": r"\ddag{}", "−": "$-$", "*": "{*}"},
+    **{"†": r"\dag{}", "‡": r"\ddag{}", "−": "$-$", "*": "{*}", "•": r"$\bullet$"},
 }
 
 
@@ -87,64 +89,88 @@ def frame_text(frame: pd.DataFrame, format: str = "table", *, left: int = 1) -> 
         tabulate.MIN_PADDING = padding
 
 
-def render(boards: list[Board], format: str) -> str:
+def render(boards: list[Board], format: str, *, brief: bool = False) -> str:
+    """The leaderboards, the agreement tables, and last the summary of several tasks.
+
+    `brief` leaves a terminal the summary alone.
+    """
     if format == "csv":
         return csv_text(wide(boards))
     if format == "json":
         return (
             json.dumps([_as_json(board) for board in boards], indent=1, ensure_ascii=False) + "\n"
         )
+    summary = overview.summary(boards)
+    if brief and summary and format == "table":
+        return sections_text(summary, format)
+    sections = []
+    for board in boards:
+        sections.append(_section(board))
+        # Under each of many tasks, these would bury the leaderboards.
+        if len(boards) == 1 or format == "markdown":
+            sections += overview.methods_agreement(board)
+    return sections_text([*sections, *overview.references_agreement(boards), *summary], format)
+
+
+def sections_text(sections: list[Section], format: str) -> str:
+    """As a table for the terminal, Markdown or LaTeX."""
     write = {"table": _as_table, "markdown": _as_markdown, "latex": _as_latex}[format]
-    return "\n".join("\n".join(write(board)) + "\n" for board in boards)
+    return "\n".join("\n".join(write(section)).rstrip("\n") + "\n" for section in sections)
 
 
-def _frame(board: Board, columns: list[Column], *, narrow: bool = False) -> pd.DataFrame:
-    """`narrow` breaks long names over lines."""
+def _section(board: Board) -> Section:
+    shown = [column for column in board.columns if column.shown]
+    headings = ["#", "method", *map(wording.heading, shown)]
     rows = [
-        [
-            wording.rank(board, method),
-            textwrap.fill(method, METHOD_WIDTH) if narrow else method,
-            *(wording.score(column, column.entries.get(method)) for column in columns),
-        ]
-        for method in board.rows
+        [wording.rank(board, name), name, *(wording.score(c, c.entries.get(name)) for c in shown)]
+        for name in board.rows
     ]
-    names = [_broken(wording.heading(c)) if narrow else wording.heading(c) for c in columns]
-    return pd.DataFrame(rows, columns=["#", "method", *names], dtype=object)
+    frame = overview.table(headings, rows)
+    if board.decider:  # which is the third column
+        differences = [wording.from_best(board, name) for name in board.rows]
+        frame.insert(3, "from best", differences, allow_duplicates=True)
+        if board.bad_rows:
+            shares = [wording.bad_rows(board, name) for name in board.rows]
+            frame.insert(4, "bad rows", shares, allow_duplicates=True)
+    notes = [*wording.notes(board, shown), *wording.gaps(board)]
+    return Section(board.task, wording.basis(board), frame, 2, board.verdict.text, notes)
+
+
+def _narrow(section: Section) -> pd.DataFrame:
+    """Its table, with headings and long names broken over lines."""
+    rows = [
+        [textwrap.fill(text, NAME_WIDTH) for text in row]
+        for row in section.frame.itertuples(index=False)
+    ]
+    return overview.table([_broken(heading) for heading in section.frame.columns], rows)
 
 
 def _broken(name: str) -> str:
-    """On two lines, split after the underscore or before the bracket nearest the middle."""
-    places = [match.end() for match in re.finditer(r"_|(?=\[)", name)]
+    """On two lines, split between the words or before the bracket nearest the middle."""
+    places = [match.end() for match in re.finditer(r"[_-]| (?=\w)|(?=\[)", name)]
     if not places:
         return textwrap.fill(name, 24)
     at = min(places, key=lambda place: abs(2 * place - len(name)))
     return f"{textwrap.fill(name[:at], 24)}\n{textwrap.fill(name[at:], 24)}"
 
 
-def _shown(board: Board) -> list[Column]:
-    return [column for column in board.columns if column.shown]
-
-
-def _footer(board: Board) -> list[str]:
-    return [*wording.notes(board, _shown(board)), *wording.gaps(board)]
-
-
-def _as_table(board: Board) -> Iterator[str]:
+def _as_table(section: Section) -> Iterator[str]:
     def wrapped(text: str, indent: str = "") -> list[str]:
         return textwrap.wrap(_plain(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
-    yield from wrapped(f"{board.task}. {wording.basis(board)}")
+    yield from wrapped(f"{section.title}. {section.about}")
     yield ""
-    frame = _frame(board, _shown(board), narrow=True)
+    frame, left = _narrow(section), section.left
     # Closer columns are better than a second table.
-    gap = 1 if len(_fitting(frame, 1)) < len(_fitting(frame, 2)) else 2
-    for part in _fitting(frame, gap):
-        lines = frame_text(frame.iloc[:, part], left=2).split("\n")
+    gap = 1 if len(_fitting(frame, left, 1)) < len(_fitting(frame, left, 2)) else 2
+    for part in _fitting(frame, left, gap):
+        lines = frame_text(frame.iloc[:, part], left=left).split("\n")
         yield from (line.rstrip() for line in (lines if gap == 2 else _closer(lines)))
         yield ""
-    yield from wrapped(board.verdict.text)
-    yield ""
-    for line in _footer(board):
+    if section.conclusion:
+        yield from wrapped(section.conclusion)
+        yield ""
+    for line in section.notes:
         yield from wrapped(line, "  ")
 
 
@@ -155,37 +181,39 @@ def _closer(lines: list[str]) -> list[str]:
     return ["".join(c for i, c in enumerate(line) if c != " " or i not in spare) for line in lines]
 
 
-def _fitting(frame: pd.DataFrame, gap: int) -> list[list[int]]:
-    """Columns for as many tables as the width needs, each led by the rank and the method."""
+def _fitting(frame: pd.DataFrame, left: int, gap: int) -> list[list[int]]:
+    """Columns for as many tables as the width needs, each led by the first `left`."""
 
     def width(index: int) -> int:
         texts = [frame.columns[index], *frame.iloc[:, index]]
         return max(len(line) for text in texts for line in text.split("\n")) + gap
 
     widths = [width(index) for index in range(frame.shape[1])]
-    parts = [[0, 1]]
-    for index in range(2, len(widths)):
-        if len(parts[-1]) > 2 and sum(widths[i] for i in [*parts[-1], index]) - gap > WIDTH:
-            parts.append([0, 1])
+    parts = [list(range(left))]
+    for index in range(left, len(widths)):
+        if len(parts[-1]) > left and sum(widths[i] for i in [*parts[-1], index]) - gap > WIDTH:
+            parts.append(list(range(left)))
         parts[-1].append(index)
     return parts
 
 
-def _as_markdown(board: Board) -> Iterator[str]:
-    yield f"## {_markdown(board.task)}\n"
-    yield f"**{_markdown(board.verdict.text)}**\n"
-    yield frame_text(_frame(board, _shown(board)), "markdown", left=2) + "\n"
-    for line in [f"{wording.basis(board)}.", *_footer(board)]:
+def _as_markdown(section: Section) -> Iterator[str]:
+    yield f"## {_markdown(section.title)}\n"
+    if section.conclusion:
+        yield f"**{_markdown(section.conclusion)}**\n"
+    yield frame_text(section.frame, "markdown", left=section.left) + "\n"
+    for line in [f"{section.about}.", *section.notes]:
         yield f"- {_markdown(line)}"
 
 
-def _as_latex(board: Board) -> Iterator[str]:
+def _as_latex(section: Section) -> Iterator[str]:
+    caption = filter(None, [f"{section.title}.", section.conclusion, f"{section.about}."])
     yield r"\begin{table}"
     yield r"\centering\scriptsize\setlength{\tabcolsep}{2pt}"
-    yield rf"\caption{{{_latex(f'{board.task}. {board.verdict.text} {wording.basis(board)}.')}}}"
-    yield frame_text(_frame(board, _shown(board), narrow=True), "latex", left=2)
+    yield rf"\caption{{{_latex(' '.join(caption))}}}"
+    yield frame_text(_narrow(section), "latex", left=section.left)
     yield r"\par\smallskip\raggedright"
-    for line in _footer(board):
+    for line in section.notes:
         yield rf"{_latex(line)}\par"
     yield r"\end{table}"
 
@@ -196,20 +224,29 @@ def _as_json(board: Board) -> dict[str, Any]:
         half = found.pop("half")
         return found | {"ci95": None if math.isnan(half) else half}
 
+    def from_best(method: str) -> dict[str, Any] | None:
+        if (found := board.difference(method)) is None:
+            return None
+        return {"mean": found[0], "ci95": None if math.isnan(found[1]) else found[1]}
+
+    agreement = between_methods(board)
     return {
         "task": board.task,
         "units": {"count": board.units, "what": board.source.info.units},
         "ranked_by": board.decider.label if board.decider else None,
-        "verdict": asdict(board.verdict),
+        "verdict": {"text": board.verdict.text} | asdict(board.verdict),
         "metrics": {c.label: {"better": c.better, "flagged": c.flagged} for c in board.columns},
         "methods": [
             {
                 "method": method,
                 "rank": board.rank(method),
+                "from_best": from_best(method),
+                "bad_rows": board.bad_rows.get(method),
                 "scores": {c.label: entry(c, method) for c in board.columns if method in c.entries},
                 "notes": board.gaps.get(method, []),
             }
             for method in board.rows
         ],
+        "agreement": agreement.shares if agreement else {},
         "notes": wording.notes(board, board.columns),
     }

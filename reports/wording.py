@@ -1,46 +1,21 @@
 """A leaderboard's numbers and notes as plain text, the same in every format."""
 
-import math
 from collections import defaultdict
 from statistics import fmean
 from string import ascii_lowercase
 
-from bench.ranking.columns import Column, Entry
+from bench.ranking.columns import Column, Estimate
 from bench.ranking.leaderboard import Board
-from bench.ranking.verdict import listed
+from bench.ranking.phrases import change, percent
+from bench.ranking.phrases import listed as listed
+from bench.ranking.phrases import number as number
+from bench.ranking.phrases import with_interval as with_interval
 from bench.registry.entries import YARDSTICK
 
 ARROWS = {"higher": "↑", "lower": "↓"}
 
 
-def number(value: float) -> str:
-    """About three significant digits, in at most eight characters."""
-    size = abs(value)
-    if size and (size < 1e-4 or size >= 1e6):
-        return _scientific(value, 1)
-    return f"{value:,.0f}" if size >= 100 else f"{value:.3g}"
-
-
-def _scientific(value: float, places: int) -> str:
-    mantissa, _, exponent = f"{value:.{places}e}".partition("e")
-    return f"{mantissa}e{int(exponent)}" if value else "0"
-
-
-def with_interval(mean: float, half: float, at_least: float = 0.0) -> str:
-    """Both to the same place: two digits of the larger, or of `at_least`, or whole numbers."""
-    if math.isnan(half):
-        return number(mean)
-    size = max(abs(mean), half, at_least)
-    if size == 0:
-        return "0±0"
-    exponent = math.floor(math.log10(size))
-    if not -2 <= exponent <= 3:
-        return f"{_scientific(mean, 1)}±{_scientific(half, 0)}"
-    places = max(0, 1 - exponent + (exponent == 0))
-    return f"{round(mean, places) + 0:.{places}f}±{half:.{places}f}"
-
-
-def score(column: Column, entry: Entry | None) -> str:
+def score(column: Column, entry: Estimate | None) -> str:
     if entry is None:
         return "–"
     marks = "*" * entry.circular + "†" * entry.partial + f" ({entry.machine})" * bool(entry.machine)
@@ -57,6 +32,25 @@ def heading(column: Column) -> str:
 
 def rank(board: Board, method: str) -> str:
     return str(board.rank(method) or "–")
+
+
+def from_best(board: Board, method: str) -> str:
+    """The method's difference from the best, with its paired interval."""
+    difference = board.difference(method)
+    if difference is None or board.decider is None:
+        return "–"
+    if method == board.decider.ranked[0]:
+        return "best"
+    return signed(*difference) if any(difference) else "equal"
+
+
+def signed(mean: float, half: float) -> str:
+    """A change with its interval, as in "+0.012±0.004"."""
+    return ("+" if mean > 0 else "") + change(mean, half)
+
+
+def bad_rows(board: Board, method: str) -> str:
+    return percent(board.bad_rows[method]) if method in board.bad_rows else "–"
 
 
 def basis(board: Board) -> str:
@@ -77,16 +71,22 @@ def notes(board: Board, columns: list[Column]) -> list[str]:
     if board.decider:
         lines.append(
             "↑ higher is better, ↓ lower is better. "
-            f"Rank: 1 + the number of methods significantly better on {board.decider.label}."
+            f"Rank: 1 + the number of methods significantly better on {board.decider.label}, and "
+            "never better than the rank above. From best: the difference on the same units, with "
+            "an interval that leaves out 0 where it is significant."
         )
         if board.decider.label not in board.source.metrics:
             lines.append(f"{board.decider.label}: {board.decider.summary}")
+    if board.bad_rows:
+        cells = [cell for name in board.source.cells for cell in board.source.finished(name)]
+        chance = ", or no better than chance" if any(cell.chance_rows for cell in cells) else ""
+        lines.append(f"Bad rows: the share whose attributions are all zeros{chance}.")
     if any(entry.circular for entry in entries):
         lines.append("* The reference's own procedure, so not ranked on this metric.")
     if any(entry.partial for entry in entries):
         lines.append("† On only some of the units, so not ranked on this metric.")
     if any(column.flagged for column in columns):
-        lines.append(f"‡ Separates no method from {board.control}, so kept out of the verdict.")
+        lines.append(f"‡ Separates no method from {board.control}.")
     if len(board.machines) > 1:
         named = "; ".join(
             f"({a}) {m}" for a, m in zip(ascii_lowercase, board.machines, strict=False)
@@ -95,9 +95,12 @@ def notes(board: Board, columns: list[Column]) -> list[str]:
     if any(board.source.methods[name].options.get("stock") for name in board.source.cells):
         lines.append("stock=true is the library as shipped; without it, the call is tuned.")
     labels = {column.label for column in columns}
+    scaled = board.decider if board.decider and board.decider.top == YARDSTICK else None
     yardsticks: dict[str, dict[str, None]] = defaultdict(dict)
     for record in records:
         for metric, what in record.yardsticks.items():
+            if scaled and board.source.metrics[metric].role == "decides":
+                yardsticks[what][scaled.label] = None
             if metric in labels:
                 yardsticks[what][metric] = None
     lines += [f"{YARDSTICK} on {listed(list(on))}: {what}" for what, on in yardsticks.items()]

@@ -2,50 +2,37 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass, field
-from statistics import fmean
+from dataclasses import dataclass
 from string import ascii_lowercase
 from typing import Any
 
 import pandas as pd
 
 from bench.registry.entries import YARDSTICK
-from bench.storage.records import (
-    CellRecord,
-    Machine,
-    MethodInfo,
-    MetricInfo,
-    Record,
-    TaskInfo,
-    TaskRecord,
-)
+from bench.storage.records import Machine
 
-from .columns import Column
-from .verdict import Verdict, composite, decide, listed
+from .columns import Column, TieBreak
+from .faithfulness import composite
+from .phrases import listed
+from .sources import TaskResults
+from .verdict import Costs, Verdict, decide
 
 TIMES = ("cpu_seconds", "wall_seconds")
-
-
-@dataclass
-class TaskResults:
-    """cells: by method, then seed. prepared: by seed."""
-
-    label: str
-    info: TaskInfo
-    methods: dict[str, MethodInfo]
-    metrics: dict[str, MetricInfo]
-    cells: dict[str, dict[int, CellRecord | None]] = field(default_factory=dict)
-    prepared: dict[int, TaskRecord] = field(default_factory=dict)
-
-    def finished(self, method: str) -> list[CellRecord]:
-        return [cell for cell in self.cells.get(method, {}).values() if cell is not None]
+ACCURACIES = ("local_accuracy", "local_accuracy_max")
+# Rounding, as a share of the score of all zeros. Most errors are squares; these two are not.
+ERROR_ROUNDING, ACCURACY_ROUNDING = 1e-9, 1e-4
 
 
 @dataclass
 class Board:
-    """rows: the methods best first, then any yardstick. gaps: by method, what is missing and why.
+    """One task's leaderboard.
 
-    decider: the column that orders the rows. cost: the one that "cheapest" is judged by.
+    rows: the methods best first, then any yardstick.
+    decider: the column that orders the rows.
+    cost: the column that "cheaper" is judged by.
+    costs: that column for 1,000 rows.
+    bad_rows: by method, the share of rows that are all zeros or no better than chance.
+    gaps: by method, what is missing and why.
     """
 
     source: TaskResults
@@ -53,8 +40,10 @@ class Board:
     rows: list[str]
     decider: Column | None
     cost: Column | None
+    costs: Costs
     control: str | None
     verdict: Verdict
+    bad_rows: dict[str, float]
     gaps: dict[str, list[str]]
     machines: list[Machine]
 
@@ -67,27 +56,26 @@ class Board:
         scored = [column for column in self.columns if column.role != "cost"] or self.columns
         return max((e.units for column in scored for e in column.entries.values()), default=0)
 
+    @property
+    def methods(self) -> list[str]:
+        """The rows, less the control and the yardstick."""
+        return [name for name in self.rows if name not in (self.control, YARDSTICK)]
+
     def rank(self, method: str) -> int | None:
         entry = self.decider.entries.get(method) if self.decider else None
         return entry.rank if entry else None
 
+    def difference(self, method: str) -> tuple[float, float] | None:
+        """The method's deciding score less the best's, and its paired interval's half-width."""
+        return self.decider.difference(method) if self.decider else None
+
 
 def build(task: TaskResults) -> Board:
-    control = next((name for name in task.cells if task.methods[name].control), None)
-    values = _values(task)
-    procedures = {k: v for record in task.prepared.values() for k, v in record.procedures.items()}
-    columns = []
-    for label in task.info.metrics:
-        info = task.metrics[label]
-        own = {info.procedure, procedures.get(label)} - {None}
-        circular = {name for name in task.cells if task.methods[name].procedure in own}
-        shown = label in task.info.shown
-        column = Column(label, info.better, info.role, info.summary, shown, values[label])
-        zeros = [v for record in task.prepared.values() for _, m, v in record.zeros if m == label]
-        column.zeros = fmean(zeros) if zeros else None
-        if column.values:
-            columns.append(column.score(circular, [YARDSTICK], control))
-    decider = _decider(task, columns, control)
+    control, columns = task.control, _columns(task)
+    tiebreak = _tiebreak(columns)
+    for column in columns:
+        column.rank(control, tiebreak)
+    decider = _decider(task, columns, tiebreak)
     if decider is not None:
         decider.shown = True
     columns = [
@@ -99,48 +87,91 @@ def build(task: TaskResults) -> Board:
     # Times from different machines are never ranked together; rows of the model carry over.
     price = clock if len(machines) < 2 else "model_rows"
     cost = next((column for column in columns if column.label == price), None)
-    can_decide = decider is not None and decider.role != "informs"
-    verdict = decide(decider if can_decide else None, cost, control)
+    costs, bad_rows = _costs(task, cost), task.bad_rows()
+    verdict = decide(
+        decider if decider is not None and decider.role != "informs" else None,
+        costs,
+        control,
+        overall=decider is not None and task.is_overall(decider.label),
+        bad_rows=bad_rows,
+        specs={name: task.methods[name].spec for name in task.cells},
+    )
 
-    def place(name: str) -> tuple[Any, ...]:
+    def place(name: str) -> tuple[float, str]:
         entry = decider.entries.get(name) if decider else None
-        mean = -decider.sign * entry.mean if decider and entry else math.inf
-        return entry is None, entry is None or entry.rank is None, mean, name
+        return -decider.sign * entry.mean if decider and entry else math.inf, name
 
-    rows = sorted(task.cells, key=place)
+    ranked = decider.ranked if decider else []
+    rows = [*ranked, *sorted(set(task.cells) - set(ranked), key=place)]
     rows += [YARDSTICK] if any(YARDSTICK in column.entries for column in columns) else []
     gaps = {name: _gaps(task, name) for name in task.cells}
-    return Board(task, columns, rows, decider, cost, control, verdict, gaps, machines)
+    return Board(
+        task, columns, rows, decider, cost, costs, control, verdict, bad_rows, gaps, machines
+    )
 
 
-def _values(task: TaskResults) -> dict[str, dict[str, dict[Any, float]]]:
-    """By metric, method and unit. Seeds that repeat the same units are averaged first."""
-    sources: dict[str, list[Record]] = {name: [*task.finished(name)] for name in task.cells}
-    sources[YARDSTICK] = [*task.prepared.values()]
-    values: dict[str, dict[str, dict[Any, float]]] = defaultdict(lambda: defaultdict(dict))
-    for name, records in sources.items():
-        repeats: dict[tuple[str, int, str], list[float]] = defaultdict(list)
-        for record in records:
-            for unit, metric, value in record.values:
-                shared = task.info.shared_units and task.metrics[metric].role != "cost"
-                repeats[metric, 0 if shared else record.seed, unit].append(value)
-        for (metric, seed, unit), found in repeats.items():
-            values[metric][name][seed, unit] = fmean(found)
-    return values
+def _columns(task: TaskResults) -> list[Column]:
+    values = task.values()
+    columns = []
+    for label in task.info.metrics:
+        if not values[label]:
+            continue
+        info, shown = task.metrics[label], label in task.info.shown
+        column = Column(label, info.better, info.role, info.summary, shown, values[label])
+        column.zeros = task.zeros(label)
+        for name in task.circular(label) & set(column.entries):
+            column.entries[name].circular = True
+        # Rounding follows the metric's own scale, so that the output's units do not matter.
+        control = column.entries.get(task.control or "")
+        size = abs(column.zeros or (control.mean if control else 0.0))
+        column.rounding = size * (ACCURACY_ROUNDING if info.name in ACCURACIES else ERROR_ROUNDING)
+        columns.append(column)
+    return columns
 
 
-def _decider(task: TaskResults, columns: list[Column], control: str | None) -> Column | None:
+def _tiebreak(columns: list[Column]) -> TieBreak:
+    """What orders methods of equal score: local accuracy, then model rows. Neither is a time."""
+    by_label = {column.label: column for column in columns}
+
+    def level(label: str, method: str) -> float:
+        column = by_label.get(label)
+        if column is None or method not in column.entries:
+            return math.inf
+        mean = column.entries[method].mean
+        if column.role == "cost" or not column.rounding:
+            return mean
+        return mean // column.rounding
+
+    return lambda method: (level("local_accuracy", method), level("model_rows", method))
+
+
+def _decider(task: TaskResults, columns: list[Column], tiebreak: TieBreak) -> Column | None:
     """The declared metric or the composite; if `--metrics` left those out, the first one named."""
     rank_by = task.info.rank_by
     declared = [c for c in columns if rank_by in (c.label, task.metrics[c.label].name)]
     if declared:
         return declared[0]
-    if rank_by is None and (combined := composite(columns, control)):
-        return combined
+    if rank_by is None and (combined := composite(columns, task.control)):
+        return combined.rank(task.control, tiebreak)
     preference = ("decides", "quality", "informs") if rank_by is None else ()
     ordered = [c for role in preference for c in columns if c.role == role]
     ordered += sorted((c for c in columns if c.role != "cost"), key=lambda c: c.role == "informs")
     return ordered[0] if ordered else None
+
+
+def _costs(task: TaskResults, cost: Column | None) -> Costs:
+    if cost is None:
+        return Costs({})
+    unit = "s" if cost.label in TIMES else "model rows"
+    rows = task.rows_by_unit()
+    if not all(key in rows for found in cost.values.values() for key in found):
+        means = {name: entry.mean for name, entry in cost.entries.items()}
+        return Costs(means, unit, "one model's rows")
+    for_1000 = {
+        name: 1000 * sum(found.values()) / sum(rows[key] for key in found)
+        for name, found in cost.values.items()
+    }
+    return Costs(for_1000, unit)
 
 
 def _mark_machines(task: TaskResults, columns: list[Column]) -> list[Machine]:
@@ -178,7 +209,10 @@ def _gaps(task: TaskResults, method: str) -> list[str]:
 
 
 def wide(boards: list[Board]) -> pd.DataFrame:
-    """task, method, rank, then each metric's mean and `_ci95`, its interval's half-width."""
+    """task, method, rank, then each metric's mean and `_ci95`, its interval's half-width.
+
+    After those come `from_best`, `from_best_ci95`, `bad_rows` and `notes`.
+    """
     rows = []
     for board in boards:
         for method in board.rows:
@@ -193,7 +227,10 @@ def wide(boards: list[Board]) -> pd.DataFrame:
                 if entry.machine:
                     machine = board.machines[ascii_lowercase.index(entry.machine)]
                     notes.append(f"timed on {machine}")
+            row["from_best"], row["from_best_ci95"] = board.difference(method) or (math.nan,) * 2
+            row["bad_rows"] = board.bad_rows.get(method, math.nan)
             rows.append(row | {"notes": "; ".join(dict.fromkeys(notes))})
     names = {"task": 0, "method": 0, "rank": 0} | {name: 0 for row in rows for name in row}
-    columns = [*(name for name in names if name != "notes"), "notes"]
+    last = ["from_best", "from_best_ci95", "bad_rows", "notes"]
+    columns = [*(name for name in names if name not in last), *last]
     return pd.DataFrame(rows, columns=columns).astype({"rank": "Int64"})

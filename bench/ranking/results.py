@@ -24,7 +24,9 @@ from bench.storage.records import (
     same_cases,
 )
 
-from .leaderboard import Board, TaskResults, build, wide
+from .leaderboard import Board, build, wide
+from .sources import TaskResults
+from .summary import summary_frame
 
 Format = Literal["table", "markdown", "csv", "json", "latex"]
 
@@ -60,6 +62,7 @@ class Results:
         manifest = store.read_manifest(folder)
         self.manifests.append(manifest)
         run, described = len(self.manifests), store.read_tasks(folder)
+        store.migrate(manifest, described.values())
         for (task, seed), record in described.items():
             earlier_record = self.prepared.get((task, seed))
             if earlier_record and not same_cases(earlier_record.probe, record.probe):
@@ -138,11 +141,15 @@ class Results:
         """A row for each task and method, best first, with its rank, means and intervals."""
         return wide(self.boards)
 
-    def text(self, format: Format = "table") -> str:
-        """The leaderboards as the command line prints them."""
+    def summary(self) -> pd.DataFrame:
+        """A row for each method, best overall first, with its standing and its rank by task."""
+        return summary_frame(self.boards)
+
+    def text(self, format: Format = "table", *, brief: bool = False) -> str:
+        """What the command line prints. `brief` leaves a terminal only the summary of the tasks."""
         if format not in get_args(Format):
             raise unknown("format", format, get_args(Format))
-        return str(by_name("bench.reports.tables:render")(self.boards, format))
+        return str(by_name("bench.reports.tables:render")(self.boards, format, brief=brief))
 
     def __repr__(self) -> str:
         return self.text()
@@ -184,6 +191,12 @@ def _later(old: Any, new: Any, metric_label: dict[str, str]) -> Any:
         values = [(unit, metric_label.get(m, m), value) for unit, m, value in getattr(new, name)]
         lacking = [value for value in getattr(old, name, ()) if value[1] not in measured]
         setattr(new, name, values + lacking * (new.status == "ok"))
+    if old is not None and new.status == "ok":
+        new.chance_rows = new.chance_rows or old.chance_rows
+    if isinstance(new, TaskRecord):
+        overall = [metric_label.get(metric, metric) for metric in new.overall]
+        new.overall = list(dict.fromkeys(overall + getattr(old, "overall", [])))
+        new.cases = new.cases or getattr(old, "cases", {})
     for name in {"gaps", "curves", "procedures", "yardsticks"} & set(vars(new)):
         mine = {metric_label.get(metric, metric): v for metric, v in getattr(new, name).items()}
         earlier = {m: v for m, v in getattr(old, name, {}).items() if m not in measured}

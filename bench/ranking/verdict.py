@@ -1,106 +1,185 @@
-"""Which method to use: the cheapest of those that are practically tied with the best."""
+"""Which method to use: the best one, with a cheaper one beside it if that loses little."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import fmean
+from typing import Literal
+
+from bench.registry.entries import YARDSTICK
 
 from .columns import Column
+from .phrases import change, listed, number, percent, with_interval
 
-PRACTICAL = 0.02  # of the gap between the best method and the control
-COMPOSITE = "faithfulness"
+SAVING = 3  # a cheaper method takes at most a third of the time
+SMALL_LOSS = 0.05  # of the scale; on an error, a small loss is a factor of 2
+GOOD_FAITHFULNESS = 0.9
+GOOD_ERROR = 0.5  # of the error of all zeros
+MANY_BAD_ROWS = 0.02
+
+Question = Literal["each row's reasons", "a ranking of features overall"]
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What each method takes: `amounts[method]` of `unit`, to explain `rows`."""
+
+    amounts: Mapping[str, float]
+    unit: str = "s"
+    rows: str = "1,000 rows"
+
+    def of(self, method: str) -> str:
+        """As in "0.35 s"."""
+        return f"{number(float(f'{self.amounts[method]:.2g}'))} {self.unit}"
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """`tied` includes the best. Where the evidence picks nothing, only `text` is set."""
+    """Where the evidence picks nothing, only `headline` is set.
 
-    text: str
-    use: str | None = None
+    headline: the pick and the question that it answers, or why there is none.
+    reasons: sentences on its score and cost, how sure that is, its bad rows and a cheaper method.
+    best: the pick's row of the leaderboard.
+    use: the spec that runs the pick again.
+    tied: the pick, and the methods that are not significantly worse.
+    cheaper: the row of the method that is offered beside the pick.
+    good: false where even the pick is poor.
+    """
+
+    headline: str
+    reasons: tuple[str, ...] = ()
     best: str | None = None
+    use: str | None = None
     tied: tuple[str, ...] = ()
+    cheaper: str | None = None
+    question: Question | None = None
+    good: bool = False
+
+    @property
+    def text(self) -> str:
+        return " ".join([self.headline, *self.reasons])
 
 
-def composite(columns: list[Column], control: str | None) -> Column | None:
-    """The mean of the deciding metrics, each scaled so that the control is 0 and the best is 1."""
-    parts = [
-        column
-        for column in columns
-        if column.role == "decides" and not column.flagged and control in column.ranked[1:]
-    ]
-    if not parts or control is None:
-        return None
-    scales = [
-        (part.entries[control].mean, part.entries[part.ranked[0]].mean - part.entries[control].mean)
-        for part in parts
-    ]
-    names = set.intersection(*(set(part.ranked) for part in parts))
-    units = set.intersection(*(set(part.values[control]) for part in parts))
-    values = {
-        name: {
-            unit: fmean(
-                (part.values[name][unit] - floor) / gap
-                for part, (floor, gap) in zip(parts, scales, strict=True)
-            )
-            for unit in units
-        }
-        for name in sorted(names)
-    }
-    summary = (
-        f"The mean of {listed([part.label for part in parts])}, scaled so that {control} is 0 and "
-        "the best method 1."
-    )
-    return Column(COMPOSITE, "higher", "quality", summary, True, values).score((), (), control)
-
-
-def decide(column: Column | None, cost: Column | None, control: str | None) -> Verdict:
+def decide(
+    column: Column | None,
+    costs: Costs,
+    control: str | None,
+    *,
+    overall: bool,
+    bad_rows: Mapping[str, float],
+    specs: Mapping[str, str],
+) -> Verdict:
+    """`overall` says that the column judges one ranking of the features, and not each row's."""
     if column is None:
         return Verdict("No verdict: no metric that can decide one has a score.")
-    on = column.label
     rivals = [name for name in column.ranked if name != control]
-    if not rivals:
-        return Verdict(f"No verdict: no method is ranked on {on}.")
-    if control not in column.ranked:
-        return Verdict(f"No verdict: there is no complete control to compare with on {on}.")
-    if column.entries[rivals[0]].units < 2:
-        return Verdict("No verdict: one unit gives no interval. Run more seeds.")
-    if column.flagged:
-        return Verdict(f"No verdict: the evidence separates no method from {control} on {on}.")
+    if obstacle := _obstacle(column, rivals, control):
+        return Verdict(f"No verdict: {obstacle}")
+    assert control is not None
     best = rivals[0]
-    means = {name: column.entries[name].mean for name in column.ranked}
-    floors = [means[str(control)], *([] if column.zeros is None else [column.zeros])]
-    close = PRACTICAL * min(abs(means[best] - floor) for floor in floors)
-    near = {name for name in rivals if abs(means[best] - means[name]) < close}
-    # Scores too noisy to tell from the best's or the control's are no reason to pick a method.
-    unseparated = column.above_control - column.beaten_by_best
-    tied = tuple(name for name in rivals if name in near or name in unseparated)
-    price = {name: entry.mean for name, entry in cost.entries.items()} if cost else {}
-    use = min(tied, key=lambda name: price.get(name, float("inf")))
-    if len(rivals) == 1:
-        text = f"Use {best}: it beats {control} on {on}, and no other method is ranked."
-    elif len(tied) == 1:
-        clearly = "significantly " * column.beaten_by_best.issuperset(rivals[1:])
-        text = f"Use {best}: {clearly}the best on {on}."
-    elif use == best:
-        text = f"Use {best}: the best on {on}, and cheaper than its ties ({listed(tied[1:])})."
-        if not near.issuperset(tied):
-            text += " The evidence does not separate them."
+    tied = tuple(name for name in rivals if name not in column.beaten_by_best)
+    question: Question = "a ranking of features overall" if overall else "each row's reasons"
+    good = _is_good(column, best)
+    if good:
+        headline = f"Use {best} for {question}."
     else:
-        saving = price[best] / price[use] if price[use] > 0 else float("inf")
-        cheaper = "cheaper" if saving > 1e6 else f"{saving:,.{int(saving < 10)}f}× cheaper"
-        cheaper = "at about the same cost" if saving < 1.05 else cheaper
-        by_rows = " in model rows" if cost and cost.label == "model_rows" else ""
-        text = f"Use {use}: tied with {best} on {on}, {cheaper}{by_rows}."
-        if use not in near:
-            text += (
-                f" That tie is only a lack of evidence ({means[use]:.3g} against "
-                f"{means[best]:.3g}); more seeds or rows may separate them."
-            )
-        if others := [name for name in tied if name not in (use, best)]:
-            text += f" Also tied: {listed(others)}."
-    return Verdict(text, use, best, tied)
+        headline = f"No method in this run is good for {question}; {best} is the best of them."
+    reasons = [_score(column, best, costs), *_certainty(column, rivals, tied, control)]
+    if bad_rows.get(best, 0) >= MANY_BAD_ROWS:
+        reasons.append(f"It fails on {percent(bad_rows[best])} of the rows.")
+    most_bad = bad_rows.get(best, 0) + MANY_BAD_ROWS
+    sound = [name for name in rivals[1:] if bad_rows.get(name, 0) <= most_bad]
+    if cheaper := _cheaper(column, best, sound, costs, control):
+        reasons.append(_offer(column, cheaper, best, costs))
+    if not good:
+        reasons.append("Try others, with --methods all.")
+    return Verdict(headline, tuple(reasons), best, specs[best], tied, cheaper, question, good)
 
 
-def listed(names: list[str] | tuple[str, ...], most: int = 6) -> str:
-    """ "a, b and c", cut short where there are many."""
-    if len(names) > most:
-        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def _obstacle(column: Column, rivals: list[str], control: str | None) -> str | None:
+    if not rivals:
+        return f"no method is ranked on {column.label}."
+    if control not in column.ranked:
+        return f"there is no complete control to compare with on {column.label}."
+    if column.entries[rivals[0]].units < 2:
+        return "one unit gives no interval. Run more seeds."
+    if column.flagged:
+        return f"the evidence separates no method from {control} on {column.label}."
+    return None
+
+
+def _is_good(column: Column, best: str) -> bool:
+    """False if the whole interval falls short of the yardstick, or is near the error of zeros."""
+    score = column.entries[best]
+    if column.top == YARDSTICK:
+        return score.mean + score.half >= GOOD_FAITHFULNESS
+    return not column.zeros or score.mean - score.half <= GOOD_ERROR * column.zeros
+
+
+def _score(column: Column, best: str, costs: Costs) -> str:
+    score = column.entries[best]
+    text = f"It scores {with_interval(score.mean, score.half)} on {column.label}"
+    if column.top is not None:
+        top = f"the {YARDSTICK}" if column.top == YARDSTICK else column.top
+        text += f", where chance is 0 and {top} 1"
+    elif column.zeros:
+        text += f", where all zeros score {number(column.zeros)}"
+    if best in costs.amounts:
+        text += f", and takes {costs.of(best)} for {costs.rows}"
+    return f"{text}."
+
+
+def _certainty(column: Column, rivals: list[str], tied: tuple[str, ...], control: str) -> list[str]:
+    best = rivals[0]
+    if len(rivals) == 1:
+        return [f"It is significantly better than {control}, and no other method is ranked."]
+    if len(tied) == 1 and best in column.above_control:
+        return ["It is significantly better than every other ranked method."]
+    equal = [name for name in tied[1:] if column.equal(best, name)]
+    close = [name for name in tied[1:] if name not in equal]
+    if best not in column.above_control:
+        close.insert(0, control)
+    sentences = []
+    if equal:
+        sentences.append(
+            f"Its score equals that of {listed(equal)}, so local accuracy, model rows or name "
+            "settles the order."
+        )
+    if close:
+        sentences.append(
+            f"Its lead over {listed(close)} is not significant; more rows or seeds may change "
+            "the pick."
+        )
+    return sentences
+
+
+def _cheaper(
+    column: Column, best: str, others: list[str], costs: Costs, control: str
+) -> str | None:
+    """Of the methods that save much and are shown to lose little, about the cheapest."""
+    price = costs.amounts
+    if not price.get(best):
+        return None
+    top = column.entries[best].mean
+    if column.zeros is not None:
+        allowed = top + column.rounding
+    elif column.top is not None:
+        allowed = SMALL_LOSS
+    else:
+        allowed = SMALL_LOSS * abs(top - column.entries[control].mean)
+    offers = []
+    for name in others:
+        if name in price and SAVING * price[name] <= price[best]:
+            loss, half = column.difference(name) or (0.0, 0.0)
+            if abs(loss) + half <= allowed:
+                offers.append(name)
+    # Among costs of one order the score decides, or the offer would follow the clock's noise.
+    least = min((price[name] for name in offers), default=0.0)
+    return next((name for name in offers if price[name] <= SAVING * least), None)
+
+
+def _offer(column: Column, cheaper: str, best: str, costs: Costs) -> str:
+    mean, half = column.difference(cheaper) or (0.0, 0.0)
+    loss = f"a loss of {change(abs(mean), half)}" if mean or half else "no loss"
+    return (
+        f"Cheaper: {cheaper} takes {costs.of(cheaper)} against {costs.of(best)} for {costs.rows}, "
+        f"at {loss} on {column.label}."
+    )

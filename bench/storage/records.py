@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from bench.core.figures import Figure
 
-FORMAT = 1
+FORMAT = 2
 
 Status = Literal["ok", "skipped", "failed", "timeout"]
 Value = tuple[str, str, float]  # unit, metric, value
@@ -24,7 +24,12 @@ class Machine(BaseModel, frozen=True):
 
 
 class Record(BaseModel):
-    """importance: global importances, by case."""
+    """What is stored of one method, or of the yardstick, on one seed of a task.
+
+    importance: global importances, by case.
+    zero_rows: by case, the rows whose attributions are all 0 although the output has moved.
+    chance_rows: by case, the rows whose features are ordered no better than by chance.
+    """
 
     task: str
     seed: int
@@ -33,11 +38,21 @@ class Record(BaseModel):
     values: list[Value] = []
     notes: list[str] = []
     importance: dict[str, list[float]] = {}
+    zero_rows: dict[str, list[int]] = {}
+    chance_rows: dict[str, list[int]] = {}
     figures: list[Figure] = []
 
     @property
     def failed(self) -> bool:
         return self.status in ("failed", "timeout")
+
+
+class CaseInfo(BaseModel):
+    """A case's size. unit: the one that its cost counts towards. digest: a hash of its rows."""
+
+    unit: str
+    rows: int
+    digest: str
 
 
 class TaskRecord(Record):
@@ -47,6 +62,8 @@ class TaskRecord(Record):
     yardsticks: by metric, what its yardstick is.
     probe: a few of the models' outputs, which tell whether another process has the same cases.
     zeros: what attributions of all zeros score, on the metrics that are errors.
+    cases: by name. Empty in a run of format 1.
+    overall: the metrics that judge one ranking of the features, and not each row's.
     """
 
     facts: list[Value] = []
@@ -55,6 +72,8 @@ class TaskRecord(Record):
     yardsticks: dict[str, str] = {}
     zeros: list[Value] = []
     probe: list[float] = []
+    cases: dict[str, CaseInfo] = {}
+    overall: list[str] = []
 
 
 def same_cases(probe: list[float], other: list[float]) -> bool:
@@ -68,12 +87,18 @@ def same_cases(probe: list[float], other: list[float]) -> bool:
 
 
 class CellRecord(Record):
-    """gaps: by metric, why it has no value. curves: by metric."""
+    """One method on one seed of a task.
+
+    gaps: by metric, why it has no value.
+    curves: by metric.
+    top: by case, for a sample of its rows, the indices of the largest absolute attributions.
+    """
 
     method: str
     machine: Machine | None = None
     gaps: dict[str, str] = {}
     curves: dict[str, list[float]] = {}
+    top: dict[str, list[list[int]]] = {}
 
 
 class Info(BaseModel):
@@ -94,8 +119,11 @@ class TaskInfo(Info):
 
 
 class MethodInfo(Info):
+    """spec: what runs it again. That is its label, until merged runs have to tell two apart."""
+
     procedure: str | None
     control: bool
+    spec: str = ""
 
 
 class MetricInfo(Info):
@@ -105,7 +133,11 @@ class MetricInfo(Info):
 
 
 class Manifest(BaseModel):
-    """run.json. `request` is what was asked for, from which `--resume` makes the plan again."""
+    """run.json.
+
+    request: what was asked for, from which `--resume` makes the plan again.
+    chosen: what a time budget chose, such as the rows, the methods and what was left out.
+    """
 
     format: int = FORMAT
     started: str
@@ -119,3 +151,10 @@ class Manifest(BaseModel):
     methods: dict[str, MethodInfo]
     metrics: dict[str, MetricInfo]
     cells: list[tuple[str, str, int]]
+    chosen: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _name_specs(self) -> "Manifest":
+        for label, info in self.methods.items():
+            info.spec = label
+        return self

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
@@ -71,6 +71,20 @@ def read_cells(folder: Path) -> dict[tuple[str, str, int], CellRecord]:
 
 def read_tasks(folder: Path) -> dict[tuple[str, int], TaskRecord]:
     return {(r.task, r.seed): r for r in _read_all(folder / "tasks", TaskRecord)}
+
+
+def migrate(manifest: Manifest, tasks: Iterable[TaskRecord]) -> None:
+    """Fill in what an earlier format left unsaid, in memory. The files are never rewritten.
+
+    Format 1 has no faithfulness yardstick, row counts, bad rows or top features. Those cannot be
+    made up for, and stay empty.
+    """
+    if manifest.format > 1:
+        return
+    rankings = ("total_ordering", "top_k_recall", "spearman", "cosine")
+    for record in tasks:
+        if record.importance:  # stored only where one reference holds for all rows
+            record.overall = [m for m, info in manifest.metrics.items() if info.name in rankings]
 
 
 def _read_all(folder: Path, kind: type[R]) -> Iterator[R]:

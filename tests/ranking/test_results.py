@@ -23,9 +23,32 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
     assert cell.curves["deletion"] and cell.importance
 
 
+def test_a_run_of_format_1_keeps_the_old_scale_and_says_so():
+    results = bench.load(FORMAT_1)
+    board = next(board for board in results.boards if board.task == "diabetes")
+    means = results.frame.query("task == 'diabetes'").pivot_table("value", "method", "metric")
+    gains = (means - means.loc["random"])[["faithfulness_correlation", "deletion", "insertion"]]
+    gains["deletion"] *= -1
+    expected = (gains / gains.max()).mean(axis=1).dropna()
+    found = {name: entry.mean for name, entry in board.decider.entries.items()}
+    assert found == pytest.approx(expected.to_dict())
+    assert "old scale" in " ".join(results.text().split())
+    assert "for one model's rows" in board.verdict.text
+    assert (board.verdict.use, board.bad_rows, results.manifests[0].chosen) == ("ig", {}, {})
+
+
+def test_a_run_of_format_1_is_told_which_question_it_answers(run_toy):
+    (folder,) = run_toy("exact").folders
+    for path in [folder / "run.json", *folder.glob("tasks/*.json")]:
+        old = json.loads(path.read_text())
+        old = {k: v for k, v in old.items() if k not in ("chosen", "overall", "cases")}
+        path.write_text(json.dumps(old | ({"format": 1} if "format" in old else {})))
+    assert bench.load(folder).boards[0].verdict.question == "a ranking of features overall"
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 2}', "format 2.*upgrade"), ('{"format": 1}', "damaged"), ("[1", "damaged")],
+    [('{"format": 3}', "format 3.*upgrade"), ('{"format": 1}', "damaged"), ("[1", "damaged")],
 )
 def test_a_newer_or_damaged_run_is_refused(tmp_path, content, message):
     (tmp_path / "run.json").write_text(content)
@@ -48,6 +71,7 @@ def test_one_name_with_other_defaults_is_another_method(run_toy, toy):
     toy.write_text(toy.read_text().replace("tag: int = 0", "tag: int = 1"))
     merged = bench.load(*first, *run_toy("exact").folders)
     assert set(merged.cells.method) == {"exact", "exact (run 2)", "random"}
+    assert merged.methods["exact (run 2)"].spec == "exact"
 
 
 def test_cells_scored_on_other_models_are_never_mixed(run_toy):

@@ -1,0 +1,115 @@
+"""How far each row's top features agree: between methods, between references, between runs."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import combinations
+from statistics import fmean
+
+from bench.registry.options import spell
+from bench.storage.records import CellRecord, same_cases
+
+from .leaderboard import Board
+
+MOST_METHODS = 6  # in the table between methods
+CellPairs = Iterable[tuple[CellRecord | None, CellRecord | None]]
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """A table whose rows are methods.
+
+    top: how many of a row's features are compared, at most.
+    shares: by method and column, the mean share of those that both sides name.
+    """
+
+    task: str
+    top: int
+    columns: list[str]
+    shares: dict[str, dict[str, float]]
+
+
+def overlap(pairs: CellPairs) -> float | None:
+    """The mean share of a row's top features that two cells on the same rows have in common."""
+    shares = [
+        len(set(mine) & set(theirs)) / max(len(mine), len(theirs))
+        for one, other in pairs
+        if one is not None and other is not None
+        for case, rows in one.top.items()
+        if len(rows) == len(other.top.get(case, ()))
+        for mine, theirs in zip(rows, other.top[case], strict=True)
+        if mine or theirs
+    ]
+    return fmean(shares) if shares else None
+
+
+def between_methods(board: Board) -> Agreement | None:
+    """The leading methods against each other, with the control to show what chance gives."""
+    explained = [name for name in board.methods if _top_size([board], [name])]
+    leaders = explained[:MOST_METHODS]
+    if len(leaders) < 2:
+        return None
+    shares = {}
+    for method in [*leaders, *([board.control] if board.control else [])]:
+        found = {other: _overlap(board, method, board, other) for other in leaders}
+        shares[method] = {k: v for k, v in found.items() if v is not None and k != method}
+    return Agreement(board.task, _top_size([board], leaders), leaders, shares)
+
+
+def between_references(boards: list[Board]) -> list[Agreement]:
+    """A table for each set of tasks that differ only in `baseline`, with a column for each pair."""
+    tables = []
+    for family in _families(boards):
+        pairs = {
+            f"{_baseline(one)} and {_baseline(other)}": (one, other)
+            for one, other in combinations(family, 2)
+            if _baseline(one) != _baseline(other) and _same_rows(one, other)
+        }
+        shares = {}
+        for method in family[0].methods:
+            found = {name: _overlap(a, method, b, method) for name, (a, b) in pairs.items()}
+            if known := {name: share for name, share in found.items() if share is not None}:
+                shares[method] = known
+        if shares:
+            top = _top_size(family, list(shares))
+            tables.append(Agreement(_family_name(family), top, list(pairs), shares))
+    return tables
+
+
+def _families(boards: list[Board]) -> list[list[Board]]:
+    families = defaultdict(list)
+    for board in boards:
+        info = board.source.info
+        if "baseline" in info.options:
+            others = {name: value for name, value in info.options.items() if name != "baseline"}
+            families[info.name, json.dumps(others, sort_keys=True)].append(board)
+    return list(families.values())
+
+
+def _family_name(family: list[Board]) -> str:
+    """The tasks' label without the baseline."""
+    label, setting = family[0].task, f"baseline={_baseline(family[0])}"
+    return label.replace(f"{setting},", "").replace(f",{setting}", "").replace(f"[{setting}]", "")
+
+
+def _baseline(board: Board) -> str:
+    return spell(board.source.info.options["baseline"])
+
+
+def _same_rows(one: Board, other: Board) -> bool:
+    """Merged runs may hold another model, or other rows, under the same name."""
+    mine, theirs = one.source.prepared, other.source.prepared
+    return all(same_cases(mine[seed].probe, theirs[seed].probe) for seed in mine.keys() & theirs)
+
+
+def _overlap(one: Board, method: str, other: Board, other_method: str) -> float | None:
+    mine, theirs = one.source.cells.get(method, {}), other.source.cells.get(other_method, {})
+    return overlap((cell, theirs.get(seed)) for seed, cell in mine.items())
+
+
+def _top_size(boards: list[Board], methods: list[str]) -> int:
+    cells = [cell for board in boards for name in methods for cell in board.source.finished(name)]
+    return max(
+        (len(row) for cell in cells for rows in cell.top.values() for row in rows), default=0
+    )

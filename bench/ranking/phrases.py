@@ -1,0 +1,51 @@
+"""Numbers and lists, as sentences and tables give them."""
+
+import math
+
+
+def number(value: float) -> str:
+    """About three significant digits, in at most eight characters."""
+    size = abs(value)
+    if size and (size < 1e-4 or size >= 1e6):
+        return _scientific(value, 1)
+    return f"{value:,.0f}" if size >= 100 else f"{value:.3g}"
+
+
+def _scientific(value: float, places: int) -> str:
+    mantissa, _, exponent = f"{value:.{places}e}".partition("e")
+    return f"{mantissa}e{int(exponent)}" if value else "0"
+
+
+def with_interval(mean: float, half: float, at_least: float = 0.0) -> str:
+    """Both to the same place: two digits of the larger, or of `at_least`, or whole numbers."""
+    if math.isnan(half):
+        return number(mean)
+    size = max(abs(mean), half, at_least)
+    if size == 0:
+        return "0±0"
+    exponent = math.floor(math.log10(size))
+    if not -2 <= exponent <= 3:
+        return f"{_scientific(mean, 1)}±{_scientific(half, 0)}"
+    places = max(0, 1 - exponent + (exponent == 0))
+    return f"{round(mean, places) + 0:.{places}f}±{half:.{places}f}"
+
+
+def change(mean: float, half: float) -> str:
+    """A difference with its interval. Small ones keep their decimals, so a column reads evenly."""
+    size = max(abs(mean), half)
+    if math.isnan(half) or not 1e-4 <= size < 0.1:
+        return with_interval(mean, half)
+    places = 3 if size >= 0.002 else 4 if size >= 0.0002 else 5
+    return f"{round(mean, places) + 0:.{places}f}±{half:.{places}f}"
+
+
+def percent(share: float) -> str:
+    """In whole percent, where only none is 0%."""
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
+def listed(names: list[str] | tuple[str, ...], most: int = 6) -> str:
+    """ "a, b and c", cut short where there are many."""
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

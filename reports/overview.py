@@ -15,7 +15,11 @@ _STANDING = ("rank 1 on", "picked", "mean rank")
 
 @dataclass(frozen=True)
 class Section:
-    """A table of text, with the words around it. The first `left` columns name its rows."""
+    """A table of text, with the words around it.
+
+    left: how many columns name its rows.
+    split: the column that should begin a second table, where one would be too wide.
+    """
 
     title: str
     about: str
@@ -23,6 +27,7 @@ class Section:
     left: int = 1
     conclusion: str = ""
     notes: list[str] = field(default_factory=list)
+    split: int | None = None
 
 
 def methods_agreement(board: Board) -> list[Section]:

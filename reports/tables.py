@@ -119,21 +119,27 @@ def sections_text(sections: list[Section], format: str) -> str:
 
 
 def _section(board: Board) -> Section:
+    """What the verdict rests on comes first, and the other metrics after it."""
     shown = [column for column in board.columns if column.shown]
-    headings = ["#", "method", *map(wording.heading, shown)]
-    rows = [
-        [wording.rank(board, name), name, *(wording.score(c, c.entries.get(name)) for c in shown)]
-        for name in board.rows
-    ]
-    frame = overview.table(headings, rows)
-    if board.decider:  # which is the third column
-        differences = [wording.from_best(board, name) for name in board.rows]
-        frame.insert(3, "from best", differences, allow_duplicates=True)
-        if board.bad_rows:
-            shares = [wording.bad_rows(board, name) for name in board.rows]
-            frame.insert(4, "bad rows", shares, allow_duplicates=True)
+    costs = [column for column in shown if column.role == "cost"]
+    others = [column for column in shown if column.role != "cost" and column is not board.decider]
+
+    def scores(column: Column) -> tuple[str, list[str]]:
+        texts = [wording.score(column, column.entries.get(name)) for name in board.rows]
+        return wording.heading(column), texts
+
+    first = [("#", [wording.rank(board, name) for name in board.rows]), ("method", board.rows)]
+    if board.decider:
+        first.append(scores(board.decider))
+        first.append(("from best", [wording.from_best(board, name) for name in board.rows]))
+    if board.bad_rows:
+        first.append(("bad rows", [wording.bad_rows(board, name) for name in board.rows]))
+    first += map(scores, costs)
+    headings, texts = zip(*first, *map(scores, others), strict=True)
+    frame = overview.table(list(headings), [list(row) for row in zip(*texts, strict=True)])
     notes = [*wording.notes(board, shown), *wording.gaps(board)]
-    return Section(board.task, wording.basis(board), frame, 2, board.verdict.text, notes)
+    about, verdict = wording.basis(board), board.verdict.text
+    return Section(board.task, about, frame, 2, verdict, notes, split=len(first))
 
 
 def _narrow(section: Section) -> pd.DataFrame:
@@ -162,8 +168,9 @@ def _as_table(section: Section) -> Iterator[str]:
     yield ""
     frame, left = _narrow(section), section.left
     # Closer columns are better than a second table.
-    gap = 1 if len(_fitting(frame, left, 1)) < len(_fitting(frame, left, 2)) else 2
-    for part in _fitting(frame, left, gap):
+    split = section.split if len(_fitting(frame, left, 1)) > 1 else None
+    gap = min((2, 1), key=lambda gap: len(_fitting(frame, left, gap, split)))
+    for part in _fitting(frame, left, gap, split):
         lines = frame_text(frame.iloc[:, part], left=left).split("\n")
         yield from (line.rstrip() for line in (lines if gap == 2 else _closer(lines)))
         yield ""
@@ -181,7 +188,7 @@ def _closer(lines: list[str]) -> list[str]:
     return ["".join(c for i, c in enumerate(line) if c != " " or i not in spare) for line in lines]
 
 
-def _fitting(frame: pd.DataFrame, left: int, gap: int) -> list[list[int]]:
+def _fitting(frame: pd.DataFrame, left: int, gap: int, split: int | None = None) -> list[list[int]]:
     """Columns for as many tables as the width needs, each led by the first `left`."""
 
     def width(index: int) -> int:
@@ -191,7 +198,8 @@ def _fitting(frame: pd.DataFrame, left: int, gap: int) -> list[list[int]]:
     widths = [width(index) for index in range(frame.shape[1])]
     parts = [list(range(left))]
     for index in range(left, len(widths)):
-        if len(parts[-1]) > left and sum(widths[i] for i in [*parts[-1], index]) - gap > WIDTH:
+        full = sum(widths[i] for i in [*parts[-1], index]) - gap > WIDTH
+        if len(parts[-1]) > left and (full or index == split):
             parts.append(list(range(left)))
         parts[-1].append(index)
     return parts

@@ -87,7 +87,7 @@ def build(task: TaskResults) -> Board:
     # Times from different machines are never ranked together; rows of the model carry over.
     price = clock if len(machines) < 2 else "model_rows"
     cost = next((column for column in columns if column.label == price), None)
-    costs, bad_rows = _costs(task, cost), task.bad_rows()
+    costs, bad_rows = _costs(task, cost, columns), task.bad_rows()
     verdict = decide(
         decider if decider is not None and decider.role != "informs" else None,
         costs,
@@ -159,19 +159,20 @@ def _decider(task: TaskResults, columns: list[Column], tiebreak: TieBreak) -> Co
     return ordered[0] if ordered else None
 
 
-def _costs(task: TaskResults, cost: Column | None) -> Costs:
+def _costs(task: TaskResults, cost: Column | None, columns: list[Column]) -> Costs:
     if cost is None:
         return Costs({})
     unit = "s" if cost.label in TIMES else "model rows"
+    work = {n: e.mean for c in columns if c.label == "model_rows" for n, e in c.entries.items()}
     rows = task.rows_by_unit()
     if not all(key in rows for found in cost.values.values() for key in found):
         means = {name: entry.mean for name, entry in cost.entries.items()}
-        return Costs(means, unit, "one model's rows")
+        return Costs(means, unit, "one model's rows", work)
     for_1000 = {
         name: 1000 * sum(found.values()) / sum(rows[key] for key in found)
         for name, found in cost.values.items()
     }
-    return Costs(for_1000, unit)
+    return Costs(for_1000, unit, model_rows=work)
 
 
 def _mark_machines(task: TaskResults, columns: list[Column]) -> list[Machine]:

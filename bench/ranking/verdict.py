@@ -1,7 +1,7 @@
 """Which method to use: the best one, with a cheaper one beside it if that loses little."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from bench.registry.entries import YARDSTICK
@@ -20,11 +20,15 @@ Question = Literal["each row's reasons", "a ranking of features overall"]
 
 @dataclass(frozen=True)
 class Costs:
-    """What each method takes: `amounts[method]` of `unit`, to explain `rows`."""
+    """What each method takes: `amounts[method]` of `unit`, to explain `rows`.
+
+    model_rows: by method, a measure of work that is the same in every run.
+    """
 
     amounts: Mapping[str, float]
     unit: str = "s"
     rows: str = "1,000 rows"
+    model_rows: Mapping[str, float] = field(default_factory=dict)
 
     def of(self, method: str) -> str:
         """As in "0.35 s"."""
@@ -154,7 +158,7 @@ def _certainty(column: Column, rivals: list[str], tied: tuple[str, ...], control
 def _cheaper(
     column: Column, best: str, others: list[str], costs: Costs, control: str
 ) -> str | None:
-    """Of the methods that save much and are shown to lose little, about the cheapest."""
+    """Of the methods that save much and are shown to lose little, the one to offer."""
     price = costs.amounts
     if not price.get(best):
         return None
@@ -171,9 +175,9 @@ def _cheaper(
             loss, half = column.difference(name) or (0.0, 0.0)
             if abs(loss) + half <= allowed:
                 offers.append(name)
-    # Among costs of one order the score decides, or the offer would follow the clock's noise.
-    least = min((price[name] for name in offers), default=0.0)
-    return next((name for name in offers if price[name] <= SAVING * least), None)
+    # Times would choose among these by the clock's noise. So: the best with few model rows.
+    work = {name: costs.model_rows.get(name, 0.0) for name in offers}
+    return next((name for name in offers if work[name] <= SAVING * min(work.values())), None)
 
 
 def _offer(column: Column, cheaper: str, best: str, costs: Costs) -> str:

@@ -18,11 +18,12 @@ from bench.core.problem import Attribution, Problem
 from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Metric
-from bench.storage.records import Value
+from bench.storage.records import CellRecord, Value
 
 from . import judging
 from .calling import require
 from .prepare import Ready
+from .rows import chance_rows, top_features, zero_rows
 
 _OF_MODEL = ("gradients", "module")
 _OF_CASES: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "max": max, "sum": math.fsum}
@@ -75,12 +76,16 @@ class Scores:
     """Collects one cell's values. A metric that breaks costs its own values, not the others'.
 
     randomness: names the metrics' stream, which no method has a part in.
+    by_row: by case and metric, each row's value, for the metrics that score rows.
     """
 
     metrics: Sequence[Bound[Metric]]
     randomness: tuple[str, int]
     gaps: dict[str, str] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
+    by_row: dict[str, dict[str, Tensor]] = field(default_factory=lambda: defaultdict(dict))
+    _zero_rows: dict[str, list[int]] = field(default_factory=dict)
+    _top: dict[str, list[list[int]]] = field(default_factory=dict)
     _parts: dict[tuple[str, str], list[float]] = field(default_factory=lambda: defaultdict(list))
     _curves: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
     _holes: set[tuple[str, str]] = field(default_factory=set)
@@ -89,6 +94,8 @@ class Scores:
         ready = answer.ready
         whole = answer.evaluation(stream("shared", *self.randomness, ready.case.name))
         units = {unit: whole.take(rows) for unit, rows in ready.units.items()}
+        self._zero_rows[ready.case.name] = zero_rows(whole)
+        self._top[ready.case.name] = top_features(answer.values)
         for metric in self.metrics:
             try:
                 _check_needs(metric.entry, answer)
@@ -123,8 +130,23 @@ class Scores:
                 return
             values, curves = judging.of_rows(metric, whole, seed)
         self._curves[metric.label] += curves
+        self.by_row[ready.case.name][metric.label] = values
         for unit, rows in ready.units.items():
             yield unit, float(getattr(values[rows], entry.reduce)())
+
+    def fill(self, record: CellRecord) -> None:
+        """Put all that was collected in a cell's record."""
+        record.values, record.gaps, record.curves = self.values(), self.gaps, self.curves()
+        record.zero_rows, record.chance_rows = self._zero_rows, self.chance_rows()
+        record.top = self._top
+
+    def chance_rows(self) -> dict[str, list[int]]:
+        """By case, where both `insertion` and `deletion` were scored."""
+        return {
+            case: chance_rows(found["insertion"], found["deletion"])
+            for case, found in self.by_row.items()
+            if {"insertion", "deletion"} <= set(found)
+        }
 
     def values(self) -> list[Value]:
         reduce = {metric.label: _OF_CASES[metric.entry.reduce] for metric in self.metrics}

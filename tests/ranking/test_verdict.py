@@ -92,11 +92,12 @@ def test_when_a_cheaper_method_is_offered(board_of, metric, best, other, seconds
     assert (verdict.use, verdict.cheaper) == ("best", "other" if offered else None)
 
 
-@pytest.mark.parametrize("seconds", [0.9, 1.1])
+@pytest.mark.parametrize("seconds", [0.5, 5])
 def test_milliseconds_do_not_choose_between_cheap_methods(board_of, seconds):
     board = board_of(
         quality={"best": 1, "slow": 0.999, "a": 0.99, "b": 0.98, "random": 0},
         cpu_seconds={"best": 100, "slow": 30, "a": seconds, "b": 1},
+        model_rows={"best": 512, "slow": 50, "a": 2, "b": 1},
     )
     assert board.verdict.cheaper == "a"
 

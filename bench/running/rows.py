@@ -1,0 +1,64 @@
+"""What is stored about single rows, which means would hide. It holds no value of the data."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from bench.core.evaluation import Evaluation
+from bench.core.seeding import content_digest
+from bench.registry.entries import Bound, Metric
+from bench.storage.records import CaseInfo, TaskRecord
+
+from .prepare import Prepared, Ready
+
+SAMPLED_ROWS = 100  # of a case, whose top features are stored
+MOST_TOP = 5  # a row's top features are a quarter of them, and at most this many
+ROUNDING = 1e-6
+
+
+def describe_cases(record: TaskRecord, prepared: Prepared, metrics: list[Bound[Metric]]) -> None:
+    """Record what verdicts say of the cases: how many rows, and which question a metric answers."""
+    record.cases = {ready.case.name: _case_info(ready) for ready in prepared.cases}
+    rankings = [ready.case.references.get("importance") for ready in prepared.cases]
+    if any(known is not None and known.rows is None for known in rankings):
+        record.overall = [metric.label for metric in metrics if "importance" in metric.entry.needs]
+
+
+def _case_info(ready: Ready) -> CaseInfo:
+    case, inputs = ready.case, ready.case.problem.inputs
+    # Beyond a table, the inputs may be embeddings, which change with the model and not the rows.
+    known_by = inputs if inputs.ndim == 2 or case.row_numbers is None else case.row_numbers
+    digest = content_digest([_sample(known_by).float()])[:16]
+    return CaseInfo(unit=ready.unit, rows=len(inputs), digest=digest)
+
+
+def top_features(attributions: Tensor) -> list[list[int]]:
+    """For a sample of the rows, the features with the largest absolute attributions, if not 0."""
+    sizes = _sample(attributions).flatten(1).abs()
+    largest, indices = sizes.topk(min(MOST_TOP, math.ceil(sizes.shape[1] / 4)))
+    counts = (largest > 0).sum(1).tolist()
+    return [row[:count] for row, count in zip(indices.tolist(), counts, strict=True)]
+
+
+def zero_rows(evaluation: Evaluation) -> list[int]:
+    """The rows that get no attribution at all, although their output is not the reference's."""
+    moved = ~torch.isclose(evaluation.output, evaluation.baseline_output, rtol=ROUNDING, atol=0)
+    return _indices(moved & ~evaluation.attributions.flatten(1).any(1))
+
+
+def chance_rows(insertion: Tensor, deletion: Tensor) -> list[int]:
+    """The rows whose order of features is no better than a random one, given both areas.
+
+    Inserting in one order passes the same coalitions as deleting in the reverse order. So for a
+    random order the two areas are equal on average, and chance needs no estimate.
+    """
+    return _indices(insertion - deletion <= ROUNDING * (insertion.abs() + deletion.abs()))
+
+
+def _sample(rows: Tensor) -> Tensor:
+    return rows[:: math.ceil(len(rows) / SAMPLED_ROWS)]
+
+
+def _indices(chosen: Tensor) -> list[int]:
+    return chosen.nonzero()[:, 0].tolist()

@@ -1,269 +1,325 @@
-"""Data files as people save them: each gives the clean file's rows, or a message with the cause."""
+"""Text files as people save them give the clean table, or a message with the cause."""
 
-import duckdb
+import gzip
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
-import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pandas.testing import assert_frame_equal
 
 import bench
-from bench.subjects.reading import files
-from bench.subjects.task import make_task
+from bench.subjects.reading.files import open_file
+from bench.subjects.reading.source import Drop
 
 CLEAN = "age,dose,rate\n31,0.5,-1.25\n45,1.5,2e-3\n27,2.25,4\n"
-VALUES = [[31, 0.5, -1.25], [45, 1.5, 0.002], [27, 2.25, 4]]
-FRAME = pd.DataFrame(VALUES, columns=["age", "dose", "rate"])
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+MIXED = "town,age,dose,paid\nNew York,31,0.5,True\nOslo,45,,False\nOslo,27,2.25,True\n"
+LONG = "a,b\n" + "1.5,2\n" * 500
 
 
-def total(rows):
-    return rows.flatten(1).sum(1)
+def by_pandas(text, **options):
+    return pd.read_csv(io.StringIO(text), low_memory=False, **options)
 
 
-def case(data, **options):
-    (only,) = make_task(total, data, **options).function(0)
-    return only
+FRAME = by_pandas(CLEAN)
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(content, name="rows.csv"):
+def short(value):
+    return repr(value)[-30:]
+
+
+def table(path, drop=(), **options):
+    """The whole file and its notes. Every chunk must have the same types."""
+    with open_file(path, Drop(drop), **options) as source:
+        chunks = list(source.chunks)
+    assert all(chunk.dtypes.equals(chunks[0].dtypes) for chunk in chunks)
+    labels = list(chunks[0].columns)
+    assert source.names == (None if isinstance(labels[0], int) else tuple(labels))
+    return pd.concat(chunks), "\n".join(source.notes)
+
+
+@pytest.fixture(params=[2**21, 1], ids=["whole", "by line"])
+def read(request, tmp_path, monkeypatch):
+    """Saves and reads a file, in one block or in the smallest ones."""
+    monkeypatch.setattr("bench.subjects.reading.cells.BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr("bench.subjects.reading.cells.COLUMN_CHARACTERS", 1)
+
+    def save_and_read(content, name="rows.csv", **options):
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
+        return table(path, **options)
 
-    return write
-
-
-def parquet(frame, path):
-    with duckdb.connect() as database:
-        database.from_df(frame).write_parquet(str(path))
-    return path
+    return save_and_read
 
 
 @pytest.mark.parametrize(
     ("content", "note"),
     [
-        (CLEAN, None),
-        (CLEAN.rstrip(), None),
-        (GERMAN, None),
-        (GERMAN.replace(";", "\t"), None),
-        (CLEAN.replace(",", "\t"), None),
-        (CLEAN.replace(",", "|"), None),
-        (CLEAN.replace(",", " , "), None),
-        ("\ufeff" + CLEAN, None),
-        (CLEAN.replace("\n", "\r\n"), None),
-        (CLEAN.replace("\n", "\r\n", 2), None),
-        (CLEAN.replace("\n", ",\n"), None),
-        ("\n" + CLEAN.replace("\n", "\n\n"), None),
+        (CLEAN, ""),
+        (CLEAN.rstrip(), ""),
+        (GERMAN, ""),
+        (GERMAN.replace(";", "\t"), ""),
+        (GERMAN.replace(";", " "), ""),
+        (CLEAN.replace(",", "\t"), ""),
+        (CLEAN.replace(",", "|"), ""),
+        (CLEAN.replace(",", " , "), ""),
+        (CLEAN.replace("-", "−").replace("e−", "e-"), ""),
+        (FRAME.to_string(index=False), ""),
+        (CLEAN.replace(",", " \t ").replace("\n", "  \n"), ""),
+        ("\ufeff" + CLEAN, ""),
+        (CLEAN.replace("\n", "\r\n"), ""),
+        (CLEAN.replace("\n", "\r"), ""),
+        (CLEAN.replace("\n", "\r\n", 2), ""),
+        (CLEAN.replace("\n", ",\n"), ""),
+        ("\n" + CLEAN.replace("\n", "\n\n"), ""),
+        (FRAME.to_csv(index=False, decimal=",", quoting=1), ""),
+        (FRAME.to_csv(index=False, quoting=1).replace(",", " , "), ""),
         (CLEAN.replace("\n45", "\n,,\n45") + " , ,\n", "skipped 2 empty rows"),
+        (CLEAN.replace("\n45", "\nage,dose,rate\n45"), "skipped 1 repeated header"),
+        (CLEAN.replace("\n45", "\n# the second day\n45"), "skipped 1 comment"),
+        (CLEAN.replace("\n31", "\n-,-,\n31"), "line of dashes"),
         ("Trial 7\n\n" + CLEAN, "skipped the title 'Trial 7'"),
         ("Trial 7,,\n,,\n" + CLEAN, "skipped the title 'Trial 7'"),
         ("Trial 7, March\n" + CLEAN, "skipped the title"),
+        ("Year,2024\n" + CLEAN, "skipped the title 'Year 2024'"),
         ("Trial, by site, in March, final\n" + CLEAN, "skipped the title"),
         ("Trial 7, March\nsep=;\n" + GERMAN, "skipped the title"),
+        ("Person,,Result\n" + CLEAN, "skipped the title 'Person Result'"),
+        ("# made in March\n" + CLEAN.replace(",", " "), "skipped the title '# made in March'"),
         (FRAME.to_csv(), "column 1 is taken for a row index"),
         (FRAME.to_csv(index_label="Unnamed: 0"), "column 1 is taken for a row index"),
         (FRAME.set_axis(list("xyz")).to_csv(sep=";", decimal=","), "row index"),
-        (FRAME.to_csv(index=False, decimal=",", quoting=1), None),
+        (CLEAN + "Total,4.25,2.752\n", "left out the line 'Total 4.25 2.752'"),
+        (CLEAN + "\nCensus\n", "left out the line 'Census'"),
     ],
+    ids=short,
 )
-def test_a_table_reads_the_same_however_it_was_saved(save, content, note):
-    found = case(save(content))
-    assert found.problem.inputs.tolist() == VALUES
-    assert found.feature_names == ("age", "dose", "rate")
-    assert note is None or note in "\n".join(found.notes)
+def test_a_table_of_numbers_reads_the_same_however_it_was_saved(read, content, note):
+    found, notes = read(content)
+    assert_frame_equal(found, FRAME, check_exact=True)
+    assert note in notes and bool(note) == bool(notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "note"),
+    [
+        (MIXED, ""),
+        (MIXED.replace(",", ";").replace(".", ","), ""),
+        (MIXED.replace(",", "\t"), ""),
+        (MIXED.replace(",", ", "), ""),
+        (MIXED.replace("True", "TRUE").replace("False", "false"), ""),
+        (MIXED.replace(",,", ",NA,"), ""),
+        (MIXED.replace(",,", ",?,"), "'?' is read as a missing cell"),
+        (MIXED.replace(",,", ",#DIV/0!,"), "'#DIV/0!' is read as a missing cell"),
+        ("Trial 7\n" + MIXED, "skipped the title"),
+        (MIXED + "Total,103,2.75,\n", "left out the line 'Total 103 2.75'"),
+        (MIXED + "Grand total,103,1.38,\nSource: a census,,,\n", "'Source: a census' below"),
+        (MIXED + "Total,,,\n", "left out the line 'Total'"),
+        (
+            '"town" "age" "dose" "paid"\n"1" "New York" 31 0.5 TRUE\n'
+            '"2" "Oslo" 45 NA FALSE\n"3" "Oslo" 27 2.25 TRUE\n',
+            "column 1 is taken for a row index",
+        ),
+    ],
+    ids=short,
+)
+def test_a_table_of_mixed_types_reads_the_same_however_it_was_saved(read, content, note):
+    found, notes = read(content)
+    assert_frame_equal(found, by_pandas(MIXED), check_exact=True)
+    assert note in notes and bool(note) == bool(notes)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "x\n1.5\n2\n",
+        "x,y\n1,5\n2,5\n",
+        "body mass\n1\n2\n",
+        "name\nAnn Lee\nBo Ek\n",
+        "x,2023,2024\n1,2,3\n4,5,6\n",
+        "x,x,X,x.1,x\n1,2,3,4,5\n6,7,8,9,0\n",
+        "a,,c\n1,2,3\n4,5,6\n",
+        "name,city,note,x,y\nann,rome,hi,,\nbo,oslo,yo,1,2\n",
+        "name,city,note,x,y\nann,rome,hi,,\nbo,oslo,yo,,\n",
+        "colour,size\nred,small\nblue,large\nred,large\n",
+        "a,b,c\n1,2,3\n4,5\n6,7,8\n",
+        "id,n\n9007199254740993,+1\n-9007199254740993,007\n",
+        "id,n\n18446744073709551615,1\n3,2\n",
+        "code,n\n007,1\n1.50,2\nA7,3\n",
+        "code,n\n0x1F,1\n12,2\n",
+        "month,n\n2023_01,1\n2023_02,2\n",
+        "day,n\n2024-01-31,1\n2024-02-01 10:00:00,2\n",
+        "job,n\n?,1\nclerk,2\n-,3\nNA,4\n,5\n",
+        "paid,n\nTrue,1\n,2\nFalse,3\n",
+        "n,x\n1,1\n,2\n3,2.5\nnan,1\n",
+        'note,n\n"Ann, B.",1\n"two\nlines",2\n5" nail,3\n"say ""hi""",4\n',
+        "firm,staff,sites\nShell,90,4\nBP,70,3\nTotal,100,5\n",
+        "grade,score\ngood,4\npoor,2\naverage,3\n",
+        "town,a,b\nOslo,1,2\nRome,3,4\nNew York,,\n",
+        "a,b\n1.234,5\n980,6\n",
+        LONG + "3,x\n",
+    ],
+    ids=short,
+)
+def test_types_and_names_are_those_that_pandas_gives_the_whole_file(read, content):
+    assert_frame_equal(read(content)[0], by_pandas(content), check_exact=True)
+
+
+CELLS = [["1", "-20", "007"], ["0.5", "1e3", "4"], ["True", "false"], ["red", "a b", 'x,"y"', "7"]]
+
+
+@settings(max_examples=40, deadline=None, derandomize=True, database=None)
+@given(data=st.data(), block=st.integers(1, 60), stored=st.sampled_from([-1, 2**30]))
+def test_the_blocks_make_no_difference(tmp_path_factory, data, block, stored):
+    columns = {"n": range(8)}
+    for name in "abc":
+        cells = st.sampled_from([*data.draw(st.sampled_from(CELLS)), "", "NA"])
+        columns[name] = data.draw(st.lists(cells, min_size=8, max_size=8))
+    path = tmp_path_factory.getbasetemp() / "drawn.csv"
+    pd.DataFrame(columns).to_csv(path, index=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("bench.subjects.reading.cells.BLOCK_CHARACTERS", block)
+        patch.setattr("bench.subjects.reading.cells.COLUMN_CHARACTERS", 1)
+        patch.setattr("bench.subjects.reading.survey.STORED_BYTES", stored)
+        assert_frame_equal(table(path)[0], pd.read_csv(path), check_exact=True)
+
+
+def test_large_integers_are_never_rounded(read):
+    found, _ = read(f"gaps,huge\n{2**53 + 1},{10**25 + 1}\n,5\n")
+    assert found["gaps"].tolist() == [2**53 + 1, pd.NA]
+    assert found["huge"].tolist() == [str(10**25 + 1), "5"]
+
+
+def test_a_stray_word_among_numbers_is_named(read):
+    assert "column 'b' is read as text, since it holds 'x'" in read(LONG + "3,x\n")[1]
 
 
 @pytest.mark.parametrize(
     "content",
     [
         CLEAN.partition("\n")[2],
-        GERMAN.partition("\n")[2],
-        pd.DataFrame(VALUES).to_csv(index=False),
-        pd.DataFrame(VALUES).to_csv(),
+        "A11,6,A34,1169\nA12,48,A32,5951\nA14,12,A34,2096\n",
+        "p,x,s\ne,x,s\ne,b,y\np,x,y\n",
+        "1,NA,3\n4,5,6\n7,8,9\n",
+        "1,2,\n4,5,6\n7,8,9\n",
+        "1,2,3\n4,5,7\n2,9,1\n",
+        "b,?,?\na,1.5,3\nb,2.5,4\n",
     ],
+    ids=short,
 )
-def test_a_table_without_names_keeps_every_row(save, content):
-    found = case(save(content))
-    assert found.problem.inputs.tolist() == VALUES
-    assert found.feature_names is None
+def test_a_table_without_a_header_keeps_every_row_and_pandas_labels(read, content):
+    expected = by_pandas(content, header=None, na_values="?")
+    found, notes = read(content)
+    assert_frame_equal(found, expected, check_exact=True)
+    assert "no header" in notes
+    assert_frame_equal(read(content, drop=["0"])[0], expected.drop(columns=0), check_exact=True)
+
+
+def test_numbers_as_a_header(read):
+    values = np.array([[0.1, 0.2, 0.35], [0.4, 0.5, 0.6]])
+    for index in (False, True):
+        found, notes = read(pd.DataFrame(values).to_csv(index=index))
+        assert_frame_equal(found, pd.DataFrame(values))
+        assert "is taken for the header" in notes
+    spectra = pd.DataFrame(values, columns=["400", "410", "420"])
+    found, notes = read(spectra.to_csv(index=False))
+    assert_frame_equal(found, spectra)
+    assert "('400', '410', '420') is taken for the header" in notes
 
 
 @pytest.mark.parametrize(
-    ("content", "values"),
+    ("content", "decimal", "values"),
     [
-        ("x\n1.5\n2\n", [[1.5], [2]]),
-        ("x,y\n1,5\n2,5\n", [[1, 5], [2, 5]]),
-        ("x;y\n1,5;2,5\n3,5;4,5\n", [[1.5, 2.5], [3.5, 4.5]]),
-        ("x,y\nTrue,1\nFALSE,2\n", [[1, 1], [0, 2]]),
-        ("x,2023,2024\n1,2,3\n4,5,6\n", [[1, 2, 3], [4, 5, 6]]),
+        ("x\n1,5\n2,5\n", None, [1.5, 2.5]),
+        ("x;y\n1,5;2,5\n3,5;4,5\n", None, [1.5, 3.5]),
+        ("x\ty\n950\t1\n1.234\t2\n12.500\t3\n", ",", [950, 1234, 12500]),
+        ("x\ty\n950\t1\n1.234\t2\n12.500\t3\n", ".", [950, 1.234, 12.5]),
+        ("x\ty\n950\t1\n1.234\t2\n12.500\t0,5\n", None, [950, 1234, 12500]),
+        ("x\ty\n950\t1\n1.234\t2\n12.500\t0.5\n", None, [950, 1.234, 12.5]),
+        ("x;y\n" + "1;0,5\n" * 200 + "1.234;1\n", None, [1] * 200 + [1234]),
+        ('x,y\n"1,234.5",2\n3,4\n', None, [1234.5, 3]),
+        ("x;y\n1.234.567;2\n3;4\n", None, [1234567, 3]),
+        ("x;y\n1\xa0234,5;2\n1'000;4\n", None, [1234.5, 1000]),
+        ('x,y\n"1,2",0.5\n3,1.5\n', ".", ["1,2", "3"]),
     ],
+    ids=short,
 )
-def test_small_and_odd_tables(save, content, values):
-    assert case(save(content)).problem.inputs.tolist() == values
-
-
-LONG = "a,b\n" + "1.5,2\n" * 5000
+def test_one_decimal_mark_holds_for_the_whole_file(read, content, decimal, values):
+    assert read(content, decimal=decimal)[0]["x"].tolist() == values
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (CLEAN.replace("1.5,", ","), "data row 2, column 'dose': the value is missing"),
-        (CLEAN.replace(",4\n", "\n"), "data row 3, column 'rate': the value is missing"),
-        (CLEAN.replace("31,0.5,-1.25", "NA,NA,NA"), "data row 1, column 'age'.*missing"),
-        (CLEAN.replace("31,0.5,-1.25", "31,,"), "data row 1, column 'dose'.*missing"),
-        (CLEAN.replace("31,0.5,-1.25", "yr,mg,Hz"), "data row 1, column 'age': 'yr'"),
-        (CLEAN.replace("45", "#N/A"), "data row 2, column 'age'.*missing"),
-        (CLEAN.replace("45", "nan"), "data row 2, column 'age'.*missing"),
-        (CLEAN.replace("45", "inf"), "data row 2, column 'age': 'inf' is not a finite number"),
-        (CLEAN.replace("0.5", "low"), "data row 1, column 'dose': 'low' is not"),
-        (CLEAN.replace("2e-3", "2e-3,9"), "data row 2 has more cells than the 3"),
-        (CLEAN + "Total,4.25,2\n", "data row 4, column 'age': 'Total'"),
-        (CLEAN.replace("dose", "age"), "more than one column is named 'age'"),
-        (CLEAN.replace("dose", ""), "column 2 has no name"),
-        ("1,NA,3\n4,5,6\n7,8,9\n", r"data row 1, column 1 \(counting from 0\).*missing"),
-        (LONG + "3,x\n", "data row 5,001, column 'b': 'x'"),
-        (LONG + "3,4,5\n", "data row 5,001 has more cells"),
-        (LONG + "3,4,,5\n", "5002"),
-        (LONG + '3,"4\n5,6\n', "line 5,002 opens a quote"),
+        ("x\ty\n950\t1\n1.234\t2\n12.500\t3\n", "'1.234' in column 'x' could.*--decimal"),
+        ("x;y\n" + "950;1\n" * 200 + "1.234;1\n", "'1.234' in column 'x' could.*--decimal"),
         ("a;b\n1,234;5\n2,500;6\n", "decimal mark or a thousands separator"),
-        ("a;b\n1.234;5\n980;6\n", "decimal mark or a thousands separator"),
-        (LONG + "3,4,,5\r\n", "line 5,002 has more cells"),
-        ((LONG * 3).encode() + b"\xff", "save it as UTF-8"),
-        ("a;b\n0,5;1.234\n2,5;6\n", "one decimal mark"),
-        ("a;b\n" + "0,5;1\n" * 200 + "0,5;1.234\n", "data row 201, column 'b'.*one decimal mark"),
-        ('a,b\n"1,234.5",2\n3,4\n', "data row 1, column 'a'.*no thousands separators"),
+        ("a;b\n0,5;1.5\n2,5;6\n", "'1.5' in column 'b' goes with decimal points.*--decimal"),
+        ("a;b\n0,5;1\n2.5;6\n", "'2.5' in column 'a' goes with decimal points"),
+        ("0,1\n1,0\n1,1\n0,0\n", r"\('0', '1'\) could be the header or a row"),
+        ("2021,2022,2023\n1500,2300,1800\n2500,1900,3100\n", "could be the header or a row"),
+        (CLEAN.replace("\n31", "\nyr,mg,Hz\n31"), "'yr', 'mg', 'Hz' above numbers"),
+        (CLEAN.replace("45", "inf"), "infinite value .* row 1, column 'age'"),
+        (CLEAN.replace("2e-3", "2e-3,9"), "line 3 has more cells than the 3"),
+        (LONG + "3,4,,5\r\n", "line 502 has more cells"),
+        (LONG + '3,"4\n5,6\n', "line 502 opens a quote"),
+        (LONG + '3,"4', "line 502 opens a quote"),
+        (LONG + '3,"4\n5,6\n7,"8\n', "line 502 opens a quote"),
+        ("1 2 7\n4 5 6\n7 8\n1 5 2\n", "line 3 has 2 of 3 cells"),
         ("", "the file is empty"),
         ("a,b\n", "a header, but no rows"),
-        ("a,b\n1,2\n", "at least 2"),
-        (CLEAN.encode("utf-16"), "save it as UTF-8"),
-        (CLEAN.replace("age", "âge").encode("cp1252"), "save it as UTF-8"),
+        ((LONG * 4).encode() + b"\xff", "not UTF-8 text.*--encoding"),
     ],
-    ids=lambda value: repr(value)[-30:],
+    ids=short,
 )
-def test_a_faulty_table_is_refused_with_the_place_named(save, content, message):
-    with pytest.raises(bench.UsageError, match=message):
-        case(save(content))
+def test_a_faulty_or_unclear_table_is_refused_with_the_cause(read, content, message):
+    with pytest.raises(bench.UsageError, match=f"rows.csv: .*{message}"):
+        read(content)
 
 
-def test_every_format_gives_the_same_sample_and_the_mean_of_all_rows(tmp_path, save, monkeypatch):
-    for module in ("source", "text"):
-        monkeypatch.setattr(f"bench.subjects.reading.{module}.CHUNK_VALUES", 3000)
-    values = np.random.default_rng(0).normal(size=(25_000, 3)).round(3)
-    values[:, 0], values[:, 2] = np.arange(len(values)), 0.1
-    frame = pd.DataFrame(values, columns=FRAME.columns)
-    np.save(tmp_path / "rows.npy", np.asfortranarray(values))
-    text = frame.to_csv(index=False)
-    forms = [frame, values, torch.tensor(values), tmp_path / "rows.npy", save(text)]
-    forms += [
-        parquet(frame, tmp_path / "r.PARQUET"),
-    ]
-    cases = [case(form) for form in forms]
-    for found in cases:
-        assert found.row_numbers.equal(cases[0].row_numbers)
-        assert found.problem.inputs.tolist() == values[found.row_numbers].tolist()
-        np.testing.assert_allclose(found.problem.baseline[0], values.mean(0), rtol=1e-9)
-        assert found.problem.baseline[0, 2] == 0.1, "a constant column is not a player"
-        assert "explains 200 of 25,000 rows" in found.notes[0]
-    assert cases[0].blocks.bincount().tolist() == [10] * 20
-    assert np.histogram(cases[0].row_numbers, 4, (0, 25_000))[0].min() > 30
-    assert cases[-1].feature_names == ("age", "dose", "rate")
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_an_encoding_is_never_guessed(read, encoding):
+    text = MIXED.replace("Oslo", "Köln")
+    with pytest.raises(bench.UsageError, match="--encoding"):
+        read(text.encode(encoding))
+    assert_frame_equal(read(text.encode(encoding), encoding=encoding)[0], by_pandas(text))
 
 
-def test_dropping_columns(save, tmp_path):
-    frame = FRAME.assign(who=["Ann, B.", "two\nlines", None], label=[0, 1, 0])
-    for data in (frame, save(frame.to_csv(index=False)), parquet(frame, tmp_path / "r.parquet")):
-        for drop in (["who", "label"], "who, LABEL"):
-            found = case(data, drop=drop)
-            assert found.problem.inputs.tolist() == VALUES
-            assert "dropped the columns 'who', 'label'" in found.notes
-        with pytest.raises(bench.UsageError, match="column 'who'"):
-            case(data)
-        with pytest.raises(bench.UsageError, match="did you mean 'label'"):
-            case(data, drop=["who", "lable"])
-    assert case(np.array(VALUES), drop=[0]).problem.inputs.tolist() == [row[1:] for row in VALUES]
+def test_bad_options(read):
+    with pytest.raises(bench.UsageError, match="unknown encoding 'ansi-7'"):
+        read(CLEAN, encoding="ansi-7")
+    with pytest.raises(bench.UsageError, match="decimal mark must be"):
+        read(CLEAN, decimal=";")
 
 
-@pytest.mark.parametrize("name", ["rows[1].csv", "site=north/rows.csv", "it's ü.TSV"])
-def test_a_path_is_only_a_path(save, name):
-    save("x\n1\n2\n", "rows1.csv")
-    assert case(save(CLEAN, name)).problem.inputs.tolist() == VALUES
+def test_gzipped_text(read):
+    packed = gzip.compress(MIXED.encode())
+    assert_frame_equal(read(packed, "rows.csv.gz")[0], by_pandas(MIXED))
+    for broken in (packed[:-12], MIXED.encode()):
+        with pytest.raises(bench.UsageError, match="cannot read"):
+            read(broken, "rows.csv.gz")
 
 
-def test_the_database_can_read_no_other_file_and_loads_no_extension(save):
-    other = save(CLEAN, "other.csv")
-    with files._database(save(CLEAN)) as (database, _):
-        for name in ("autoinstall_known_extensions", "autoload_known_extensions"):
-            assert database.execute("SELECT current_setting(?)", [name]).fetchone() == (False,)
-        with pytest.raises(duckdb.PermissionException):
-            database.execute("FROM read_csv(?)", [str(other)])
+@pytest.mark.parametrize("name", ["rows[1].csv", "site=north/rows.data", "it's ü.TSV"])
+def test_a_path_is_only_a_path(read, name):
+    read("x\n1\n2\n", "rows1.csv")
+    assert_frame_equal(read(CLEAN, name)[0], FRAME)
 
 
-def test_faulty_files_of_other_kinds(save, tmp_path):
-    holed = FRAME.mask(FRAME == 1.5)
-    np.save(tmp_path / "objects.npy", np.array([[{}], [{}]]), allow_pickle=True)
-    np.save(tmp_path / "holed.npy", holed.to_numpy())
-    np.save(tmp_path / "flat.npy", np.ones(4))
-    for data, message in [
-        (tmp_path / "objects.npy", "not an NPY array of numbers"),
-        (tmp_path / "holed.npy", "row 1, column 1"),
-        (tmp_path / "flat.npy", r"shape \(rows, features"),
-        (save((tmp_path / "holed.npy").read_bytes()[:-8], "cut.npy"), "not an NPY array"),
-        (parquet(holed, tmp_path / "holed.parquet"), "row 1, column 'dose'"),
-        (save(CLEAN, "text.parquet"), "text.parquet: .*magic bytes"),
-        (save(CLEAN, "rows.xlsx"), "must be a .csv"),
-        (tmp_path / "absent.csv", "no such file"),
-    ]:
-        with pytest.raises(bench.UsageError, match=message):
-            case(data)
+def test_dropping_columns(read):
+    text = FRAME.assign(who=["Ann, B.", "1,5", None], label=[0, np.inf, 0]).to_csv(index=False)
+    for drop in (["who", "label"], ["who, LABEL"]):
+        found, notes = read(text, drop=drop)
+        assert_frame_equal(found, FRAME)
+        assert notes == "dropped the columns 'who', 'label'"
+    with pytest.raises(bench.UsageError, match="did you mean 'label'"):
+        read(text, drop=["lable"])
 
 
-def test_baselines(save, tmp_path):
-    np.save(tmp_path / "row.npy", [1, 2, 3])
-    for baseline, expected in [
-        ("Median", [31, 1.5, 0.002]),
-        ("zero", [0, 0, 0]),
-        ("-0.5", [-0.5] * 3),
-        (2, [2] * 3),
-        ([1, 2, 3], [1, 2, 3]),
-        (pd.Series({"rate": 3, "label": "x", "age": 1, "dose": 2}), [1, 2, 3]),
-        (str(save("rate,age,dose\n3,1,2\n", "row.csv")), [1, 2, 3]),
-        (tmp_path / "row.npy", [1, 2, 3]),
-    ]:
-        found = case(FRAME.assign(label=0), drop=["label"], baseline=baseline)
-        assert found.problem.baseline.tolist() == [expected]
-    for baseline, message in [
-        ("men", "must be mean, median"),
-        ("nan", "missing or infinite"),
-        ([1, 2], "give one row"),
-        (save(CLEAN), "one row, not 3"),
-        (save("age,dose\n1,2\n", "short.csv"), "lacks the column 'rate'"),
-    ]:
-        with pytest.raises(bench.UsageError, match=message):
-            case(FRAME, baseline=baseline)
-
-
-def test_images_from_an_array_or_a_table(tmp_path):
-    images = np.arange(5 * 12, dtype=np.uint8).reshape(5, 3, 2, 2)
-    np.save(tmp_path / "images.npy", images)
-    table = pd.DataFrame(images.reshape(5, -1)).add_prefix("pixel ")
-    for found in (case(tmp_path / "images.npy"), case(table, shape="3x2x2")):
-        assert found.problem.inputs.tolist() == images.tolist()
-        assert found.problem.baseline.tolist() == [images.mean(0).tolist()]
-    with pytest.raises(bench.UsageError, match="holds 9 numbers, but a row has 12"):
-        case(table, shape="1,3,3")
-
-
-def test_limits(monkeypatch):
-    monkeypatch.setattr("bench.subjects.task.MAX_VALUES", 300)
-    assert len(case(FRAME, rows=10**9).problem.inputs) == 3
-    for data, rows, message in [
-        (np.ones((500, 3)), 101, "at most 100 rows"),
-        (np.ones((2, 1_000_001), bool), None, "limit is 1,000,000"),
-        (FRAME, 0, "at least 2"),
-    ]:
-        with pytest.raises(bench.UsageError, match=message):
-            case(data, rows=rows)
+def test_too_many_columns_are_refused(read):
+    with pytest.raises(bench.UsageError, match="over 10,000 columns"):
+        read("5," * 10_000 + "5\n")

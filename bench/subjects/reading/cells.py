@@ -20,6 +20,7 @@ import pyarrow.csv
 from bench.errors import UsageError
 
 BLOCK_CHARACTERS = 2**21
+COLUMN_CHARACTERS = 2000  # at least, since each column of a block has a fixed cost
 SPACES = " \t\xa0"
 Cells = list[str]
 
@@ -59,6 +60,8 @@ def records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[t
                 list(csv.reader(taken, delimiter=separator, skipinitialspace=True, strict=True))
             before += len(taken)
             taken.clear()
+            if separator == " " and record[:1] == ["#"]:  # a comment is not split into words
+                record = [" ".join(record)]
             yield before, [cell.strip(SPACES) for cell in record]
     except csv.Error:
         raise UsageError(
@@ -72,8 +75,7 @@ def blocks(file: TextFile, separator: str, skip: int, width: int) -> Iterator[pa
     schema = pa.schema([(str(at), pa.string()) for at in range(width)])
     with file.open() as text:
         before = len(list(islice(text, skip)))
-        # Wide tables get larger blocks, since each column of a block has a fixed cost.
-        while lines := text.readlines(max(BLOCK_CHARACTERS, 2000 * width)):
+        while lines := text.readlines(max(BLOCK_CHARACTERS, COLUMN_CHARACTERS * width)):
             end = before + len(lines)
             block = _split_whole_rows(lines, separator, schema)
             if block is None:
@@ -115,8 +117,7 @@ def _split_whole_rows(lines: list[str], separator: str, schema: pa.Schema) -> pa
         )
     except pa.ArrowInvalid:
         return None
-    blank = sum(map(lines.count, ("\n", "\r\n", "\r")))
-    if len(block) != len(lines) - blank + 1:
+    if len(block) - 1 != len(lines) - sum(map(lines.count, ("\n", "\r\n", "\r"))):
         return None
     block = block.slice(0, len(block) - 1)
     if not padded:
@@ -133,9 +134,7 @@ def _fitted(cells: Cells, width: int, separator: str, line: int) -> Cells:
     """Exactly `width` cells. As in pandas, a short row lacks its last ones."""
     if len(cells) == width:
         return cells
-    if separator == " " and cells[0].startswith("#"):
-        cells = [" ".join(cells)]
-    elif separator == " " and len(cells) < width:
+    if separator == " " and len(cells) < width and not cells[0].startswith("# "):
         raise UsageError(
             f"line {line:,} has {len(cells)} of {width} cells, and spaces do not show which are "
             "missing; write NA for those"

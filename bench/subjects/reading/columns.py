@@ -1,75 +1,50 @@
 """The type of each column of a text file, and the file's decimal mark, from all of its cells.
 
 pandas and Arrow choose types chunk by chunk, so that 007 is a number in one and text in the next.
-Here a first pass finds the types that pandas gives a whole file, and a second converts to them.
+Here a column first sees every cell, and then converts them to the type that pandas gives it whole.
 """
 
-import re
 from dataclasses import dataclass, field
 
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from bench.errors import UsageError
 
-# Missing in any column, as in pandas.
-MISSING = (*pyarrow.csv.ConvertOptions().null_values, "None", "<NA>")
-# Missing among numbers, in any letter case, and text among text.
-MARKERS = ("?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "null", "\\n")
-MARKERS += ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
-TRUTHS = ("true", "false")
+from . import spelling
+from .spelling import ANY_NUMBER, MISSING, NUMBER, OTHER_MARK, all_match, matches
+
 EXACT = 2**53  # float64 holds every integer up to here
 _DATE = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{6})?"
-_GROUPING = " '’\xa0\u202f"
-_OTHER = {".": ",", ",": "."}
-_NUMBER = {
-    mark: rf"[+−-]?((\d+|[1-9]\d{{0,2}}([{other}{_GROUPING}]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)"
-    r"([eE][+-]?\d+)?|[+-]?(?i:inf|infinity)"
-    for mark, other in _OTHER.items()
-}
-_ANY_NUMBER = "|".join(_NUMBER.values())
-_IS_NUMBER = re.compile(_ANY_NUMBER, re.ASCII)
-
-
-def is_missing(cell: str) -> bool:
-    return cell in MISSING or cell.lower() in MARKERS
-
-
-def is_number(cell: str) -> bool:
-    """With either decimal mark."""
-    return bool(_IS_NUMBER.fullmatch(cell))
-
-
-def number(cell: str, mark: str) -> float | None:
-    """One cell's value, if it is a number with this decimal mark."""
-    if not re.fullmatch(_NUMBER[mark], cell, re.ASCII):
-        return None
-    return float(
-        re.sub(f"[{_OTHER[mark]}{_GROUPING}]", "", cell).replace(",", ".").replace("−", "-")
-    )
 
 
 @dataclass
-class Numbers:
-    """A column's cells so far, read with one decimal mark."""
+class Reading:
+    """A column's cells so far, as numbers with one decimal mark."""
 
+    kinds: set[pa.DataType] = field(default_factory=set)
     total: float = 0.0
-    largest: float = 0.0
-    whole: bool = True
-    integers: tuple[pa.DataType, ...] = (pa.int64(), pa.uint64())  # those that hold every cell
+    least: int = 0
+    most: int = 0
 
-    def add(self, plain: pa.Array, values: pa.Array) -> None:
-        self.total += pc.sum(values).as_py() or 0
-        self.whole = self.whole and _all_match(plain, r"[+-]?\d+", quickly_as=pa.int64())
-        if not self.whole:
-            return
-        least, most = (end.as_py() or 0 for end in pc.min_max(values).values())
-        self.largest = max(self.largest, most, -least)
-        if least < 0 or self.largest >= EXACT:
-            unsigned = pc.utf8_ltrim(plain, "+")
-            self.integers = tuple(k for k in self.integers if _cast(unsigned, k) is not None)
+    def add(self, values: pa.Array) -> None:
+        self.kinds.add(values.type)
+        floats = values if values.type == pa.float64() else values.cast(pa.float64(), safe=False)
+        self.total += pc.sum(floats).as_py()
+        if pa.types.is_integer(values.type):
+            least, most = (end.as_py() for end in pc.min_max(values).values())
+            self.least, self.most = min(self.least, least), max(self.most, most)
+
+    def kind(self, gaps: bool) -> pa.DataType:
+        """Integers become floats beside gaps, as in pandas, unless that would round them."""
+        if pa.float64() in self.kinds:
+            return pa.float64()
+        if pa.string() in self.kinds or (pa.uint64() in self.kinds and self.least < 0):
+            return pa.string()
+        if gaps and max(self.most, -self.least) <= EXACT:
+            return pa.float64()
+        return pa.uint64() if pa.uint64() in self.kinds else pa.int64()
 
 
 @dataclass
@@ -77,61 +52,74 @@ class Column:
     """What the cells seen so far allow a column to be.
 
     label: what messages call it.
+    dates, truths: whether every cell is one.
     readings: by decimal mark, for those with which every cell is a number.
     misfits: by decimal mark, the first cell that is no number with it.
     marked: the first number with a point or comma in it.
     word: the first cell that is no number with either mark.
-    truths, dates: whether every cell is one.
-    filled, numbers: how many cells are not missing, and how many of those are numbers.
+    markers: the ways of writing a missing cell that pandas does not know, such as `?`.
+    filled, numbers: how many cells are not missing, and how many of those are numbers. They are
+        counted until the column is known to be text.
+    parsed: whether `see` has returned numbers.
     """
 
     label: str
-    readings: dict[str, Numbers] = field(default_factory=lambda: {".": Numbers(), ",": Numbers()})
+    dates: bool = False
+    truths: bool = True
+    readings: dict[str, Reading] = field(default_factory=lambda: {".": Reading(), ",": Reading()})
     misfits: dict[str, str] = field(default_factory=dict)
     marked: str | None = None
     word: str | None = None
     markers: set[str] = field(default_factory=set)
-    truths: bool = True
-    dates: bool = False
     rows: int = 0
     filled: int = 0
     numbers: int = 0
+    parsed: bool = False
 
-    def see(self, cells: pa.Array) -> None:
+    def see(self, cells: pa.Array) -> pa.Array:
+        """Take note of more cells. Returns them, as numbers if there is one way to read them."""
         self.rows += len(cells)
-        if self.word is not None and not self.truths and not self.dates:
-            return
-        cells = cells.drop_null()
-        values = _cast(cells, pa.float64())
-        if values is None or pc.any(pc.is_nan(values)).as_py():
-            gaps = _are_gaps(cells)
-            self.markers.update(set(cells.filter(gaps).unique().to_pylist()) - set(MISSING))
-            cells, values = cells.filter(pc.invert(gaps)), None
-        if not len(cells):
-            return
-        self.filled += len(cells)
-        self.truths = self.truths and _all_match(cells, "(?i)true|false")
-        self.dates = self.dates and _all_match(cells, _DATE)
-        if self.word is None:
-            self._see_numbers(cells, values)
-
-    def _see_numbers(self, cells: pa.Array, values: pa.Array | None) -> None:
-        """values: the cells as floats, if they are plain numbers with decimal points."""
-        if self.marked is None and _cast(cells, pa.int64()) is None:
-            self.marked = _first(cells, pc.match_substring_regex(cells, "[.,]"))
-        for mark in list(self.readings):
-            same = values is not None and (mark == "." or self.marked is None)
-            if read := (cells, values) if same else _read(cells, mark):
-                self.readings[mark].add(*read)
-            else:
-                del self.readings[mark]
-                self.misfits[mark] = _first(cells, pc.invert(_match(cells, _NUMBER[mark]))) or ""
-        if self.readings:
-            self.numbers += len(cells)
-        else:
-            numeric = _match(cells, _ANY_NUMBER)
+        is_text = self.word is not None and not self.truths and not self.dates
+        if is_text or cells.null_count == len(cells):
+            return cells
+        present = cells
+        plain = spelling.plain_numbers(cells) if "." in self.readings else None
+        if plain is None and (gaps := spelling.are_missing(cells)).true_count:
+            self.markers |= set(cells.filter(gaps).drop_null().unique().to_pylist()) - set(MISSING)
+            present = pc.if_else(gaps, None, cells)
+        if not (filled := len(present) - present.null_count):
+            return cells
+        self.filled += filled
+        self.truths = self.truths and all_match(present, "(?i)true|false")
+        self.dates = self.dates and all_match(present, _DATE)
+        if self.word is not None:
+            return cells
+        found = self._read(present, plain)
+        if not found:
+            numeric = matches(present, ANY_NUMBER)
             self.numbers += numeric.true_count
-            self.word = _first(cells, pc.invert(numeric))
+            self.word = _first(present, pc.invert(numeric))
+            return cells
+        self.numbers += filled
+        if found[0].type == pa.string() or (len(found) == 2 and self.marked is not None):
+            return cells
+        self.parsed = True
+        return found[0]
+
+    def _read(self, cells: pa.Array, plain: pa.Array | None) -> list[pa.Array]:
+        """The cells' values with each decimal mark that still fits. `plain` may be one of them."""
+        if self.marked is None and spelling.may_hold(cells, ".,"):
+            self.marked = _first(cells, pc.match_substring_regex(cells, "[.,]"))
+        found = []
+        for mark in list(self.readings):
+            known = plain is not None and (mark == "." or self.marked is None)
+            if (values := plain if known else spelling.numbers(cells, mark)) is None:
+                del self.readings[mark]
+                self.misfits[mark] = _first(cells, pc.invert(matches(cells, NUMBER[mark]))) or ""
+            else:
+                self.readings[mark].add(values)
+                found.append(values)
+        return found
 
     def kind(self, mark: str) -> pa.DataType:
         if not self.filled:
@@ -140,26 +128,26 @@ class Column:
             return pa.bool_()
         if self.dates:
             return pa.timestamp("us")
-        if (found := self.readings.get(mark)) is None:
+        if mark not in self.readings:
             return pa.string()
-        if not found.whole or (self.filled < self.rows and found.largest < EXACT):
-            return pa.float64()
-        return found.integers[0] if found.integers else pa.string()
+        return self.readings[mark].kind(gaps=self.filled < self.rows)
 
     def convert(self, cells: pa.Array, mark: str) -> pa.Array:
+        """Cells, or what `see` returned for them, in the column's type."""
         kind = self.kind(mark)
+        if cells.type != pa.string():
+            return cells if cells.type == kind else cells.cast(kind, safe=False)
         if kind == pa.string():
             return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
         if self.filled < self.rows:
-            cells = pc.if_else(_are_gaps(cells), None, cells)
-        if kind == pa.bool_():
+            cells = pc.if_else(spelling.are_missing(cells), None, cells)
+        if self.truths and self.filled:
             return pc.equal(pc.ascii_lower(cells), "true")
-        plain = mark == "." or self.marked is None or self.dates
-        if plain and (values := _cast(cells, kind)) is not None:
-            return values
-        if (read := _read(cells, mark)) is None:
+        if self.dates or cells.null_count == len(cells):
+            return cells.cast(kind)
+        if (values := spelling.numbers(cells, mark)) is None:
             raise UsageError("the file changed while it was read")
-        return read[1] if kind == pa.float64() else pc.utf8_ltrim(read[0], "+").cast(kind)
+        return values.cast(kind, safe=False)
 
 
 def decimal_mark(columns: list[Column], points_are_decimal: bool) -> str:
@@ -173,7 +161,7 @@ def decimal_mark(columns: list[Column], points_are_decimal: bool) -> str:
         if column.word is not None or column.marked is None:
             continue
         for mark, cell in column.misfits.items():
-            proofs.setdefault(_OTHER[mark], f"{cell!r} in column {column.label}")
+            proofs.setdefault(OTHER_MARK[mark], f"{cell!r} in column {column.label}")
         if not column.misfits:
             place = f"{column.marked!r} in column {column.label}"
             if points_are_decimal and "." in column.marked:
@@ -195,45 +183,6 @@ def exact_integers(values: pa.Array) -> pd.api.extensions.ExtensionArray:
     """Integers with gaps, for those too large to be floats."""
     kinds = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
     return values.to_pandas(types_mapper=kinds.get).array
-
-
-def _read(cells: pa.Array, mark: str) -> tuple[pa.Array, pa.Array] | None:
-    """The cells spelt as plain numbers, and as floats; None if one is no number with this mark."""
-    if not _all_match(cells[:16], _NUMBER[mark]):
-        return None
-    if not pc.any(pc.match_substring(cells, _OTHER[mark])).as_py():
-        plain = pc.replace_substring(cells, ",", ".")
-        if (values := _cast(plain, pa.float64())) is not None:
-            return plain, values
-    if not _all_match(cells, _NUMBER[mark]):
-        return None
-    plain = pc.replace_substring_regex(cells, f"[{_OTHER[mark]}{_GROUPING}]", "")
-    plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "−", "-")
-    return plain, plain.cast(pa.float64())
-
-
-def _cast(cells: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    try:
-        cells[:16].cast(kind)  # Arrow is slow to fail on many cells
-        return cells.cast(kind)
-    except pa.ArrowInvalid:
-        return None
-
-
-def _are_gaps(cells: pa.Array) -> pa.Array:
-    marked = pc.is_in(pc.ascii_lower(cells), pa.array(MARKERS))
-    return pc.or_(marked, pc.is_in(cells, pa.array(MISSING)))
-
-
-def _match(cells: pa.Array, pattern: str) -> pa.Array:
-    return pc.match_substring_regex(cells, f"^({pattern})$")
-
-
-def _all_match(cells: pa.Array, pattern: str, quickly_as: pa.DataType | None = None) -> bool:
-    """quickly_as: a type that only matching cells can be cast to, which is the faster test."""
-    if quickly_as is not None and _cast(cells, quickly_as) is not None:
-        return True
-    return not _match(cells, pattern).false_count
 
 
 def _first(cells: pa.Array, chosen: pa.Array) -> str | None:

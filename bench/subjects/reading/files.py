@@ -65,9 +65,9 @@ def _open(
         raise UsageError("there is no such file")
     if name.removesuffix(".gz").endswith(_TEXT):
         from .cells import TextFile
-        from .text import from_text
+        from .text import open_text
 
-        return nullcontext(from_text(TextFile(path, encoding or "utf-8"), drop, decimal))
+        return open_text(TextFile(path, encoding or "utf-8"), drop, decimal)
     if name.endswith((".xlsx", ".xlsm")):
         from .sheets import open_sheet
 

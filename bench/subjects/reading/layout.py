@@ -14,7 +14,7 @@ from bench.errors import UsageError
 from bench.subjects.rows import Names, listing
 
 from .cells import Cells, TextFile, records
-from .columns import TRUTHS, is_missing, is_number, number
+from .spelling import MISSING, TRUTHS, is_missing, is_number, number
 
 HEAD_LINES = 100
 HEAD_CHARACTERS = 2**22
@@ -38,7 +38,7 @@ class Layout:
 def layout_of(file: TextFile, separator: str | None = None) -> Layout:
     with file.open() as opened:
         text = opened.readlines(HEAD_CHARACTERS)[: 10 * HEAD_LINES]
-    if any("\0" in line for line in text):
+    if text and "\0" in text[0]:  # UTF-16 without its mark
         raise UnicodeError
     separator = separator or _separator(text)
     numbered = _head(text, separator)
@@ -60,14 +60,17 @@ def layout_of(file: TextFile, separator: str | None = None) -> Layout:
         header = ["", *header]
     if all(map(is_number, filter(None, header))):
         notes.append(f"the first line ({listing(header)}) is taken for the header, not a row")
+    if len(rows) > 1 and not "".join(rows[0]).strip("-–—="):
+        notes.append("skipped the line of dashes below the header")
+        top += 1
     return Layout(separator, numbered[top][0], len(header), tuple(header), notes)
 
 
-def _head(text: list[str], separator: str) -> list[tuple[int, Cells]]:
+def _head(text: list[str], separator: str, count: int = HEAD_LINES) -> list[tuple[int, Cells]]:
     """The first rows that hold anything, each with the number of its last line."""
     found: list[tuple[int, Cells]] = []
     with suppress(UsageError):  # a quote that is cut off, or a separator that is not the file's
-        found.extend(islice((row for row in records(text, separator) if any(row[1])), HEAD_LINES))
+        found.extend(islice((row for row in records(text, separator) if any(row[1])), count))
     return found
 
 
@@ -84,7 +87,7 @@ class _Fit:
 
 
 def _fit(text: list[str], separator: str) -> _Fit:
-    lines = [line for _, line in _head(text, separator)] or [[""]]
+    lines = [line for _, line in _head(text, separator, 30)] or [[""]]
     rows = lines[len(lines) // 2 :][:10]
     width = median_high(map(len, rows))
     rows_alike = all(len(row) == width for row in rows)
@@ -242,9 +245,9 @@ def _refuse_second_header(rows: list[Cells]) -> None:
     over_numbers = [
         cell
         for at, cell in enumerate(first)
-        if _is_name(cell) and (below := _column(others, at)) and all(map(_is_value, below))
+        if cell not in MISSING and (below := _column(others, at)) and all(map(_is_value, below))
     ]
-    if len(over_numbers) > 1:
+    if len(over_numbers) > 1 and any(map(_is_name, over_numbers)):
         raise UsageError(
             f"the line below the header has {listing(over_numbers)} above numbers; "
             "keep one line of names, and remove the other"

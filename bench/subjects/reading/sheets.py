@@ -1,10 +1,11 @@
-"""The first sheet of an Excel workbook, by way of a CSV file, so that the same rules hold."""
+"""The table in an Excel workbook, by way of a CSV file, so that the same rules hold."""
 
 import csv
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,8 +16,9 @@ from bench.errors import UsageError, describe
 from bench.subjects.rows import listing
 
 from .cells import TextFile
+from .layout import HEAD_LINES
 from .source import Drop, Source
-from .text import from_text
+from .text import open_text
 
 
 @contextmanager
@@ -24,49 +26,59 @@ def open_sheet(path: Path, drop: Drop, decimal: str | None) -> Iterator[Source]:
     with TemporaryDirectory() as folder:
         copy = Path(folder, "sheet.csv")
         try:
-            dates, notes = _copy(path, copy)
+            dates, notes = _copy(path, copy, decimal or ".")
         except (OSError, UsageError):
             raise
         except Exception as error:  # openpyxl passes on whatever its ZIP and XML readers raise
             raise UsageError(f"not an Excel workbook ({describe(error)})") from None
-        source = from_text(TextFile(copy), drop, decimal, separator=",", dates=dates)
-        source.notes.extend(notes)
-        yield source
+        with open_text(TextFile(copy), drop, decimal, separator=",", dates=dates) as source:
+            source.notes.extend(notes)
+            yield source
 
 
-def _copy(path: Path, copy: Path) -> tuple[set[int], list[str]]:
+def _copy(path: Path, copy: Path, mark: str) -> tuple[set[int], list[str]]:
     """Write the sheet as CSV. Returns the positions of the columns that have dates, and notes."""
-    dates: set[int] = set()
     with warnings.catch_warnings(), path.open("rb") as file:
         warnings.filterwarnings("ignore", module="openpyxl")  # about styles and drawings
         with closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
-            shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            for sheet in shown:
-                sheet.reset_dimensions()  # some programs write wrong ones
-                if _write(sheet, copy, dates):
-                    break
-            else:
-                raise UsageError("the workbook is empty")
+            sheet = _chosen(book)
+            dates = _write(sheet, copy, mark)
             others = [name for name in book.sheetnames if name != sheet.title]
-    notes = [f"read the sheet {sheet.title!r}, and not {listing(others)}"] if others else []
-    return dates, notes
+    return dates, [f"read the sheet {sheet.title!r}, not {listing(others)}"] if others else []
 
 
-def _write(sheet: Any, copy: Path, dates: set[int]) -> bool:
-    """Returns whether the sheet holds anything."""
+def _chosen(book: Any) -> Any:
+    """The first sheet that is shown and has several columns, or else one column."""
+    narrow = []
+    for sheet in book.worksheets:
+        if sheet.sheet_state == "visible":
+            sheet.reset_dimensions()  # some programs write wrong ones
+            head = islice(sheet.iter_rows(values_only=True), HEAD_LINES)
+            width = max((len(row) - row.count(None) for row in head), default=0)
+            if width > 1:
+                return sheet
+            if width:
+                narrow.append(sheet)
+    if not narrow:
+        raise UsageError("the workbook is empty")
+    return narrow[0]
+
+
+def _write(sheet: Any, copy: Path, mark: str) -> set[int]:
+    dates: set[int] = set()
     width = 0
     with copy.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file)
         for row in sheet.iter_rows(values_only=True):
             dates.update(at for at, value in enumerate(row) if isinstance(value, datetime))
-            cells = list(map(_text, row))
-            if any(cells):
-                width = max(width, len(cells))
-            writer.writerow(cells + [""] * (width - len(cells)))
-    return width > 0
+            width = max(width, len(row))
+            writer.writerow([_text(value, mark) for value in row] + [""] * (width - len(row)))
+    return dates
 
 
-def _text(value: Any) -> str:
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**63:
-        value = int(value)  # as in pandas, since Excel has one kind of number
-    return "" if value is None else str(value)
+def _text(value: Any, mark: str) -> str:
+    if not isinstance(value, float):
+        return "" if value is None else str(value)
+    if value.is_integer() and abs(value) < 2**63:  # as in pandas, since Excel has no integers
+        return str(int(value))
+    return str(value).replace(".", mark)

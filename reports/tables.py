@@ -166,19 +166,24 @@ def _as_table(section: Section) -> Iterator[str]:
 
     yield from wrapped(f"{section.title}. {section.about}")
     yield ""
-    frame, left = _narrow(section), section.left
-    # Closer columns are better than a second table.
-    split = section.split if len(_fitting(frame, left, 1)) > 1 else None
-    gap = min((2, 1), key=lambda gap: len(_fitting(frame, left, gap, split)))
-    for part in _fitting(frame, left, gap, split):
-        lines = frame_text(frame.iloc[:, part], left=left).split("\n")
-        yield from (line.rstrip() for line in (lines if gap == 2 else _closer(lines)))
-        yield ""
+    if len(section.frame):
+        yield from _table_lines(section)
     if section.conclusion:
         yield from wrapped(section.conclusion)
         yield ""
     for line in section.notes:
         yield from wrapped(line, "  ")
+
+
+def _table_lines(section: Section) -> Iterator[str]:
+    frame, left = _narrow(section), section.left
+    split = section.split if len(_fitting(frame, left, 1)) > 1 else None
+    # Closer columns are better than one more table.
+    gap = min((2, 1), key=lambda gap: len(_fitting(frame, left, gap, split)))
+    for part in _fitting(frame, left, gap, split):
+        lines = frame_text(frame.iloc[:, part], left=left).split("\n")
+        yield from (line.rstrip() for line in (lines if gap == 2 else _closer(lines)))
+        yield ""
 
 
 def _closer(lines: list[str]) -> list[str]:
@@ -209,7 +214,8 @@ def _as_markdown(section: Section) -> Iterator[str]:
     yield f"## {_markdown(section.title)}\n"
     if section.conclusion:
         yield f"**{_markdown(section.conclusion)}**\n"
-    yield frame_text(section.frame, "markdown", left=section.left) + "\n"
+    if len(section.frame):
+        yield frame_text(section.frame, "markdown", left=section.left) + "\n"
     for line in [f"{section.about}.", *section.notes]:
         yield f"- {_markdown(line)}"
 

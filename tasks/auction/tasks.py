@@ -42,7 +42,8 @@ def allocator(
             yield skip
 
 
-@_task("bidder")
+# With 9 agents, total ordering does not tell IG from noise once five methods are in the run.
+@_task("bidder", seeds=4)
 def bidder(
     seed: int,
     *,

@@ -1,0 +1,237 @@
+"""What changed between two runs, and whether anything got worse."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bench.errors import UsageError
+from bench.storage.records import same_cases
+
+from . import stats
+from .agreement import overlap
+from .columns import Column
+from .leaderboard import TIMES, Board
+from .phrases import listed
+from .results import Results
+
+
+@dataclass(frozen=True)
+class Change:
+    """One score of one method, in both runs.
+
+    half: the half-width of the interval of `new - old`. All judged intervals hold together with
+        95% confidence. NaN where there is none.
+    judged: whether it can fail the comparison.
+    worse: its whole interval lies beyond the tolerance, on the wrong side.
+    """
+
+    task: str
+    method: str
+    metric: str
+    better: str
+    old: float
+    new: float
+    half: float
+    judged: bool
+    worse: bool
+
+
+@dataclass
+class Comparison:
+    """Tasks go by their labels in the new run.
+
+    moved: by task and method, the share of each row's top features that are new.
+    lost: a line for each method or score that the old run has, and the new one should have too.
+    """
+
+    tolerance: float
+    changes: list[Change] = field(default_factory=list)
+    moved: dict[str, dict[str, float]] = field(default_factory=dict)
+    lost: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def worse(self) -> list[Change]:
+        return [change for change in self.changes if change.worse]
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.worse or self.lost)
+
+
+@dataclass(frozen=True)
+class _Score:
+    """A score that both runs have. `factor` puts the new one in the old one's units."""
+
+    board: Board
+    method: str
+    old: Column
+    new: Column
+    judged: bool
+    factor: float = 1.0
+
+
+def compare(old: Results, new: Results, tolerance: float = 0.02) -> Comparison:
+    """Methods match by spec and tasks by label, whatever has changed in their code or model."""
+    if not 0 <= tolerance < math.inf:
+        raise UsageError(
+            f"--tolerance must be a share of at least 0, such as 0.02, not {tolerance}"
+        )
+    found = Comparison(tolerance)
+    # What the new run was never asked for, or had no time for, is not lost.
+    expected = _asked(old) == _asked(new) and not any(m.chosen for m in new.manifests)
+    absent, scores = [], list[_Score]()
+    for before, after in _pairs(old, new):
+        if after is None:
+            absent.append(before.task)
+            continue
+        methods = [name for name in after.methods if name in before.methods]
+        absent += [f"{name} on {after.task}" for name in before.methods if name not in methods]
+        found.lost += [line for name in methods for line in _lost(before, after, name)]
+        found.moved[after.task] = dict(_moved(before, after, methods))
+        scores += _scores(before, after, methods, found.notes)
+    if expected:
+        found.lost += [f"{name}: not in the new run" for name in absent]
+    elif absent:
+        found.notes.append(f"Only in the old run, so not compared: {listed(absent)}.")
+    tests = sum(score.judged for score in scores)
+    if not tests and not found.lost:
+        raise UsageError(
+            f"the runs have no score in common: one has {_contents(old)}, and the other "
+            f"{_contents(new)}; run the same tasks and methods"
+        )
+    found.changes = [_change(score, tests, tolerance) for score in scores]
+    if any(change.judged and math.isnan(change.half) for change in found.changes):
+        found.notes.append("One unit gives no interval, so such a score cannot fail. Add --seeds.")
+    return found
+
+
+def _contents(results: Results) -> str:
+    methods = dict.fromkeys(name for board in results.boards for name in board.methods)
+    return f"{listed(list(methods), 3)} on {listed(list(results.tasks), 3)}" if methods else "none"
+
+
+def _asked(results: Results) -> list[object]:
+    grids = [grid for manifest in results.manifests for grid in manifest.request["grids"]]
+    return [(grid["tasks"], grid["methods"]) for grid in grids]
+
+
+def _pairs(old: Results, new: Results) -> Iterator[tuple[Board, Board | None]]:
+    """A user's model is named after its file or class, which may have changed along with it."""
+    later = {board.task: board for board in new.boards}
+    was, now = _own_model(old), _own_model(new)
+    for board in old.boards:
+        renamed = was and now and board.source.info.name == was
+        yield board, later.get(board.task.replace(was, now, 1) if renamed else board.task)
+
+
+def _own_model(results: Results) -> str:
+    """The name of the task that `--model` made, if any. It is planned last."""
+    own = any(manifest.request.get("own") is not None for manifest in results.manifests)
+    return list(results.tasks.values())[-1].name if own and results.tasks else ""
+
+
+def _lost(before: Board, after: Board, method: str) -> Iterator[str]:
+    was, now = before.source.cells[method], after.source.cells[method]
+    ran = {seed for seed, cell in was.items() if cell and cell.status == "ok"}
+    for seed, cell in now.items():
+        should_run = seed in ran or (seed not in was and len(ran) == len(was))
+        if should_run and (cell is None or cell.status != "ok"):
+            why = f"{cell.status}: {cell.reason}" if cell else "unfinished"
+            yield f"{method} on {after.task} no longer runs ({why})"
+            return
+    gaps = {m: why for cell in after.source.finished(method) for m, why in cell.gaps.items()}
+    old_gaps = {metric for cell in before.source.finished(method) for metric in cell.gaps}
+    for column in before.columns:
+        had = method in column.entries and column.label not in old_gaps
+        if had and column.label in gaps and column.role != "cost":
+            yield f"{method} on {after.task} no longer has {column.label} ({gaps[column.label]})"
+
+
+def _same_seeds(before: Board, after: Board) -> list[tuple[int, int]]:
+    """The seeds of the two runs that stand for the same model and rows."""
+    was, now = before.source.prepared, after.source.prepared
+    common = [(seed, seed) for seed in was if seed in now]
+    if before.source.info.shared_units and not common:
+        return list(zip(was, now, strict=False))
+    return common
+
+
+def _moved(before: Board, after: Board, methods: list[str]) -> Iterator[tuple[str, float]]:
+    was, now = before.source, after.source
+    seeds = [
+        (one, other)
+        for one, other in _same_seeds(before, after)
+        if was.prepared[one].cases == now.prepared[other].cases
+    ]
+    for method in methods:
+        kept = overlap((was.cells[method].get(a), now.cells[method].get(b)) for a, b in seeds)
+        if kept is not None:
+            yield method, 1 - kept
+
+
+def _model_changed(before: Board, after: Board) -> bool:
+    was, now = before.source, after.source
+    return was.info.fingerprint != now.info.fingerprint or not all(
+        same_cases(was.prepared[one].probe, now.prepared[other].probe)
+        for one, other in _same_seeds(before, after)
+    )
+
+
+def _scores(before: Board, after: Board, methods: list[str], notes: list[str]) -> list[_Score]:
+    changed = _model_changed(before, after)
+    if changed:
+        notes.append(
+            f"{after.task}: the model or its rows have changed. New errors are rescaled by the "
+            "error of all zeros, and areas under the output count only through faithfulness."
+        )
+    earlier = {column.label: column for column in before.columns}
+    columns = []
+    for new in after.columns:
+        old = earlier.get(new.label)
+        if old is None or (new.role == "cost" and not new.shown):
+            continue
+        if old.top != new.top:
+            notes.append(f"{after.task}: {new.label} is on two scales, so it is not compared.")
+        elif new.label not in TIMES or before.machines == after.machines:
+            columns.append((old, new))
+    combined = any(new.top for _, new in columns)
+    scores = []
+    for method in methods:
+        for old, new in columns:
+            if method in old.entries and method in new.entries:
+                judged = new.role != "cost" and not (changed and combined and new.role == "decides")
+                factor = old.zeros / new.zeros if changed and old.zeros and new.zeros else 1.0
+                scores.append(_Score(after, method, old, new, judged, factor))
+    return scores
+
+
+def _change(score: _Score, tests: int, tolerance: float) -> Change:
+    was, now = score.old.values[score.method], score.new.values[score.method]
+    common = sorted(was.keys() & now.keys())
+    paired = len(common) == min(len(was), len(now))
+    old = np.array([was[unit] for unit in (common if paired else was)])
+    new = np.array([now[unit] for unit in (common if paired else now)]) * score.factor
+    if not score.judged:
+        change, half = float(new.mean() - old.mean()), math.nan
+    elif paired:
+        change, half = stats.interval(new - old, tests)
+    else:
+        change, half = stats.unpaired(old, new, tests)
+    # An area under the output has no natural 0, so its size is its distance from chance.
+    chance = score.old.entries.get(score.board.control or "")
+    size = abs(old.mean() - (chance.mean if chance and score.old.role == "decides" else 0.0))
+    allowed = (tolerance + stats.RELATIVE_NOISE) * size + score.old.rounding
+    return Change(
+        task=score.board.task,
+        method=score.method,
+        metric=score.new.label,
+        better=score.new.better,
+        old=float(old.mean()),
+        new=float(new.mean()),
+        half=half,
+        judged=score.judged,
+        worse=bool(-score.new.sign * change - half > allowed),
+    )

@@ -1,0 +1,143 @@
+"""An estimator as a function of a float64 tensor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.errors import UsageError, describe
+
+from ..foreign import as_outputs
+from ..rows import Names, listing
+from .outputs import Predictor
+from .table import Table, bad_cell
+
+# Cells in one pass of `check`.
+PASS_CELLS = 2**21
+
+
+@dataclass(eq=False)
+class TableModel:
+    """Maps rows (rows, columns), as `encode` makes them, to (rows, outputs).
+
+    original: the user's own object.
+    accepted: one row (1, columns) that the model is known to take.
+    precision: of the model's own answer. XGBoost's is float32, whatever type the outputs have.
+    """
+
+    original: Any
+    table: Table
+    predictor: Predictor
+    accepted: Tensor
+    notes: tuple[str, ...] = ()
+    precision: torch.dtype = torch.float64
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        answer = as_outputs(self.predictor(self.table.given(rows)), rows)
+        return self.predictor.finished(answer)
+
+    @property
+    def output(self) -> str:
+        """One of "probability", "margin" and "prediction"."""
+        return self.predictor.output
+
+    @property
+    def about(self) -> str:
+        return self.predictor.about
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The label of each output, where the outputs are classes."""
+        return self.predictor.classes
+
+    @property
+    def names(self) -> Names | None:
+        """The columns in use, in the data's order and spelling."""
+        return self.table.layout.names
+
+    @property
+    def positions(self) -> tuple[int, ...]:
+        """Where the columns in use lie among all those of the sample."""
+        return self.table.layout.positions
+
+    @property
+    def order(self) -> tuple[int, ...]:
+        """Column i of `given(rows)` is column order[i] of `rows`."""
+        return self.table.layout.order
+
+    @property
+    def codes(self) -> Names:
+        """The columns whose numbers are codes and not quantities; by number if without names."""
+        return tuple(str(self.table.name(column)) for column in self.table.coded)
+
+    @property
+    def sparse(self) -> bool:
+        return self.table.form in ("csr_matrix", "csr_array")
+
+    def encode(
+        self, rows: Any, what: str = "the data", positions: Sequence[int] | None = None
+    ) -> Tensor:
+        """The user's rows as (rows, columns). `what` and `positions` name them in an error."""
+        return self.table.encode(rows, what, positions)
+
+    def given(self, rows: Tensor) -> Any:
+        """The DataFrame, array or CSR matrix that the estimator is passed for these rows.
+
+        XGBoost and LightGBM, outside a pipeline, get an array that holds their own category codes.
+        """
+        return self.table.given(rows)
+
+    def check(
+        self, rows: Tensor, positions: Sequence[int] | None = None, what: str = "the data"
+    ) -> None:
+        """Refuse the first cell that the model rejects. `positions` are the rows' own numbers."""
+        step = max(1, PASS_CELLS // rows.shape[1])
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            if (fault := self._fault(part)) is None:
+                continue
+            while len(part) > 1:
+                half = len(part) // 2
+                if self._fault(part[:half]) is None:
+                    start, part = start + half, part[half:]
+                else:
+                    part = part[:half]
+            if self._fault(part) is None:
+                raise UsageError(f"the model fails on {len(rows)} rows of {what}: {fault}")
+            raise self._refusal(part, start if positions is None else int(positions[start]), what)
+
+    def _fault(self, rows: Tensor) -> str | None:
+        try:
+            finite = self(rows).isfinite().all()
+        except MemoryError:
+            raise
+        except Exception as error:
+            return describe(error)
+        return None if finite else "it returns NaN or infinity"
+
+    def _refusal(self, row: Tensor, position: int, what: str) -> UsageError:
+        """Mends ever fewer of the row's cells, to find the first that cannot stay."""
+        accepted = self.accepted.to(row)
+
+        def keeping(count: int) -> Tensor:
+            return torch.cat([row[:, :count], accepted[:, count:]], dim=1)
+
+        good, bad = 0, row.shape[1]
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            if self._fault(keeping(middle)) is None:
+                good = middle
+            else:
+                bad = middle
+        number, column = float(row[0, good]), self.table.columns[good]
+        coded = self.table.coded.get(good)
+        if np.isnan(number):
+            why = "the model rejects; fill the cell or remove the row"
+        elif coded and coded.fitted and coded.unseen(np.array(number)):
+            why = f"is not among the model's categories: {listing(coded.fitted.values)}"
+        else:
+            why = f"the model rejects ({self._fault(keeping(bad))})"
+        return bad_cell(what, position, self.table.name(good), column.cell(number), why)

@@ -16,9 +16,13 @@ def people():
             "age in years": rng.normal(40, 10, rows).round(1),
             "visits": rng.integers(0, 9, rows),
             "member": rng.random(rows) < 0.5,
-            "town": pd.Categorical(rng.choice(["York", "Bath", "Ely"], rows), ["York", "Ely", "Bath"]),
+            "town": pd.Categorical(
+                rng.choice(["York", "Bath", "Ely"], rows), ["York", "Ely", "Bath"]
+            ),
             "plan": pd.Categorical(rng.choice([30, 10, 20], rows), [30, 10, 20]),
-            "size": pd.Categorical(rng.choice(["S", "M", "L"], rows), ["S", "M", "L"], ordered=True),
+            "size": pd.Categorical(
+                rng.choice(["S", "M", "L"], rows), ["S", "M", "L"], ordered=True
+            ),
         }
     )
 

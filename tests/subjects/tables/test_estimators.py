@@ -305,7 +305,12 @@ NAMED = Ridge().fit(FRAME, Y)
         (Ridge(), X, None, "not fitted"),
         (one_hot(["a"]), FRAME, None, "not fitted"),
         (NAMED, X[:, :2], None, "takes 3 columns, but the data has 2"),
-        (NAMED, FRAME.rename(columns={"a": "z"}), None, "lacks the column 'a'.* has the column 'z'"),
+        (
+            NAMED,
+            FRAME.rename(columns={"a": "z"}),
+            None,
+            "lacks the column 'a'.* has the column 'z'",
+        ),
         (NAMED, FRAME[list("abca")], None, "more than one column named 'a'"),
         (NAMED, FRAME.mask(X[7, 2] == FRAME), None, "row 7 .* no value in column 'c'"),
         (NAMED, FRAME.assign(b=np.nan), None, "row 0 .* no value in column 'b'"),

@@ -233,8 +233,17 @@ def test_lightgbm_finds_the_column_of_an_ordered_category_of_numbers(through_csv
 
 @pytest.mark.parametrize(
     "spelt",
-    [[1, 2, 3], ["1.0", "2.0", "3.0"], ["01", "02", "10"], [" a", " b", " c"], [True, False, True]]
-    + [["True", "False", "True"], ["a", "b", "missing"], ["1.0", "2.0", "nan"], ["1", "2", "?"]],
+    [
+        [1, 2, 3],
+        ["1.0", "2.0", "3.0"],
+        ["01", "02", "10"],
+        [" a", " b", " c"],
+        [True, False, True],
+        ["True", "False", "True"],
+        ["a", "b", "missing"],
+        ["1.0", "2.0", "nan"],
+        ["1", "2", "?"],
+    ],
     ids=str,
 )
 def test_catboost_gets_the_spelling_that_it_was_fitted_on(spelt, people, through_csv, agrees):

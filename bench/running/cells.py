@@ -26,6 +26,7 @@ from .export import exported
 from .measure import measure, pinned, warm_up
 from .plan import check_device
 from .prepare import Prepared, Ready, prepare
+from .rows import describe_cases
 from .scoring import Answer, Scores, on_players, references_of
 from .shipping import Parcel
 from .yardsticks import add_yardsticks
@@ -112,6 +113,7 @@ def describe_task(work: Work) -> TaskRecord:
                         record.procedures[metric.label] = procedure
         record.facts = [(*key, value) for key, value in facts.items() if abs(value) < torch.inf]
         record.notes = [note for note in dict.fromkeys(notes) if note]
+        describe_cases(record, prepared, metrics)
         add_yardsticks(record, work.name, prepared, metrics)
     return record
 
@@ -148,7 +150,7 @@ def run_cell(
             raise Skip("; ".join(skips))
         for why, (first, *others) in skips.items():
             notes.append(f"skipped on {first}{f' and {len(others)} more' * bool(others)}: {why}")
-        record.values, record.gaps, record.curves = scores.values(), scores.gaps, scores.curves()
+        scores.fill(record)
         record.notes = list(dict.fromkeys(notes))
         files = exported(kept) if export else {}
         if scores.faults:

@@ -26,7 +26,7 @@ def test_a_run_scores_against_the_known_answer_and_adds_the_controls(run_toy):
     assert list(board.index) == ["exact", "random", "peek", "yardstick"]
     assert board.total_ordering["exact"] == 1
     assert board.local_accuracy["exact"] < 1e-4 < board.local_accuracy["random"]
-    assert board.model_rows[["exact", "random"]].tolist() == [400, 0]
+    assert board.model_rows[["exact", "random"]].tolist() == [400, 401]
     assert board["rank"].tolist() == [1, 2, pd.NA, pd.NA]
     assert board.notes["peek"] == "circular on total_ordering"
     assert results.boards[0].units == 6

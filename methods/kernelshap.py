@@ -12,7 +12,7 @@ from torch import Tensor
 import bench
 from bench.core import coalitions
 from bench.core.coalitions import Game, Solver
-from bench.shapley import solvers
+from bench.shapley import background, budgets, draws, solvers
 
 # The explainer sets values below 1e-10 to zero, whatever the scale of the output.
 _MAGNIFIED = 2.0**128
@@ -22,21 +22,24 @@ class _Unsolvable(Exception):
     """The coalitions drawn cannot tell some of the players apart."""
 
 
-@bench.method("kernelshap")
-def kernelshap(problem: bench.Problem, *, budget: bench.Count = 512) -> Tensor:
+@bench.method("kernelshap", takes="features")
+def kernelshap(problem: bench.Problem, *, budget: bench.Count | None = None) -> Tensor:
     """SHAP's KernelExplainer: weighted least squares on sampled coalitions, a row at a time.
 
-    budget: model rows for each explained row.
+    budget: model rows for each explained row. A coalition takes one for each row of the reference.
+        By default there are 512 coalitions, or four for each feature.
     """
+    reference = background.size(problem)
 
     def solver_for(players: int) -> Solver:
-        solvers.check_design(players, budget)
-        return solvers.row_by_row(lambda game: _explain_row(game, budget))
+        rows = budget or budgets.usual_coalitions(players) * reference
+        solvers.check_design(players, rows, reference=reference)
+        return solvers.row_by_row(lambda game: _explain_row(game, rows // reference))
 
     return coalitions.solve(problem, solver_for)
 
 
-def _explain_row(game: Game, budget: int) -> Tensor:
+def _explain_row(game: Game, count: int) -> Tensor:
     from shap import KernelExplainer
 
     def worth(present: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -46,9 +49,14 @@ def _explain_row(game: Game, budget: int) -> Tensor:
         return game.values(torch.from_numpy(present))[0].cpu().double().numpy() * _MAGNIFIED
 
     explainer = KernelExplainer(worth, np.zeros((1, game.size)))
+    # SHAP draws from NumPy's global generator, which the core puts back afterwards.
+    np.random.seed(int(draws.row_keys(game)))
     while True:
         try:
-            found = explainer.shap_values(np.ones(game.size), nsamples=budget - 2, l1_reg=0)
+            found = explainer.shap_values(np.ones(game.size), nsamples=count - 2, l1_reg=0)
         except _Unsolvable:
             continue
-        return torch.from_numpy(found[None] / _MAGNIFIED)
+        shares = torch.from_numpy(found[None] / _MAGNIFIED).to(game.rows.device)
+        none, everyone = (float(end.item()) for end in (explainer.fnull, explainer.fx))
+        ends = shares.new_tensor([[none], [everyone]]) / _MAGNIFIED
+        return solvers.adding_up(game, shares, *ends)

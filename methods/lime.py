@@ -12,49 +12,59 @@ import torch
 from torch import Tensor
 
 import bench
-from bench.core import coalitions, seeding
+from bench.core import coalitions
 from bench.core.coalitions import Game, Solver
-from bench.shapley import solvers
+from bench.shapley import background, budgets, draws, setups, solvers
 
 _TOLERANCE = 1e-8
 _MOST_STEPS = 30  # enough for that tolerance at the worst condition number
 _TINY = torch.finfo(torch.float64).tiny
 
 
-@bench.method("lime")
-def lime(problem: bench.Problem, *, budget: bench.Count = 512, stock: bool = False) -> Tensor:
+@bench.method("lime", takes="features")
+def lime(
+    problem: bench.Problem, *, budget: bench.Count | None = None, stock: bool = False
+) -> Tensor:
     """A linear fit to the model on random coalitions, weighted by their likeness to the input.
 
-    budget: model rows for each explained row.
+    budget: model rows for each explained row. A coalition takes one for each row of the reference.
+        By default there are 512 coalitions, or four for each feature.
     stock: run Captum's own loop, which gives the same values.
     """
+    reference, seed = background.size(problem), draws.seed_of(problem)
 
     def solver_for(players: int) -> Solver:
-        solvers.check_design(players, budget, least=2 * players + 2)
-        design = _draw(players, budget, problem.generator)
-        fit = _through_captum(design) if stock else _batched(design)
-        return solvers.in_parts(solvers.shuffling(fit, problem.generator), budget)
+        rows = budget or budgets.usual_coalitions(players) * reference
+        solvers.check_design(players, rows, least=2 * players + 2, reference=reference)
+        count = rows // reference
+        design, lower, basis = setups.prepared(_draw, players, count, seed, problem.inputs.device)
+        fit = _through_captum(design) if stock else _batched(design, lower, basis)
+        return solvers.in_parts(draws.shuffling(fit), count)
 
     return coalitions.solve(problem, solver_for)
 
 
-def _draw(players: int, budget: int, generator: torch.Generator) -> Tensor:
-    """(budget, players + 1): fair coin flips, then ones for the intercept."""
-    rng = seeding.numpy_generator(generator)
-    design = np.ones((budget, players + 1))
+def _draw(players: int, count: int, seed: int, device: torch.device) -> tuple[Tensor, ...]:
+    """A design, the Cholesky factor of its Gram matrix, and an orthonormal basis of its columns.
+
+    The design is (count, players + 1): fair coin flips, then ones for the intercept.
+    """
+    rng = draws.design_generator(seed, players)
+    flips = np.ones((count, players + 1))
     while True:
-        design[:, :-1] = rng.integers(2, size=(budget, players), dtype=bool)
-        if solvers.full_rank(design):
-            return torch.from_numpy(design)
-
-
-def _batched(design: Tensor) -> Solver:
-    present = design[:, :-1].to(torch.uint8)
+        flips[:, :-1] = rng.integers(2, size=(count, players), dtype=bool)
+        if solvers.full_rank(flips):
+            break
+    design = torch.from_numpy(flips).to(device)
     lower = torch.linalg.cholesky(design.T @ design)
-    basis = torch.linalg.solve_triangular(lower, design.T, upper=False)  # orthonormal rows
+    return design, lower, torch.linalg.solve_triangular(lower, design.T, upper=False)
+
+
+def _batched(design: Tensor, lower: Tensor, basis: Tensor) -> Solver:
+    present = design[:, :-1].to(torch.uint8)
 
     def fit(game: Game) -> Tensor:
-        worth = game.values(present).cpu().double()
+        worth = game.values(present).double()
         found = _weighted_fit(basis, worth - worth[:, :1], _likeness(game, design))
         return torch.linalg.solve_triangular(lower, found, upper=False, left=False)[:, :-1]
 
@@ -82,17 +92,31 @@ def _weighted_fit(basis: Tensor, worth: Tensor, weights: Tensor) -> Tensor:
     return found
 
 
+def _points(game: Game) -> tuple[Tensor, Tensor]:
+    """Each (rows, features): the input and the baseline, in the space where likeness is measured.
+
+    That is the row's own numbers if it is a point in space: quantities, each a feature, on one
+    baseline. Otherwise it is the players' switches, as in LIME's own explainers of text and images.
+    """
+    problem = game.problem
+    on = game.spread(torch.ones_like(game.features, dtype=torch.float64))
+    if problem.codes or problem.groups is not None or background.size(problem) > 1:
+        return on, torch.zeros_like(on)
+    x, baseline = (
+        rows.detach().flatten(1).double().expand_as(on)
+        for rows in (problem.inputs, problem.reference)
+    )
+    whole = (x + baseline).sum(1, keepdim=True).isfinite()
+    return x.where(whole, on), baseline.where(whole, 0)
+
+
 def _likeness(game: Game, design: Tensor) -> Tensor:
     """(rows, coalitions): Captum's exp(−d² / 2), for the cosine distance d to the input."""
-    problem, features = game.problem, game.features.cpu()
-    x, baseline = (
-        rows.detach().flatten(1).cpu().double().expand(len(features), -1)
-        for rows in (problem.inputs, problem.baseline)
-    )
+    x, baseline = _points(game)
 
     def total(present: Tensor, absent: Tensor) -> Tensor:
         """Over all features, the sum of one or the other."""
-        gains = (present - absent).gather(1, features)
+        gains = (present - absent).gather(1, game.features)
         return torch.cat([gains, absent.sum(1, keepdim=True)], 1) @ design.T
 
     lengths = total(x * x, baseline * baseline).clamp_(min=1e-16).sqrt_()
@@ -106,19 +130,23 @@ def _through_captum(design: Tensor) -> Solver:
     from captum.attr import Lime
 
     def fit_row(game: Game) -> Tensor:
-        problem = game.problem
+        x, baseline = _points(game)
 
-        def draws(*_: Any, **__: Any) -> Iterator[Tensor]:
+        def drawn(*_: Any, **__: Any) -> Iterator[Tensor]:
             yield from design[:, None, :-1].to(game.features)
 
-        explainer = Lime(problem.model, SkLearnLinearRegression(), perturb_func=draws)
-        return explainer.attribute(
-            problem.inputs,
-            problem.baseline,
-            feature_mask=game.player_of().view(problem.inputs.shape),
+        def worth(points: Tensor) -> Tensor:
+            return coalitions.values(game.problem, points == x)[0]
+
+        explainer = Lime(worth, SkLearnLinearRegression(), perturb_func=drawn)
+        found = explainer.attribute(
+            x,
+            baseline,
+            feature_mask=game.player_of(),
             n_samples=len(design),
-            perturbations_per_eval=problem.batch_rows,
+            perturbations_per_eval=game.problem.batch_rows,
             return_input_shape=False,
         )
+        return found.to(x.device)
 
     return solvers.row_by_row(fit_row)

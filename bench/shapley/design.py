@@ -1,6 +1,7 @@
-"""Which coalitions to evaluate: complementary pairs, spread equally over the coalition sizes.
+"""Which coalitions to evaluate: complementary pairs, in fixed numbers for each size.
 
-This is the sampling of Leverage SHAP (Musco and Witter 2025), with fixed numbers for each size.
+Leverage SHAP (Musco and Witter 2025) gives every size the same share. Here size k of d gets a share
+in proportion to k(d − k): a fit learns little from the extremes beyond what single players show.
 A pair is written as its smaller side; (none, all) has size 0.
 """
 
@@ -17,17 +18,21 @@ def pairs_of_size(players: int, size: int) -> int:
 
 
 def draw_pairs(players: int, count: int, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """(count, players): distinct pairs in order of size, where players < count < 2^(players − 1).
+    """(count, players): distinct pairs in order of size, where players < count ≤ 2^(players − 1).
 
     They start with (none, all) and every single player. That gives each design full rank, and on a
     tight budget it is far better conditioned than a random one.
     """
     drawn = [np.eye(players + 1, players, -1, dtype=bool)]
     left = count - players - 1
-    for size in range(2, players // 2 + 1):
-        # A pair covers two sizes, except in the middle. What a size cannot use goes to the rest.
-        share = min(1.0, 2 / (players - 2 * size + 1))
-        wanted = min(math.ceil(left * share), pairs_of_size(players, size))
+    sizes = np.arange(2, players // 2 + 1)
+    # A pair covers two sizes, except in the middle.
+    shares = sizes * (players - sizes) * np.where(2 * sizes == players, 1, 2)
+    owed = 0.0  # what rounding has kept from the smaller sizes
+    for place, size in enumerate(sizes.tolist()):
+        due = owed + (left - owed) * shares[place] / shares[place:].sum()
+        wanted = min(round(due), pairs_of_size(players, size))
+        owed = due - round(due)
         if wanted:
             drawn.append(_draw_size(players, size, wanted, rng))
             left -= wanted

@@ -10,34 +10,35 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.core import seeding
 from bench.core.coalitions import Game, Solver
 
-from . import enumeration, solvers
+from . import draws, setups, solvers
 from .design import draw_pairs
 
 FITTED_PAIRS = 1024  # the fit is cubic, so it takes this many pairs beyond the single players
 _POINTS, _WEIGHTS = map(torch.from_numpy, np.polynomial.legendre.leggauss(12))
 
 
-def estimator(players: int, budget: int, generator: torch.Generator) -> Solver:
-    """The solver that spends at most `budget` model rows on each row. It enumerates if it can."""
-    if 2**players <= budget:
-        return enumeration.enumerator(players)
-    solvers.check_design(players, budget)
-    rng = seeding.numpy_generator(generator)
-    pairs = torch.from_numpy(draw_pairs(players, budget // 2, rng))
-    weights = pair_weights(pairs, generator).mul_(0.5)
-    present = torch.cat([pairs, ~pairs]).view(torch.uint8)
+def estimator(players: int, budget: int, seed: int, device: torch.device) -> Solver:
+    """The solver that evaluates at most `budget` coalitions of each row, which are not all."""
+    present, weights = setups.prepared(_design, players, budget // 2, seed, device)
 
     def shares(game: Game) -> Tensor:
-        side, other = game.values(present).cpu().double().chunk(2, 1)
-        return (side - other) @ weights
+        side, other = game.values(present).double().chunk(2, 1)
+        return solvers.adding_up(game, (side - other) @ weights, side[:, 0], other[:, 0])
 
-    return solvers.in_parts(solvers.shuffling(shares, generator), budget)
+    return solvers.in_parts(draws.shuffling(shares), budget)
 
 
-def pair_weights(pairs: Tensor, generator: torch.Generator) -> Tensor:
+def _design(players: int, count: int, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Both sides of `count` pairs, and the map from their differences to Shapley values."""
+    rng = draws.design_generator(seed, players)
+    pairs = torch.from_numpy(draw_pairs(players, count, rng))
+    weights = pair_weights(pairs, rng).mul_(0.5)
+    return torch.cat([pairs, ~pairs]).view(torch.uint8).to(device), weights.to(device)
+
+
+def pair_weights(pairs: Tensor, rng: np.random.Generator) -> Tensor:
     """(pairs, players): the map from o on these `draw_pairs` to Shapley values."""
     count, players = pairs.shape
     fixed = players + 1
@@ -45,9 +46,9 @@ def pair_weights(pairs: Tensor, generator: torch.Generator) -> Tensor:
         return _fit(pairs, kernel_shapley(pairs), 2 * torch.eye(players, dtype=torch.float64))
     # Too many to fit. The process is fitted to some, and a stratified mean over all of them
     # estimates what it leaves unexplained, so the error keeps falling as the budget grows.
-    others = fixed + torch.randperm(count - fixed, generator=generator)[:FITTED_PAIRS]
+    others = fixed + torch.from_numpy(rng.permutation(count - fixed)[:FITTED_PAIRS])
     fitted = torch.cat([torch.arange(fixed), others])
-    weights = _stratified_weights(pairs)
+    weights = stratified_weights(pairs)
     signs = _signs(pairs[fitted])
     of_kernels = kernel_shapley(pairs[fitted])
     of_linear = 2 * torch.eye(players, dtype=torch.float64)
@@ -68,7 +69,7 @@ def _fit(pairs: Tensor, of_kernels: Tensor, of_linear: Tensor) -> Tensor:
     return torch.linalg.solve_triangular(lower.T, wanted - linear @ excess, upper=True).contiguous()
 
 
-def _stratified_weights(pairs: Tensor) -> Tensor:
+def stratified_weights(pairs: Tensor) -> Tensor:
     """The Shapley formula, with the mean over each size taken on the pairs drawn."""
     players = pairs.shape[1]
     sizes = pairs.sum(1, keepdim=True)

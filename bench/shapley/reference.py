@@ -1,7 +1,7 @@
 """A case's Shapley values on a sample of its rows: enumerated or estimated, and cached."""
 
 from collections.abc import Iterator
-from functools import cache
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -9,39 +9,37 @@ from torch import Tensor
 
 from bench.core import coalitions, seeding
 from bench.core.case import Case, Reference
-from bench.core.coalitions import Solver
-from bench.core.models import weights
+from bench.core.models import held_per_row, weights
 from bench.core.problem import Problem
 from bench.core.seeding import generator
 from bench.storage.cache import cached
 
-from . import design, enumeration, gp, solvers
+from . import background, budgets, enumeration
 
-PROBES = 256  # coalitions whose values stand for the model in the cache's key
-_MAKERS = (coalitions, seeding, enumeration, design, gp, solvers)
-_SOURCES = (Path(__file__), *(Path(str(module.__file__)) for module in _MAKERS))
+PROBES = 256  # model rows, at least, whose outputs stand for the model in the cache's key
+_SOURCES = (Path(coalitions.__file__), *sorted(Path(__file__).parent.glob("*.py")))
 
 
 def reference(case: Case) -> Reference:
     """The reference that `case.shapley` plans."""
     rows = sample_rows(case)
-    sample, budget = case.take(rows), case.shapley.budget
-    parts = list(sample.scored_problems())
-    evidence = list(_evidence(sample, parts))
+    problem, budget = case.take(rows).scored_problem, case.shapley.budget
+    evidence = list(_evidence(problem))
     key = budget, [(part.dtype, part.shape) for part in evidence], seeding.content_digest(evidence)
-    stored = cached("shapley", key, lambda: {"halves": _halves(parts, budget)}, sources=_SOURCES)
+    small = enumeration.model_rows(problem) <= budget
+    stored = cached(
+        "shapley", key, lambda: {"halves": _halves(problem, small, budget)}, sources=_SOURCES
+    )
     halves = stored["halves"].to(rows.device)
-    counts = coalitions.player_counts(sample.problem).tolist()
-    estimated = sum(2**players > budget for players in counts)
-    if not estimated:
+    if small.all():
         return Reference(halves[0], rows, enumeration.ENUMERATION)
     # Either half is as far from the mean of the two as that mean is, on average, from the truth.
     return Reference(
         halves.mean(0),
         rows,
         enumeration.ENUMERATION,
-        note=f"Shapley values are estimated from {budget:,} coalitions where a row has more than "
-        f"{budget.bit_length() - 1} players",
+        note=f"Shapley values are estimated from {budget:,} model rows for each row that would "
+        "take more to enumerate",
         yardstick=halves[0],
         yardstick_note="the Shapley estimate's own error",
     )
@@ -68,34 +66,25 @@ def sample_rows(case: Case) -> Tensor:
     return chosen.nonzero()[:, 0].to(case.problem.inputs.device)
 
 
-def _halves(parts: list[tuple[Tensor, Problem]], budget: int) -> Tensor:
+def _halves(problem: Problem, small: Tensor, budget: int) -> Tensor:
     """(2, rows, ...): two independent estimates on half the budget, or the exact values twice."""
-    draws = generator("shapley-reference")
-
-    @cache
-    def estimator(players: int) -> Solver:
-        return gp.estimator(players, budget // 2, draws)
-
-    like = parts[0][1].inputs
-    halves = like.new_empty(2, sum(len(rows) for rows, _ in parts), *like.shape[1:])
-    for rows, problem in parts:
-        small = coalitions.player_counts(problem) < budget.bit_length()
-        if not small.all():
-            for half in halves:
-                half[rows[~small]] = coalitions.solve(problem.take(~small), estimator)
-        if small.any():
-            halves[:, rows[small]] = enumeration.exact(problem.take(small))
+    halves = problem.inputs.new_empty(2, len(small), *problem.feature_shape)
+    if not small.all():
+        for number, half in enumerate(halves):
+            own = generator("shapley-reference", number)
+            large = replace(problem.take(~small), generator=own)
+            half[~small] = budgets.estimate(large, budget // 2)
+    if small.any():
+        halves[:, small] = enumeration.exact(problem.take(small))
     return halves
 
 
-def _evidence(sample: Case, parts: list[tuple[Tensor, Problem]]) -> Iterator[Tensor]:
+def _evidence(problem: Problem) -> Iterator[Tensor]:
     """What the values depend on. Outputs stand in for code, and for models without weights."""
-    yield from (sample.problem.inputs, sample.problem.baseline)
-    if sample.targets is not None:
-        yield sample.targets
-    yield from weights(sample.scored_model)
-    count = max(8, PROBES // len(sample.problem.inputs))
-    chance = torch.rand(count, sample.problem.features, generator=generator("shapley-probes"))
-    present = chance < torch.linspace(0, 1, count)[:, None]
-    for _, problem in parts:
-        yield coalitions.values(problem, present)
+    yield from (problem.inputs, problem.reference)
+    yield from (known for known in (problem.targets, problem.groups) if known is not None)
+    yield from held_per_row(problem.model)
+    yield from weights(problem.model)
+    count = max(8, PROBES // (len(problem.inputs) * background.size(problem)))
+    chance = torch.rand(count, problem.features, generator=generator("shapley-probes"))
+    yield coalitions.values(problem, chance < torch.linspace(0, 1, count)[:, None])

@@ -1,4 +1,4 @@
-"""What estimators on coalitions share: parts, shuffles, and limits on their designs."""
+"""What estimators on coalitions share: parts, adding up, and limits on their designs."""
 
 import numpy as np
 import torch
@@ -6,12 +6,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bench.core.coalitions import Game, Solver
-from bench.core.seeding import permutations
 from bench.errors import Skip
 
 TABLE_VALUES = 2**18  # how many numbers a solver holds at a time, unless one row needs more
 MOST_PLAYERS = 4096  # every fit is cubic in the players
-MOST_ENTRIES = 2**26  # budget × players
+MOST_ENTRIES = 2**26  # coalitions × players
+GAP = 1e-3  # how far values may be from adding up, as a share of the output
 
 
 def in_parts(solver: Solver, cost: int) -> Solver:
@@ -19,6 +19,8 @@ def in_parts(solver: Solver, cost: int) -> Solver:
     step = max(1, TABLE_VALUES // cost)
 
     def solve_parts(game: Game) -> Tensor:
+        if len(game.rows) <= step:
+            return solver(game)
         shares = game.problem.inputs.new_empty(game.features.shape)
         for start in range(0, len(shares), step):
             shares[start : start + step] = solver(game.take(slice(start, start + step)))
@@ -31,19 +33,32 @@ def row_by_row(solver: Solver) -> Solver:
     return in_parts(solver, TABLE_VALUES)
 
 
-def shuffling(solver: Solver, generator: torch.Generator) -> Solver:
-    """The same solver, with each row's players in a random order of its own.
+def ends(game: Game) -> Tensor:
+    """(rows, 2): v(none) and v(all)."""
+    return game.values(torch.tensor([[False], [True]]).expand(2, game.size)).double()
 
-    A player's error depends on its place in a design. Where rows share one, this keeps their errors
-    from lining up.
-    """
 
-    def solve_shuffled(game: Game) -> Tensor:
-        order = permutations(generator, *game.features.shape)
-        shares = solver(game.reordered(order)).cpu()
-        return torch.empty_like(shares).scatter_(1, order, shares)
+def adding_up(game: Game, shares: Tensor, none: Tensor, everyone: Tensor) -> Tensor:
+    """`shares` in the inputs' precision, or Skip if they do not then sum to everyone − none."""
+    rounded = shares.to(game.problem.inputs.dtype)
+    gap = (rounded.sum(1, dtype=torch.float64) - (everyone - none)).abs()
+    # Both ends can be 0 by chance, so an output is taken to be at least of the order of 1.
+    scale = torch.maximum(none.abs(), everyone.abs()).clamp(min=1)
+    off = gap > max(GAP, 16 * torch.finfo(rounded.dtype).eps) * scale
+    if off.any():
+        raise Skip(
+            f"removing features makes the output so large that values of up to "
+            f"{float(shares[off].abs().max()):.2g} do not add up to a change of "
+            f"{float((everyone - none)[off][0]):.3g}; use a baseline nearer the data, or float64"
+        )
+    return rounded
 
-    return solve_shuffled
+
+def with_gap_shared(shares: Tensor, doubts: Tensor, change: Tensor) -> Tensor:
+    """`shares` made to sum to `change` (rows,). Each player takes a part as large as its doubt."""
+    doubts = torch.where(doubts.sum(1, keepdim=True) > 0, doubts, 1.0)
+    gap = change - shares.sum(1)
+    return shares + doubts * (gap / doubts.sum(1))[:, None]
 
 
 def full_rank(design: NDArray[np.float64]) -> bool:
@@ -51,24 +66,36 @@ def full_rank(design: NDArray[np.float64]) -> bool:
     return bool(np.linalg.matrix_rank(design.T @ design, hermitian=True) == design.shape[1])
 
 
-def in_words(players: int) -> str:
-    return f"{players:,} features that differ from the baseline"
+def in_words(players: int, reference: int = 1) -> str:
+    other = "the baseline" if reference == 1 else f"{reference:,} reference rows"
+    return f"{players:,} features that differ from {other}"
 
 
-def check_design(players: int, budget: int, least: int | None = None) -> None:
-    """Raise Skip unless a fit to `budget` coalitions of so many players is possible.
-
-    least: by default a complementary pair for each player and (none, all), or else every coalition.
-    """
-    if players > MOST_PLAYERS:
-        raise Skip(f"{in_words(players)} are too many; the limit is {MOST_PLAYERS:,}")
-    least = least or min(2 * players + 2, 2**players)
+def check_budget(players: int, budget: int, least: int, reference: int = 1) -> None:
+    """Raise Skip if `budget` is below `least`. Both are in model rows."""
     if budget < least:
         raise Skip(
-            f"a budget of {budget:,} is too small for {in_words(players)}; the least is {least:,}"
+            f"a budget of {budget:,} is too small for {in_words(players, reference)}; "
+            f"the least is {least:,}"
         )
-    if budget * players > MOST_ENTRIES:
+
+
+def check_design(players: int, budget: int, least: int | None = None, reference: int = 1) -> None:
+    """Raise Skip unless a fit is possible, where each coalition takes `reference` model rows.
+
+    least: in coalitions; by default a pair for each player and (none, all), or else all there are.
+    """
+    if players > MOST_PLAYERS:
+        raise Skip(f"{in_words(players, reference)} are too many; the limit is {MOST_PLAYERS:,}")
+    least = least or min(2 * players + 2, 2**players)
+    check_budget(players, budget, least * reference, reference)
+    check_entries(players, budget, reference)
+
+
+def check_entries(players: int, budget: int, reference: int = 1) -> None:
+    """Raise Skip if a design of `budget` model rows is too large to hold."""
+    if budget // reference * players > MOST_ENTRIES:
         raise Skip(
-            f"a budget of {budget:,} is too large for {in_words(players)}; "
-            f"the most is {MOST_ENTRIES // players:,}"
+            f"a budget of {budget:,} is too large for {in_words(players, reference)}; "
+            f"the most is {MOST_ENTRIES // players * reference:,}"
         )

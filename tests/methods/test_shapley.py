@@ -12,10 +12,21 @@ from torch import nn
 
 import bench
 from bench.core import problem as problem_module
-from bench.methods.shapley import Orders
+from bench.core.models import RowCounter
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
 from bench.shapley import solvers
 
-SHAPLEY = ["shapley-exact", "shapley-gp", "shapley-sampling", "kernelshap"]
+ADAPTIVE = "shapley-gp[adaptive=true,budget=128]"
+SHAPLEY = [
+    "shapley-exact",
+    "shapley-gp",
+    ADAPTIVE,
+    "shapley-gradient",
+    "shapley-sampling",
+    "kernelshap",
+]
 ALL = [*SHAPLEY, "lime", "lime[stock=true,budget=64]", "perturbation"]
 seeded_examples = settings(max_examples=12, deadline=None, derandomize=True)
 
@@ -40,16 +51,9 @@ def error(found, expected):
 
 
 def model_rows(method, inputs):
-    seen = []
-
-    def model(rows):
-        seen.append(len(rows))
-        return rows.sum(1).sin()
-
-    bench.explain(model, inputs, "random")
-    overhead = sum(seen)
-    bench.explain(model, inputs, method)
-    return sum(seen) - 2 * overhead
+    counter, problem = RowCounter(), bench.Problem(lambda rows: rows.sum(1).sin(), inputs)
+    attribute(resolve_one(METHODS, method), problem, counter=counter)
+    return counter.rows
 
 
 @pytest.mark.parametrize("method", ALL)
@@ -99,7 +103,7 @@ def test_a_model_in_train_mode_is_explained_in_eval_mode_and_left_alone(method):
     assert found.equal(bench.explain(model.eval(), inputs, method))
 
 
-@pytest.mark.parametrize("method", ["shapley-gp", "shapley-sampling", "kernelshap", "lime"])
+@pytest.mark.parametrize("method", [*SHAPLEY[1:], "lime"])
 def test_the_seed_alone_decides_the_draws(method):
     first, other, again = (
         bench.explain(network(14), normal(2, 14), method, seed=seed) for seed in (0, 1, 0)
@@ -134,7 +138,9 @@ def test_values_add_up_to_the_change_in_output(method, features, seed):
     torch.testing.assert_close(found.sum(1), model(inputs) - model(baseline))
 
 
-@pytest.mark.parametrize("method", ["shapley-exact", "shapley-sampling", "perturbation"])
+@pytest.mark.parametrize(
+    "method", ["shapley-exact", "shapley-gradient", "shapley-sampling", "perturbation"]
+)
 @seeded_examples
 @given(features=st.integers(1, 10), seed=st.integers(0, 999))
 def test_a_dummy_gets_nothing(method, features, seed):
@@ -190,7 +196,9 @@ def test_gp_improves_with_every_budget_and_beats_kernelshap():
 def test_errors_of_different_rows_cancel(method):
     model, row = network(12), normal(1, 12)
     exact = bench.explain(model, row, "shapley-exact")
-    found = bench.explain(model, row.expand(400, 12), method)
+    # The rows differ only in a feature that the model ignores.
+    rows = torch.cat([row.expand(400, 12), normal(400, 1)], 1)
+    found = bench.explain(lambda x: model(x[:, :12]), rows, method)[:, :12]
     assert error(found.mean(0), exact[0]) < error(found, exact.expand(400, 12)) / 4
 
 
@@ -199,6 +207,8 @@ def test_errors_of_different_rows_cancel(method):
     [
         ("shapley-exact", 2**12),
         ("shapley-gp[budget=101]", 100),
+        ("shapley-gp[budget=100,adaptive=true]", 100),
+        ("shapley-gradient[budget=101]", 100),
         ("kernelshap[budget=100]", 100),
         ("lime[budget=100]", 100),
         ("shapley-sampling[permutations=7]", 2 + 7 * 11),
@@ -237,6 +247,7 @@ def test_kernelshap_solves_few_features_on_the_least_budget(features):
         ("shapley-gp[budget=20000]", (1, 5000), "the limit is 4,096"),
         ("shapley-gp[budget=1000000000000]", (1, 30), "the limit is 24"),
         ("shapley-gp[budget=10000000]", (1, 64), "the most is 1,048,576"),
+        ("shapley-gradient[budget=4]", (1, 3), "the least is 5"),
         ("shapley-sampling[epsilon=1e-200]", (1, 3), "the limit is 10,000,000"),
     ],
 )
@@ -246,19 +257,39 @@ def test_limits_are_named(method, shape, message):
 
 
 def test_hoeffding_gives_the_published_number_of_permutations():
-    assert Orders(epsilon=0.01, delta=0.01).count == 26_492  # "about 26,500" in the slides
-    assert Orders(epsilon=0.02, delta=0.01, range=2).count == 26_492
+    published = 26_492  # "about 26,500" in the slides
+    for options in ("epsilon=0.01,range=1", "epsilon=0.02"):
+        assert model_rows(f"shapley-sampling[{options}]", normal(1, 2) / 9) == 2 + published
     with pytest.raises(bench.UsageError, match="not both"):
-        Orders(permutations=3, epsilon=0.1)
+        model_rows("shapley-sampling[permutations=3,epsilon=0.1]", normal(1, 2))
 
 
-def test_sampling_keeps_the_promised_accuracy():
+@pytest.mark.parametrize("height", [1, 6])
+def test_sampling_keeps_its_promise_on_xor_of_any_height(height):
+    def xor(x):
+        return height * ((x[:, 0] > 0) ^ (x[:, 1] > 0)).double()
+
+    spec, problem = "shapley-sampling[epsilon=0.2]", bench.Problem(xor, torch.ones(1, 2))
+    found = torch.cat(
+        [attribute(resolve_one(METHODS, spec), problem, seed=seed).values for seed in range(200)]
+    )
+    # Both Shapley values are 0. At delta = 1%, more than 5 misses in 200 have a chance below 2%.
+    assert (found[:, 0].abs() > 0.2).sum() <= 5
+
+
+@pytest.mark.parametrize("method", [name for name in SHAPLEY if name != "shapley-gradient"])
+def test_values_too_large_to_add_up_are_refused(method):
     def model(x):
-        return (x.sum(1) > 0.5).double()
+        # 0 at the baseline and 3.3 on the row, but huge wherever the two are mixed.
+        return x[:, 0] * 3.3 + 1e12 * (x[:, 1] - x[:, 2]) * (1 + x[:, 3:].sum(1).sin())
 
-    inputs = normal(30, 6)
-    found = bench.explain(model, inputs, "shapley-sampling[epsilon=0.05,delta=0.001,range=2]")
-    assert (found - bench.explain(model, inputs, "shapley-exact")).abs().max() < 0.05
+    with pytest.raises(bench.Skip, match=r"do not add up to a change of 3\.3"):
+        bench.explain(model, torch.ones(1, 10), method)
+
+
+@pytest.mark.parametrize(("features", "each"), [(30, 512), (128, 512), (300, 1200)])
+def test_the_default_budget_grows_with_the_features(features, each):
+    assert model_rows("shapley-gp", normal(1, features)) == each
 
 
 @pytest.mark.parametrize("factor", [0, 0.5, 1, 1.5, -1])

@@ -26,11 +26,24 @@ def test_a_design_holds_the_wanted_number_of_distinct_pairs(data, players):
     assert torch.linalg.matrix_rank(pairs.double() * 2 - 1) == players
 
 
-def test_sizes_get_equal_shares_of_what_the_small_ones_cannot_use():
+def test_sizes_share_what_the_small_ones_cannot_use_in_proportion_to_both_sides():
     pairs = design(20, 4000)
     per_size = torch.cat([pairs, ~pairs]).sum(1).bincount()
     assert per_size[:3].tolist() == [1, 20, math.comb(20, 2)]
-    assert per_size[3:18].max() - per_size[3:18].min() <= 5
+    sizes = torch.arange(3, 18)
+    shares = sizes * (20 - sizes)
+    assert (per_size[3:18] - shares / shares.sum() * per_size[3:18].sum()).abs().max() <= 2
+
+
+@pytest.mark.parametrize("players", range(4, 11))
+def test_every_number_of_pairs_can_be_drawn(players):
+    for count in range(players + 1, 2 ** (players - 1) + 1):
+        assert len(design(players, count)) == count
+
+
+def test_a_few_pairs_are_spread_over_all_sizes():
+    sizes = design(100, 111)[101:].sum(1)
+    assert sizes.min() < 20 and sizes.max() > 45
 
 
 @pytest.mark.parametrize("players", [6, 7])
@@ -71,7 +84,7 @@ def test_the_weights_solve_the_whole_saddle_point_system():
     system = torch.block_diag(gp.kernel(signs, signs), torch.zeros(12, 12))
     system[:100, 100:], system[100:, :100] = signs, signs.T
     wanted = torch.cat([gp.kernel_shapley(pairs), 2 * torch.eye(12)])
-    found = gp.pair_weights(pairs, torch.Generator())
+    found = gp.pair_weights(pairs, np.random.default_rng(0))
     torch.testing.assert_close(found, torch.linalg.solve(system, wanted)[:100])
 
 
@@ -87,4 +100,4 @@ def test_beyond_the_fit_every_pair_gives_exact_values(players, monkeypatch):
 
     odd = (game(pairs) - game(~pairs)) / 2
     expected = enumeration.exact(bench.Problem(game, torch.ones(1, players, dtype=torch.float64)))
-    torch.testing.assert_close(odd @ gp.pair_weights(pairs, torch.Generator()), expected[0])
+    torch.testing.assert_close(odd @ gp.pair_weights(pairs, np.random.default_rng(0)), expected[0])

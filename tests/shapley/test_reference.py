@@ -60,7 +60,7 @@ def test_an_estimate_is_labelled_and_its_yardstick_is_its_real_error():
     problem = bench.Problem(bent, inputs)
     known = reference(bench.Case("a", problem, shapley=ShapleyPlan(60, 1024)))
     exact = enumeration.exact(problem)
-    assert "estimated from 1,024 coalitions where a row has more than 10" in known.note
+    assert "estimated from 1,024 model rows" in known.note
     assert known.values[0].equal(exact[0])
     shown, real = ((other - known.values).square().sum() for other in (known.yardstick, exact))
     assert 0.5 < shown / real < 2

@@ -1,0 +1,56 @@
+"""Designs and their weights, kept between calls for whoever asks.
+
+Nothing is kept by default, so the measured cost of a method always includes its set-up.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from torch import Tensor
+
+MOST_BYTES = 2**26
+
+Make = Callable[..., tuple[Tensor, ...]]
+
+
+class Setups:
+    """The set-ups that were used last, up to `MOST_BYTES`."""
+
+    def __init__(self) -> None:
+        self._kept: OrderedDict[Hashable, tuple[Tensor, ...]] = OrderedDict()
+        self._bytes = 0
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Methods that are called meanwhile keep their set-ups here."""
+        token = _IN_USE.set(self)
+        try:
+            yield
+        finally:
+            _IN_USE.reset(token)
+
+    def get(self, make: Make, arguments: tuple[Hashable, ...]) -> tuple[Tensor, ...]:
+        key = make, arguments
+        made = self._kept.pop(key, None)
+        if made is None:
+            made = make(*arguments)
+            self._bytes += _size(made)
+        self._kept[key] = made
+        while self._bytes > MOST_BYTES and len(self._kept) > 1:
+            self._bytes -= _size(self._kept.popitem(last=False)[1])
+        return made
+
+
+_IN_USE: ContextVar[Setups | None] = ContextVar("setups", default=None)
+
+
+def prepared(make: Make, *arguments: Hashable) -> tuple[Tensor, ...]:
+    """`make(*arguments)`, from the set-ups in use if there are any. The result is only to read."""
+    setups = _IN_USE.get()
+    return make(*arguments) if setups is None else setups.get(make, arguments)
+
+
+def _size(tensors: tuple[Tensor, ...]) -> int:
+    return sum(tensor.nbytes for tensor in tensors)

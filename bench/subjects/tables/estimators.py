@@ -51,7 +51,7 @@ class _Sample:
 
     def parts(self, table: Table) -> Iterator[tuple[Tensor, Sequence[int]]]:
         """The rows encoded, a pass at a time, with their positions."""
-        step = max(_TRIAL_ROWS, PASS_CELLS // self.layout.width)
+        step = max(2, PASS_CELLS // self.layout.width)
         by_row = getattr(self.rows, "iloc", self.rows)
         for start in range(0, len(self.positions), step):
             positions = self.positions[start : start + step]
@@ -109,14 +109,15 @@ def _layout(
             width, everything, own, names, everything, inputs.names or own or everything
         ), notes
     positions = sorted(places.values())
-    if left_out := [str(labels[at]) for at in everything if at not in positions]:
+    column_at = {at: column for column, at in enumerate(positions)}
+    if left_out := [str(labels[at]) for at in everything if at not in column_at]:
         notes.append(f"left out, as the model does not use them: {listing(left_out, 20)}")
     own = tuple(labels[at] for at in positions)
     names = None if own == tuple(range(len(own))) else tuple(map(str, own))
     fitted = tuple((inputs.names or ())[place] for place in places)
     if inputs.underscores:  # other members of an ensemble know the names with their spaces
         fitted = tuple(labels[at] for at in places.values())
-    order = tuple(positions.index(at) for at in places.values())
+    order = tuple(column_at[at] for at in places.values())
     return Layout(width, tuple(positions), own, names, order, fitted), notes
 
 

@@ -45,8 +45,7 @@ def _first_step(model: Any) -> Any:
     if is_a(model, "Pipeline"):
         steps = [step for _, step in model.steps if step not in (None, "passthrough")]
         return _first_step(steps[0])
-    members = _members(model)
-    return _first_step(members[0]) if members else model
+    return model
 
 
 def _members(model: Any) -> list[Any]:
@@ -79,6 +78,9 @@ def takes_floats(model: Any) -> bool:
 
 def inputs_of(model: Any) -> Inputs:
     first = _first_step(model)
+    if members := _members(first):
+        # Another member may use what this one drops.
+        return replace(inputs_of(members[0]), unused=frozenset())
     if boosters.library_of(first):
         if not boosters.is_fitted(first):
             raise UsageError(f"this {type(first).__name__} is not fitted; call its fit first")
@@ -88,7 +90,7 @@ def inputs_of(model: Any) -> Inputs:
     if fitted is None:
         return Inputs(None, width or None)
     unused: set[int] = set()
-    if is_a(first, "ColumnTransformer") and not _members(unwrapped(model)):
+    if is_a(first, "ColumnTransformer"):
         unused = set(range(len(fitted)))
         for _, step, chosen in first.transformers_:
             if step != "drop":
@@ -211,7 +213,10 @@ class _Walk:
             if source is None:
                 continue
             if not source.exact:
-                use = Use(code=use.code or use.categories is not None)
+                # Fractions that end up as categories were quantities, binned on the way.
+                cells = self.cells.get(source.column)
+                binned = cells is not None and cells.dtype.kind == "f" and (cells % 1 > 0).any()
+                use = Use(code=not binned and (use.code or use.categories is not None))
             self.uses[source.column] = _both(self.uses.get(source.column, Use()), use)
 
 

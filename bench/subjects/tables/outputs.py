@@ -85,7 +85,11 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
     kind, classes = _METHODS.get(method, "prediction"), _classes(owner)
     if kind == "margin" and classes is None:
         kind = "prediction"  # an outlier detector's score
-    subject = type(final_step(owner)).__name__ + ("" if model is owner else f".{method}")
+    final = final_step(owner)
+    library = boosters.library_of(final)
+    if kind == "probability" and library == "lightgbm" and callable(final.objective):
+        kind = "margin"  # with an objective of the user's, predict_proba returns raw scores
+    subject = type(final).__name__ + ("" if model is owner else f".{method}")
     if output is not None and kind == "prediction":
         raise _inapplicable(output, f"{subject}, which gives neither probabilities nor log-odds")
     if output == "probability" and kind == "margin":
@@ -99,7 +103,7 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
         classes = None
     if output != "margin" or kind == "margin":
         return Predictor(owner, method, kind, method, classes)
-    if library := boosters.library_of(final_step(owner)):
+    if library:
         raw = boosters.RAW[library]
         return Predictor(unwrapped(owner), "predict", "margin", "the raw margin", classes, raw)
     return Predictor(owner, method, "margin", f"the log-odds of {method}", classes, logarithm=True)

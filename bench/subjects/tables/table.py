@@ -135,12 +135,13 @@ class Table:
         if isinstance(rows, pd.DataFrame) and len(rows) <= _FEW:
             rows = rows.to_numpy(object)
         numbers = np.empty((len(rows), len(places)))
+        positions = range(len(rows)) if positions is None else positions
         for at, place in enumerate(places):
             cells = rows[:, place] if isinstance(rows, np.ndarray) else rows.iloc[:, place]
             try:
                 numbers[:, at] = _encoded(self.columns[at], cells)
             except (BadCell, TypeError):
-                self._name_bad_cell(at, cells, what, positions or range(len(rows)))
+                self._name_bad_cell(at, cells, what, positions)
                 raise
         return torch.from_numpy(numbers)
 
@@ -149,7 +150,7 @@ class Table:
             try:
                 self.columns[at].encode(cell)
             except BadCell as error:
-                raise bad_cell(what, row, self.name(at), cell, str(error)) from None
+                raise bad_cell(what, int(row), self.name(at), cell, str(error)) from None
 
     def given(self, rows: Tensor) -> Any:
         """What the model is passed. It shares no memory with `rows`, and so may be written to."""

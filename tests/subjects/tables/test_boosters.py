@@ -186,6 +186,15 @@ def test_an_unseen_category_is_refused_for_xgboost_and_missing_for_lightgbm(
     assert "not fitted on: 'Hull'" in adapted.notes[0]
 
 
+def test_lightgbm_with_an_objective_of_ones_own_has_a_margin_only(people, score, agrees):
+    def squared(labels, scores):
+        return scores - labels, np.ones_like(scores)
+
+    model = make("lightgbm", objective=squared).fit(people, score > 0)
+    margin = model.predict(people, raw_score=True)
+    assert agrees(model, people, np.c_[-margin, margin]).output == "margin"
+
+
 def test_xgboost_categories_that_are_not_ascii(people, score, through_csv, agrees):
     towns = people.town.cat.rename_categories(["Zürich", "Genève", "北京"])
     people["town"] = towns.astype(str).astype("category")

@@ -144,13 +144,16 @@ def test_categories_are_found_in_ensembles_and_in_native_boosting(
     ordinal = make_pipeline(
         make_column_transformer((OrdinalEncoder(), slice("town", "size"))), LinearRegression()
     )
-    for model in (boosting, VotingRegressor([("a", ordinal), ("b", one_hot([3, 4, 5]))])):
+    voting = VotingRegressor([("a", ordinal), ("b", one_hot([3, 4, 5]))])
+    for model in (boosting, make_pipeline(voting)):
         model.fit(people, score)
         adapted = agrees(model, through_csv(people, dtype=str), model.predict(people))
         assert {"town", "plan", "size"} <= set(adapted.codes)
     as_text = FunctionTransformer(lambda rows: rows.astype(str))
     model = one_hot(["plan"], as_text, remainder="drop").fit(people, score)
     assert agrees(model, through_csv(people), model.predict(people)).codes == ("plan",)
+    model = one_hot(["a"], FunctionTransformer(np.sign)).fit(FRAME, Y)
+    assert agrees(model, FRAME, model.predict(FRAME)).codes == ()
 
 
 def test_columns_that_a_pipeline_drops_are_left_out_and_not_needed(people, score, agrees):

@@ -46,7 +46,7 @@ def test_frames_add_little_to_a_pipeline(final, rows, race):
     model = one_hot(final()).fit(frame, labels)
     adapted = adapt(model, frame)
     # Text as objects is what scikit-learn takes fastest.
-    own = frame.astype({name: object for name in adapted.codes})
+    own = frame.astype(dict.fromkeys(adapted.codes, object))
     ours = repeated(adapted, adapted.encode(frame), 3)
     race(ours, repeated(model.predict_proba, own, 3), within=1.3, rounds=7)
 

@@ -44,7 +44,7 @@ class Quantity:
         if self.whole is None:
             return numbers
         with np.errstate(invalid="ignore"):
-            whole = numbers.astype(self.whole)
+            whole: np.ndarray = numbers.astype(self.whole)
         return whole if (whole == numbers).all() else numbers
 
     def cell(self, number: float) -> Any:

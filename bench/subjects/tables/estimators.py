@@ -131,7 +131,7 @@ def _sample(
     cells = [_inferred(column) for column in cells]
     uses = [Use()] * len(cells)
     if estimator is not None:
-        own = range(inputs.width or len(cells))
+        own = list(range(inputs.width or len(cells)))
         if len(own) != len(cells):
             own = [place for place in own if place not in inputs.unused]
         column_of = dict(zip(own, layout.order, strict=True))

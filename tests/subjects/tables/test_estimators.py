@@ -257,7 +257,8 @@ def test_a_function_may_write_into_its_rows(agrees):
 
 def test_outputs_of_classifiers(agrees):
     labels = np.where(Y > 0, "yes", "no")
-    model = LogisticRegression(C=1e4).fit(X, labels)
+    model = LogisticRegression().fit(X, labels)
+    model.coef_ *= 10
     adapted = agrees(model, X, model.predict_proba(X))
     assert (adapted.output, adapted.classes) == ("probability", ["no", "yes"])
     scores = model.decision_function(X)

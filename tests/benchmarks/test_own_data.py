@@ -4,33 +4,41 @@ import subprocess
 import sys
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pytest
 
-from bench.subjects.task import make_task
+from bench.subjects.reading.files import open_file
+from bench.subjects.reading.sample import draw
+from bench.subjects.reading.source import Drop
 
 COLUMNS = 30
 PEAK = """import re, sys
 from pathlib import Path
-from bench.subjects.task import make_task
-make_task(lambda x: x.sum(1), sys.argv[1])
+from bench.subjects.reading import files, sample, source
+with files.open_file(Path(sys.argv[1]), source.Drop()) as rows:
+    sample.draw(rows, lambda features: 10_000)
 print(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])"""
 
 
 def write(path, rows):
-    block = pd.DataFrame(np.random.default_rng(0).normal(size=(10_000, COLUMNS)).round(5))
-    block, repeats = block.add_prefix("x"), rows // len(block)
+    """Fractions; in a table, also integers, text and missing cells."""
+    generator = np.random.default_rng(0)
+    block = pd.DataFrame(generator.normal(size=(10_000, COLUMNS)).round(5)).add_prefix("x")
+    repeats = rows // len(block)
+    if path.suffix == ".npy":
+        np.save(path, np.tile(block, (repeats, 1)))
+        return path
+    block.iloc[::50, :3] = np.nan
+    for name in block.columns[3:8]:
+        block[name] = generator.integers(1000, size=len(block))
+    for name in block.columns[8:13]:
+        block[name] = generator.choice(["own", "rent", "with parents"], len(block))
     if path.suffix == ".csv":
         header, _, lines = block.to_csv(index=False).partition("\n")
         path.write_text(header + "\n" + lines * repeats)
-    elif path.suffix == ".npy":
-        np.save(path, np.tile(block, (repeats, 1)))
     else:
-        with duckdb.connect(config={"threads": 1}) as database:
-            database.register("block", block)
-            database.sql(f"SELECT block.* FROM block, range({repeats})").write_parquet(str(path))
+        pd.concat([block] * repeats, ignore_index=True).to_parquet(path)
     return path
 
 
@@ -42,12 +50,17 @@ def million(request, tmp_path_factory):
 
 
 def test_time_against_loading_the_whole_file(race, million):
-    def parquet(path):
-        with duckdb.connect(config={"threads": 1}) as database:
-            return database.read_parquet(str(path)).df()
+    def sample():
+        with open_file(million, Drop()) as source:
+            return draw(source, lambda features: 10_000)
 
-    load = {".csv": pd.read_csv, ".npy": np.load, ".parquet": parquet}[million.suffix]
-    race(lambda: make_task(lambda x: x.sum(1), million), lambda: load(million).mean(0), rounds=1)
+    def load():
+        if million.suffix == ".npy":
+            return np.load(million).mean(0)
+        read = pd.read_csv if million.suffix == ".csv" else pd.read_parquet
+        return read(million).mean(numeric_only=True)
+
+    race(sample, load, within=4 if million.suffix == ".npy" else 2.5, rounds=2)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
@@ -56,11 +69,8 @@ def test_memory_does_not_follow_the_rows(benchmark, ratio, million, tmp_path):
         command = [sys.executable, "-c", PEAK, str(path)]
         return int(subprocess.check_output(command, cwd=Path(__file__).parents[2])) / 1024
 
-    if million.suffix == ".parquet":  # DuckDB's buffers fill over the first million rows
-        few, many = million, write(tmp_path / million.name, 4_000_000)
-    else:
-        few, many = write(tmp_path / million.name, 250_000), million
-    small, large = peak_mb(few), benchmark.pedantic(peak_mb, (many,), rounds=1)
+    small = peak_mb(write(tmp_path / million.name, 250_000))
+    large = benchmark.pedantic(peak_mb, (million,), rounds=1)
     ratio(
         f"({large:.0f} MB against {small:.0f} MB) peak for 4× the rows", large / small, at_most=1.2
     )

@@ -113,6 +113,14 @@ def test_a_sheet_reads_as_in_pandas(tmp_path):
         assert note in "\n".join(source.notes)
 
 
+def test_a_last_column_without_a_name_does_not_shift_a_sheets_names(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["a", "b"], [1, 2, 3], [4, 5, 6]):
+        book.active.append(row)
+    book.save(tmp_path / "rows.xlsx")
+    assert_frame_equal(table(tmp_path / "rows.xlsx")[0], pd.read_excel(tmp_path / "rows.xlsx"))
+
+
 def test_every_format_gives_the_same_sample_and_the_mean_of_all_rows(tmp_path, monkeypatch):
     for module in ("source", "parquet"):
         monkeypatch.setattr(f"bench.subjects.reading.{module}.CHUNK_VALUES", 3000)

@@ -83,7 +83,7 @@ class Column:
         if is_text or cells.null_count == len(cells):
             return cells
         present = cells
-        plain = spelling.plain_numbers(cells) if "." in self.readings else None
+        plain = self._without_search(cells)
         if plain is None and (gaps := spelling.are_missing(cells)).true_count:
             self.markers |= set(cells.filter(gaps).drop_null().unique().to_pylist()) - set(MISSING)
             present = pc.if_else(gaps, None, cells)
@@ -106,13 +106,19 @@ class Column:
         self.parsed = True
         return found[0]
 
+    def _without_search(self, cells: pa.Array) -> pa.Array | None:
+        """The values with the first mark that still fits, if no cell needs a closer look."""
+        if "." in self.readings:
+            return spelling.plain_numbers(cells)
+        return spelling.numbers(cells, ",") if self.readings else None
+
     def _read(self, cells: pa.Array, plain: pa.Array | None) -> list[pa.Array]:
         """The cells' values with each decimal mark that still fits. `plain` may be one of them."""
         if self.marked is None and spelling.may_hold(cells, ".,"):
             self.marked = _first(cells, pc.match_substring_regex(cells, "[.,]"))
         found = []
-        for mark in list(self.readings):
-            known = plain is not None and (mark == "." or self.marked is None)
+        for at, mark in enumerate(list(self.readings)):
+            known = plain is not None and (at == 0 or self.marked is None)
             if (values := plain if known else spelling.numbers(cells, mark)) is None:
                 del self.readings[mark]
                 self.misfits[mark] = _first(cells, pc.invert(matches(cells, NUMBER[mark]))) or ""

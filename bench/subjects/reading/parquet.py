@@ -83,7 +83,9 @@ def _dtypes(file: pq.ParquetFile, usual: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {
         name: np.float64 for name in usual if pa.types.is_decimal(schema.field(name).type)
     }
-    levels = {name: [] for name, dtype in usual.items() if isinstance(dtype, pd.CategoricalDtype)}
+    levels: dict[str, list[pa.Array]] = {
+        name: [] for name, dtype in usual.items() if isinstance(dtype, pd.CategoricalDtype)
+    }
     plain = [n for n, dtype in usual.items() if isinstance(dtype, np.dtype) and dtype.kind in "biu"]
     large = set()
     for batch in _batches(file, [*levels, *plain]) if levels or plain else ():

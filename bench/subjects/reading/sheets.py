@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryDirectory, TemporaryFile
 from typing import Any
 
 import openpyxl
@@ -67,12 +67,18 @@ def _chosen(book: Any) -> Any:
 def _write(sheet: Any, copy: Path, mark: str) -> set[int]:
     dates: set[int] = set()
     width = 0
-    with copy.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
+    # Rows come without their last empty cells, and the widest is known only at the end.
+    with TemporaryFile("w+", encoding="utf-8", newline="") as ragged:
+        writer = csv.writer(ragged)
         for row in sheet.iter_rows(values_only=True):
             dates.update(at for at, value in enumerate(row) if isinstance(value, datetime))
             width = max(width, len(row))
-            writer.writerow([_text(value, mark) for value in row] + [""] * (width - len(row)))
+            writer.writerow([_text(value, mark) for value in row])
+        ragged.seek(0)
+        with copy.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(
+                row + [""] * (width - len(row)) for row in csv.reader(ragged)
+            )
     return dates
 
 

@@ -9,8 +9,9 @@ import pyarrow.csv
 # Missing in any column, as in pandas.
 MISSING = (*pyarrow.csv.ConvertOptions().null_values, "None", "<NA>")
 # Missing among numbers, in any letter case, and text among text.
-MARKERS = ("?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "null", "\\n")
-MARKERS += ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+_SIGNS = ("?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "nan", "null", "\\n")
+_EXCEL_ERRORS = ("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!")
+MARKERS = _SIGNS + _EXCEL_ERRORS
 TRUTHS = ("true", "false")
 _GROUPING = " '’\xa0\u202f"
 OTHER_MARK = {".": ",", ",": "."}

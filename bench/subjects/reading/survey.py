@@ -62,14 +62,17 @@ class Survey:
             return
         (cells,) = block.combine_chunks().to_batches()
         seen = pa.table({str(at): column.see(cells[at]) for at, column in self.columns.items()})
-        if self._sizes is None or self._store.tell() > STORED_BYTES:
-            self._sizes = None
-            return
-        sink = pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, seen.schema) as writer:
-            writer.write_table(seen)
+        if self._sizes is not None:
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, seen.schema) as writer:
+                writer.write_table(seen)
+            self._sizes.append(sink.tell())
+            if sum(self._sizes) > STORED_BYTES or not self._written(sink.getvalue()):
+                self._store.truncate(0)
+                self._sizes = None
+
+    def _written(self, data: pa.Buffer) -> bool:
         try:
-            self._sizes.append(self._store.write(sink.getvalue()))
-            self._store.flush()
-        except OSError:  # no room for it
-            self._sizes = None
+            return self._store.write(data) == len(data)
+        except OSError:  # the disk is full
+            return False

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import reduce
-from tempfile import SpooledTemporaryFile
+from tempfile import TemporaryFile
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ def open_text(
         at: Column(repr(header[at]) if header else f"{at} (counting from 0)", dates=at in dates)
         for at in kept
     }
-    with SpooledTemporaryFile(2**22) as store:
+    with TemporaryFile(buffering=0) as store:
         survey = Survey(columns, store)
         notes += [*layout.notes, *_survey(survey, file, layout)]
         mark = decimal or decimal_mark(list(columns.values()), layout.separator in ", ")

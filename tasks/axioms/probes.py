@@ -33,10 +33,13 @@ def problems() -> dict[str, bench.Problem]:
         baselines = baselines.where(
             torch.arange(FEATURES) < torch.arange(ROWS)[:, None] * 1.5, rows
         )
+        encoder = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True)
+        transformer = nn.Sequential(nn.Linear(4, 4), encoder, nn.Flatten(), nn.Linear(FEATURES, 1))
     return {
         "a table": bench.Problem(table, rows, backgrounds.mean((0, 1)), backgrounds[0]),
         "a single row": bench.Problem(table, rows[:1], None, backgrounds[0]),
         "images": bench.Problem(image, pictures, None, pictures.flip(0) / 2),
+        "tokens": bench.Problem(transformer, rows.view(ROWS, -1, 4)),
         "a baseline for each row": bench.Problem(table, rows, baselines, backgrounds),
     }
 

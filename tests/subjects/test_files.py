@@ -140,6 +140,7 @@ def test_a_table_of_mixed_types_reads_the_same_however_it_was_saved(read, conten
         "x,y\n1,5\n2,5\n",
         "body mass\n1\n2\n",
         "name\nAnn Lee\nBo Ek\n",
+        "address\n12 Main St\n14 Oak Rd\n",
         "x,2023,2024\n1,2,3\n4,5,6\n",
         "x,x,X,x.1,x\n1,2,3,4,5\n6,7,8,9,0\n",
         "land,2019,2020\nNorway,5300,5400\nChad,1600,1700\n",

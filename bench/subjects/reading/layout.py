@@ -80,10 +80,14 @@ class _Fit:
 
     separator: str
     width: int
-    alike: bool
+    first_width: int
     rows_alike: bool
     digits: int  # in cells that are numbers
     mostly_numbers: bool
+
+    @property
+    def alike(self) -> bool:
+        return self.rows_alike and self.first_width == self.width
 
 
 def _fit(text: list[str], separator: str) -> _Fit:
@@ -94,8 +98,7 @@ def _fit(text: list[str], separator: str) -> _Fit:
     numbers = [cell for row in rows for cell in row if is_number(cell)]
     digits = sum(map(str.isdigit, "".join(numbers)))
     mostly = 2 * len(numbers) > sum(map(len, rows))
-    alike = rows_alike and len(lines[0]) == width
-    return _Fit(separator, width, alike, rows_alike, digits, mostly)
+    return _Fit(separator, width, len(lines[0]), rows_alike, digits, mostly)
 
 
 def _separator(text: list[str]) -> str:
@@ -115,7 +118,11 @@ def _separator(text: list[str]) -> str:
     # Spaces also stand within cells, so they need more to speak for them.
     spaces = _fit(text, " ")
     numbers = spaces.mostly_numbers and spaces.digits > best.digits
-    regular = best.width == 1 and spaces.rows_alike and (spaces.digits or spaces.width > 2)
+    # A header of one word stands above a column of text. R's lacks the first cell.
+    headed = spaces.first_width > 1 and spaces.width - spaces.first_width in (0, 1)
+    regular = (
+        best.width == 1 and headed and spaces.rows_alike and (spaces.digits or spaces.width > 2)
+    )
     return " " if spaces.width > 1 and (numbers or regular) else best.separator
 
 

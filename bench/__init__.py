@@ -28,12 +28,14 @@ if TYPE_CHECKING:
     from .core.seeding import generator as generator
     from .errors import Skip as Skip
     from .errors import UsageError as UsageError
+    from .explaining.explainer import Explainer as Explainer
+    from .explaining.explainer import explain as explain
+    from .explaining.explanation import Explanation as Explanation
     from .ranking.results import Results as Results
     from .registry.entries import method as method
     from .registry.entries import metric as metric
     from .registry.entries import task as task
     from .registry.options import Count as Count
-    from .running.calling import explain as explain
     from .storage.cache import cached as cached
 
 # Loaded on first use, so that `--help` does not wait for torch.
@@ -44,7 +46,8 @@ _PUBLIC = {
     "core.models": ("WithArguments",),
     "errors": ("Skip", "UsageError"),
     "core.evaluation": ("Evaluation", "Score"),
-    "running.calling": ("explain",),
+    "explaining.explainer": ("Explainer", "explain"),
+    "explaining.explanation": ("Explanation",),
     "core.figures": ("Figure",),
     "registry.options": ("Count",),
     "core.problem": ("Attribution", "Problem"),

@@ -1,7 +1,9 @@
 """`bench.run`, `bench.resume` and `bench.load`: what the commands do."""
 
 import contextlib
+import inspect
 import shlex
+import sys
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass
@@ -9,6 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from .errors import UsageError, unknown
+from .registry.entries import TASKS
+from .registry.specs import parse
 from .running import manifest, plan
 from .running import request as asking
 from .running.plan import Plan
@@ -61,6 +65,7 @@ def run(
     metrics: Specs = None,
     *,
     seeds: int | None = None,
+    seed: int = 0,
     out: str | Path | None = None,
     plugins: str | Path | Iterable[str | Path] = (),
     suite: str | Path | None = None,
@@ -77,23 +82,26 @@ def run(
     """Run tasks × methods into a new folder, as `python -m bench run` does.
 
     The arguments are that command's options. `own` are those for a model of your own: `model` and
-    `data`, which may be objects in memory, `target`, `baseline`, `drop`, `rows` and `shape`.
+    `data`, which may be objects in memory, and the fields of `subjects.options.Options`.
     """
     execution = Execution(jobs, timeout, memory, scheduler, quiet)
     for name, value in (("seeds", seeds), ("threads", threads)):
         if value is not None and (not isinstance(value, int) or value < 1):
             raise UsageError(f"--{name} must be a whole number of at least 1, not {value!r}")
+    if not isinstance(seed, int) or seed < 0:
+        raise UsageError(f"--seed must be a whole number from 0, not {seed!r}")
     if device not in ("cpu", "cuda"):
         raise unknown("device", device, ("cpu", "cuda"))
     if scheduler is None:
         plan.check_device(device)
-    stored, objects = asking.split_own(own)
+    stored, objects = asking.split_own(own, list(inspect.signature(run).parameters))
     named = [plugins] if isinstance(plugins, str | Path) else plugins
     asked = Grid(asking.specs(tasks), asking.specs(methods), asking.specs(metrics), seeds)
     request = Request(
         grids=asking.grids(asked, suite, own=bool(stored or objects)),
         plugins=[str(name) for name in named],
         own=stored if stored or objects else None,
+        seed=seed,
         threads=threads,
         device=device,
         save_attributions=save_attributions,
@@ -102,7 +110,27 @@ def run(
         files.refuse_used(Path(out), *store.OUTPUTS)
     made = plan.make(request, objects)
     described = manifest.describe(request, made, asking.command(asked, suite, request, objects))
-    return _carry_out(made, request, described, None if out is None else Path(out), execution, True)
+    described.chosen = made.chosen
+    if not quiet:
+        for line in _announcements(request, made):
+            print(line, file=sys.stderr, flush=True)
+    folder = None if out is None else Path(out)
+    results = _carry_out(made, request, described, folder, execution, True)
+    results.objects = objects
+    return results
+
+
+def _announcements(request: Request, made: Plan) -> list[str]:
+    """What to say before the work begins."""
+    lines = list(made.chosen.get("said", ()))
+    named = {name for grid in request.grids for line in grid.tasks for name, _ in parse(line)}
+    left_out = [task.name for task in TASKS.all().values() if task.downloads]
+    if "all" in named and (left_out := [name for name in left_out if name not in named]):
+        lines.append(
+            f"'all' leaves out the tasks that download a model ({', '.join(left_out)}); "
+            "--suite pretrained runs them."
+        )
+    return lines
 
 
 def resume(
@@ -130,7 +158,7 @@ def resume(
     home = Path(before.directory) if Path(before.directory).is_dir() else Path.cwd()
     folder = Path(folder) if home == Path.cwd() else Path(folder).resolve()
     with contextlib.chdir(home):
-        made = plan.make(request, own)
+        made = plan.make(request, own, before.chosen)
         if changed := manifest.changes(before, manifest.describe(request, made, before.command)):
             raise UsageError(
                 f"cannot resume {folder}, since these have changed: {'; '.join(changed)}. "

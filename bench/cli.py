@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 import bench
 
 from .errors import UsageError, describe
+from .subjects.flags import NO_MODEL, Own
 
 app = App(
     name="python -m bench",
@@ -27,11 +28,16 @@ for _name, _address, _help in (
     ("tournament", "connect_four.commands:tournament", "Let methods play Connect Four."),
 ):
     app.command(f"bench.tasks.{_address}", name=_name, help=_help)
+app.command(
+    "bench.reports.comparison:compare",
+    name="compare",
+    help="Compare two runs, and fail if a score got worse.",
+)
 
 Format = Literal["table", "markdown", "csv", "json", "latex"]
 Specs = Annotated[list[str] | None, Parameter(consume_multiple=True, group="What to run")]
 What = Parameter(group="What to run")
-Own = Parameter(group="Your own model")
+Yours = Parameter(group="Your own model")
 How = Parameter(group="How to run")
 Output = Parameter(group="Output")
 
@@ -43,16 +49,13 @@ def run(
     methods: Specs = None,
     metrics: Specs = None,
     seeds: Annotated[int | None, What] = None,
+    seed: Annotated[int | None, What] = None,
     suite: Annotated[str | None, What] = None,
     plugin: Annotated[list[str] | None, What] = None,
     resume: Annotated[Path | None, What] = None,
-    model: Annotated[str | None, Own] = None,
-    data: Annotated[str | None, Own] = None,
-    target: Annotated[str | None, Own] = None,
-    baseline: Annotated[str | None, Own] = None,
-    drop: Annotated[list[str] | None, Own] = None,
-    rows: Annotated[int | None, Own] = None,
-    shape: Annotated[str | None, Own] = None,
+    own: Own = NO_MODEL,
+    rows: Annotated[int | None, Yours] = None,
+    time: Annotated[float | None, Yours] = None,
     jobs: Annotated[int | None, How] = None,
     threads: Annotated[int | None, How] = None,
     timeout: Annotated[float, How] = 3600,
@@ -76,26 +79,18 @@ def run(
         Specs, or all. By default, each task's own.
     seeds
         How many seeds. By default, each task's own number.
+    seed
+        The first seed; by default 0.
     suite
         A built-in suite's name, or a TOML file.
     plugin
         A Python file or module that registers methods, tasks or metrics. It will be run.
     resume
         Finish the run in this folder, and retry what failed.
-    model
-        FILE.py:NAME, or a .pt2 export. The file will be run.
-    data
-        The rows to explain: CSV, TSV, Parquet or NPY.
-    target
-        The output to explain, by position or class label. By default, each row's largest.
-    baseline
-        What an absent feature is: mean (the default), median, zero, a number or a file of one row.
-    drop
-        Columns that the model does not take, such as the label.
     rows
-        How many rows to sample.
-    shape
-        The shape of a table's row, where it is an image: 1,8,8.
+        How many rows to sample. By default, as many as --time allows.
+    time
+        Seconds that a run on your own model should take; by default 120.
     jobs
         Worker processes; by default one a core. 0 runs in this process, for debuggers.
     threads
@@ -117,11 +112,17 @@ def run(
     quiet
         Show no progress.
     """
-    given = {name: value for name, value in locals().items() if value is not None}
     from . import api
 
-    how = {name: given.pop(name) for name in api.Execution.__annotations__ if name in given}
-    what = {k: v for k, v in given.items() if k not in ("format", "resume") and v is not False}
+    how: dict[str, Any] = {"jobs": jobs, "timeout": timeout, "memory": memory}
+    how |= {"scheduler": scheduler, "quiet": quiet}
+    asked: dict[str, Any] = {
+        **{"tasks": tasks, "methods": methods, "metrics": metrics, "suite": suite},
+        **{"seeds": seeds, "seed": seed, "plugin": plugin, "rows": rows, "time": time},
+        **{"threads": threads, "device": device, "out": out},
+        "save_attributions": save_attributions or None,
+    }
+    what = {name: value for name, value in asked.items() if value is not None} | own.given()
     if resume is not None and what:
         flag = next(iter(what)).replace("_", "-")
         raise UsageError(f"--resume repeats the run as it was asked for, so it takes no --{flag}")
@@ -136,7 +137,7 @@ def run(
         _say(f"Stopped with {done} of {len(cells)} cells finished and saved. To go on:")
         _say(api.resume_command(stopped.folder))
         return 130
-    print(results.text(format), end="", flush=True)
+    print(results.text(format, brief=suite is not None), end="", flush=True)
     (folder,) = results.folders
     _say(f"Report: {folder / 'report.html'}")
     if results.failed:

@@ -95,6 +95,7 @@ class Case:
     players_only: score only the features that differ from the reference, as if alone.
     picture: (the method's label, its attributions) -> a figure to keep with the cell.
     show: a row's position in the case -> that row as a person sees it.
+    both_given: a user gave both the baseline and the background, and is told of any left unused.
     """
 
     name: str
@@ -113,6 +114,7 @@ class Case:
     picture: Callable[[str, Tensor], Figure] | None = None
     show: Callable[[int], Shown] | None = None
     target_names: Sequence[str] | None = None
+    both_given: bool = False
 
     def take(self, rows: Tensor) -> "Case":
         """The same case on some of its rows (ascending)."""
@@ -137,7 +139,3 @@ class Case:
     def scored_problem(self) -> Problem:
         """The problem on the noiseless model, with each row's target as its one output."""
         return replace(self.problem, model=Output.of(self.scored_model, self.targets))
-
-    def scored_problems(self) -> Iterator[tuple[Tensor, Problem]]:
-        inputs = self.problem.inputs
-        yield torch.arange(len(inputs), device=inputs.device), self.scored_problem

@@ -30,6 +30,10 @@ class RowCounter:
         return self
 
 
+ALL_ROWS = RowCounter()
+"""The rows that methods and metrics have passed in this process, which progress follows."""
+
+
 def call(model: Callable[..., Any], rows: Tensor, /, **arguments: Tensor) -> Any:
     """The model's whole answer. Any module that a plain function uses is in eval mode meanwhile."""
     if isinstance(model, nn.Module):
@@ -102,6 +106,7 @@ class Output(_Wrapper):
 
     def forward(self, rows: Tensor) -> Tensor:
         self.counter.rows += rows.shape[0]
+        ALL_ROWS.rows += rows.shape[0]
         result: Tensor = call(self.model, rows)
         if isinstance(self.target, Tensor):
             return result.gather(1, _tiled(self.target, len(rows))[:, None])[:, 0]

@@ -243,9 +243,14 @@ def as_real(values: Tensor) -> Tensor:
         return values
     wide = values.double()
     largest = float(wide.abs().max()) if wide.numel() else 0.0
+    require_exact(largest)
+    return wide if largest > 2**24 else wide.to(torch.get_default_dtype())
+
+
+def require_exact(largest: float) -> None:
+    """Refuse whole numbers of a size that even float64 would round."""
     if largest >= 2**53:
         raise UsageError(f"a whole number near {largest:.3g} is too large to explain unrounded")
-    return wide if largest > 2**24 else wide.to(torch.get_default_dtype())
 
 
 def _fit_baseline(baseline: Any, inputs: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ import bench
     needs="contributions",
     per_row=True,
     role="informs",
+    error=True,
     takes="features",
 )
 def local_accuracy(evaluation: bench.Evaluation) -> Tensor:
@@ -29,6 +30,7 @@ def local_accuracy(evaluation: bench.Evaluation) -> Tensor:
     per_row=True,
     reduce="max",
     role="informs",
+    error=True,
     takes="features",
 )
 def local_accuracy_max(evaluation: bench.Evaluation) -> Tensor:

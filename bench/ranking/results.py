@@ -43,6 +43,7 @@ class Results:
     records: dict[tuple[str, str, int], CellRecord | None] = field(default_factory=dict)
     prepared: dict[tuple[str, int], TaskRecord] = field(default_factory=dict)
     figures: list[Figure] = field(default_factory=list)
+    objects: dict[str, Any] = field(default_factory=dict)  # what `bench.run` was given in memory
 
     @classmethod
     def read(cls, folders: Sequence[Path]) -> "Results":
@@ -150,6 +151,17 @@ class Results:
         if format not in get_args(Format):
             raise unknown("format", format, get_args(Format))
         return str(by_name("bench.reports.tables:render")(self.boards, format, brief=brief))
+
+    def explainer(self, task: str | None = None, **objects: Any) -> Any:
+        """A `bench.Explainer` of the verdict's pick, on the run's model and reference.
+
+        task: which verdict, where several baselines were compared; by default the first.
+        objects: for a run that was loaded, any of its arguments that were objects in memory.
+        """
+        return by_name("bench.explaining.picked:explainer")(self, task, self.objects | objects)
+
+    def _repr_html_(self) -> str:
+        return str(by_name("bench.reports.notebook:results")(self))
 
     def __repr__(self) -> str:
         return self.text()

@@ -57,6 +57,8 @@ class Task(Entry):
     units: str = "cases"
     seeds: int = 3
     shared_units: bool = False
+    methods: tuple[str, ...] = ()
+    downloads: bool = False
     fingerprint: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -228,6 +230,8 @@ def task(
     units: str = "cases",
     seeds: int = 3,
     shared_units: bool = False,
+    methods: str | Iterable[str] = (),
+    downloads: bool = False,
 ) -> Callable[[F], F]:
     """Register `function(seed, *, options)` as a task.
 
@@ -240,6 +244,8 @@ def task(
     units: what the intervals are over, in words: "agents", "blocks of rows".
     seeds: how many seeds a run uses by default.
     shared_units: every seed yields the same units, so that more seeds add none.
+    methods: the specs that run where none are named, in place of the usual defaults.
+    downloads: it fetches a model, so `all` leaves it out.
     """
     return _decorator(
         TASKS,
@@ -251,6 +257,8 @@ def task(
         units=units,
         seeds=seeds,
         shared_units=shared_units,
+        methods=_names(methods),
+        downloads=downloads,
     )
 
 

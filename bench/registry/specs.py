@@ -44,16 +44,21 @@ def parse(line: str) -> list[tuple[str, dict[str, list[str]]]]:
 
 
 def resolve(registry: Registry[E], specs: str | Iterable[str]) -> list[Bound[E]]:
-    """Every combination that the specs name, once each. `all` names the whole registry."""
+    """Every combination that the specs name, once each."""
     found: dict[str, Bound[E]] = {}
     for line in [specs] if isinstance(specs, str) else specs:
         if not isinstance(line, str):
             raise UsageError(f"name each {registry.kind} by a string, not {type(line).__name__}")
         for name, settings in parse(line):
-            entries = registry.all().values() if name == "all" else [registry[name]]
+            entries = everything(registry) if name == "all" else [registry[name]]
             for entry in entries:
                 found.update({bound.label: bound for bound in _sweep(entry, settings)})
     return list(found.values())
+
+
+def everything(registry: Registry[E]) -> list[E]:
+    """What `all` names: the whole registry, less any tasks that download."""
+    return [entry for entry in registry.all().values() if not getattr(entry, "downloads", False)]
 
 
 def resolve_one(registry: Registry[E], spec: str) -> Bound[E]:

@@ -1,6 +1,5 @@
 """Calling a method: seeded, on as much of the problem as it takes, with its answer checked."""
 
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -10,15 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from bench.core import batching, views
-from bench.core.isolation import isolate
+from bench.core.case import Case
 from bench.core.models import Output, RowCounter, has_gradients
 from bench.core.problem import Attribution, Problem
-from bench.core.seeding import seeded, stream
+from bench.core.seeding import seeded
 from bench.errors import Skip, UsageError
-from bench.registry import plugins
-from bench.registry.entries import METHODS, Bound, Method
-from bench.registry.specs import resolve_one
-from bench.subjects.adapt import as_problem
+from bench.registry.entries import Bound, Method
 
 Explain = Callable[[Problem], Attribution]
 
@@ -162,34 +158,25 @@ def _finite(answer: Any, inputs: Tensor, what: str) -> Tensor:
     return values
 
 
-def explain(
-    model: Any,
-    inputs: Any,
-    method: str = "deeplift-complete",
-    baseline: Any = None,
-    background: Any = None,
-    target: Any = None,
-    seed: int = 0,
-) -> Tensor:
-    """Explain `model` on `inputs` with one method, and return attributions of the inputs' shape.
+def unused_reference(method: Bound[Method], case: Case, seed: int) -> list[str]:
+    """Where a user gave both a baseline and a background: a note if the method leaves one unused.
 
-    model: a torch module, a scikit-learn-style estimator or a function. It is left untouched.
-    inputs: a tensor, array or DataFrame of shape (rows, ...).
-    method: a spec, such as "ig[steps=16]".
-    baseline: one row, or one per row; zeros by default.
-    background: rows for methods that average over baselines; the baseline by default.
-    target: the output to explain, one for all rows or one each; each row's largest by default.
+    No declaration could be trusted to say so, so each is changed in turn on one row.
     """
-    plugins.load()
-    bound = resolve_one(METHODS, method)
-    with torch.inference_mode(False):
-        problem, targets = as_problem(model, inputs, baseline, background, target)
-        problem = replace(problem, model=isolate(problem.model))
-        try:
-            require(bound.entry.needs, problem)
-            result = attribute(bound, problem, targets=targets, seed=stream(bound.entry.name, seed))
-        except (Skip, BadAttribution) as error:
-            raise type(error)(f"{bound.label}: {error}") from None
-    for note in result.notes:
-        warnings.warn(f"{bound.label}: {note}", stacklevel=2)
-    return result.values
+    if not case.both_given:
+        return []
+    first = case.take(torch.arange(1, device=case.problem.inputs.device))
+    problem = first.problem
+
+    def values(changed: Problem) -> Tensor:
+        return attribute(method, changed, targets=first.targets, seed=seed).values
+
+    before = values(problem)
+    if method.entry.control or not before.any():
+        return []
+    changes = {
+        "baseline": replace(problem, baseline=problem.inputs),
+        "background": replace(problem, background=problem.inputs),
+    }
+    unused = [name for name, changed in changes.items() if values(changed).equal(before)]
+    return [f"does not use the {' or the '.join(unused)}"] if unused else []

@@ -15,7 +15,7 @@ from bench.registry.specs import resolve
 from bench.storage.records import MethodInfo, MetricInfo, TaskInfo
 
 from . import provenance
-from .request import OWN_TASK, Request
+from .request import Request
 from .suite import Grid
 
 MAX_CELLS = 1_000_000
@@ -34,6 +34,7 @@ class Plan:
     scored: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     shown: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     cells: dict[tuple[str, str, int], None] = field(default_factory=dict)
+    chosen: dict[str, Any] = field(default_factory=dict)
 
     def infos(self) -> dict[str, Any]:
         """The manifest's `tasks`, `methods` and `metrics`."""
@@ -78,24 +79,32 @@ def check_device(device: str) -> None:
         raise UsageError(f"--device {device} needs a GPU, and torch finds none{build}")
 
 
-def make(request: Request, objects: dict[str, Any]) -> Plan:
-    """`objects` are the own model's arguments that were given in memory."""
+def make(request: Request, objects: dict[str, Any], chosen: dict[str, Any] | None = None) -> Plan:
+    """The plan for a request.
+
+    objects: the own model's arguments that were given in memory.
+    chosen: what the time limit chose before, for a run that goes on.
+    """
     plugins.load(request.plugins)
     plan = Plan()
     resolved = [_resolve(grid) for grid in request.grids]
     if request.own is not None:
-        own = plugins.by_name(OWN_TASK)(**(request.own | objects))
-        resolved[0][0].append(Bound(own))
+        from . import own  # it needs pandas, which runs of built-in tasks can do without
+
+        tasks, methods, metrics = resolved[0]
+        made, plan.chosen = own.tasks(request, objects, methods, metrics, chosen)
+        tasks += made
     clock = "cpu_seconds" if request.device == "cpu" else "wall_seconds"
-    for grid, (tasks, methods, metrics) in zip(request.grids, resolved, strict=True):
-        _enter(plan.methods, methods)
+    for grid, (tasks, named, metrics) in zip(request.grids, resolved, strict=True):
         for task in tasks:
+            methods = _methods_of(task.entry, named)
+            _enter(plan.methods, methods)
             _enter(plan.tasks, [task])
             _add_metrics(plan, task, metrics, clock)
             seeds = grid.seeds or task.entry.seeds
             if len(plan.cells) + seeds * len(methods) > MAX_CELLS:
                 raise UsageError(f"this run has more than the limit of {MAX_CELLS:,} cells")
-            for seed in range(seeds):
+            for seed in range(request.seed, request.seed + seeds):
                 plan.cells.update({(task.label, method.label, seed): None for method in methods})
     if len(plan.methods) > MAX_METHODS:
         raise UsageError(f"{len(plan.methods):,} methods are over the limit of {MAX_METHODS:,}")
@@ -105,11 +114,16 @@ def make(request: Request, objects: dict[str, Any]) -> Plan:
 
 
 def _resolve(grid: Grid) -> tuple[list[Bound[Task]], list[Bound[Method]], list[Bound[Metric]]]:
+    methods, metrics = resolve(METHODS, grid.methods), resolve(METRICS, grid.metrics)
+    return resolve(TASKS, grid.tasks), methods, metrics
+
+
+def _methods_of(task: Task, named: list[Bound[Method]]) -> list[Bound[Method]]:
+    """Those named, or else the task's defaults and all plugins; and always the control."""
     known = METHODS.all().values()
-    methods = resolve(METHODS, grid.methods)
-    methods = methods or [Bound(m) for m in known if m.default or not m.builtin]
-    methods += [Bound(m) for m in known if m.control]
-    return resolve(TASKS, grid.tasks), methods, resolve(METRICS, grid.metrics)
+    defaults = resolve(METHODS, task.methods) or [Bound(m) for m in known if m.default]
+    methods = named or [*defaults, *(Bound(m) for m in known if not m.builtin)]
+    return [*methods, *(Bound(m) for m in known if m.control)]
 
 
 def _enter(table: dict[str, Bound[E]], bounds: Iterable[Bound[E]]) -> list[str]:
@@ -123,7 +137,10 @@ def _add_metrics(plan: Plan, task: Bound[Task], named: list[Bound[Metric]], cloc
         deciding = [entry.rank_by] if entry.rank_by else [m.name for m in known if _decides(m)]
         users = [metric.name for metric in known if not metric.builtin]
         shown = resolve(METRICS, [*(entry.metrics or (*deciding, *FALLBACK_METRICS)), *users])
-        extra = resolve(METRICS, [*deciding, *entry.extra_metrics])
+        extra = resolve(METRICS, entry.extra_metrics)
+        # A task may give a deciding metric options of its own.
+        given = {metric.entry.name for metric in (*shown, *extra)}
+        extra = resolve(METRICS, [name for name in deciding if name not in given]) + extra
     shown = [*shown, *resolve(METRICS, [clock, *SHOWN_COSTS])]
     costs = [Bound(metric) for metric in known if metric.role == "cost"]
     for labels, more in ((plan.shown, shown), (plan.scored, [*shown, *extra, *costs])):

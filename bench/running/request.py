@@ -1,20 +1,19 @@
 """What a run was asked for, in the form that run.json keeps and `--resume` plans from again."""
 
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from bench.errors import UsageError, unknown
-from bench.registry import plugins
+from bench.errors import UsageError
+from bench.subjects.options import Options
 
 from .suite import Grid
 from .suite import load as load_suite
 
-OWN_TASK = "bench.subjects.task:make_task"
 Specs = str | Iterable[str] | None
 
 
@@ -24,6 +23,7 @@ class Request(BaseModel):
     grids: list[Grid]
     plugins: list[str] = []
     own: dict[str, Any] | None = None
+    seed: int = 0
     threads: int = 1
     device: str = "cpu"
     save_attributions: bool = False
@@ -47,13 +47,16 @@ def grids(asked: Grid, suite: str | Path | None, *, own: bool) -> list[Grid]:
     return found
 
 
-def split_own(own: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The own model's arguments that run.json can hold, and those that are objects in memory."""
+def split_own(
+    own: dict[str, Any], others: Sequence[str] = ()
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The own model's arguments that run.json can hold, and those that are objects in memory.
+
+    `others` are the caller's own arguments, to suggest for a misspelt one.
+    """
     given = {k: str(v) if isinstance(v, Path) else v for k, v in own.items() if v is not None}
     if given:
-        known = plugins.parameters(OWN_TASK)
-        if strange := [name for name in given if name not in known]:
-            raise unknown("argument", strange[0], [*known, *plugins.parameters("bench.api:run")])
+        Options.of({k: v for k, v in given.items() if k not in ("model", "data")}, others)
         if missing := {"model", "data"} - set(given):
             raise UsageError(f"--{next(iter(given))} needs --{' and --'.join(sorted(missing))}")
 
@@ -80,7 +83,7 @@ def command(asked: Grid, suite: Any, request: Request, objects: dict[str, Any]) 
     words = ["python", "-m", "bench", "run"]
     for name, value in options.items():
         flag = "--plugin" if name == "plugins" else f"--{name.replace('_', '-')}"
-        if name not in ("plugins", "drop") and isinstance(value, list | tuple):
+        if name not in ("plugins", "drop", "group") and isinstance(value, list | tuple):
             value = ",".join(map(str, value))
         for item in value if isinstance(value, list | tuple) else [value]:
             words += [flag] if item is True else [flag, str(item)]

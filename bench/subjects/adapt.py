@@ -1,83 +1,92 @@
-"""Turning what users bring into a torch model and tensors."""
+"""Finding how to call a torch module or a function on the user's numbers."""
 
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bench.core import models
 from bench.core.isolation import isolate
-from bench.core.problem import Model, Problem
-from bench.core.seeding import seeded
+from bench.core.models import Model
 from bench.errors import UsageError, describe
 
 from . import exported, foreign
-from .foreign import Function, Tidied
-from .rows import (
-    Names,
-    as_tensor,
-    first_gap,
-    is_pandas,
-    listing,
-    names_of,
-    order_of,
-    require_finite,
-)
+from .foreign import Function, RowByRow, Tidied
+from .rows import Names, listing
+from .tables.estimators import Unfit
+
+Way = tuple[Model, Tensor]
+"""A way to call the user's model, and a few rows in the type and on the device that it is for."""
 
 
-class Unfit(UsageError):
-    """The model does not take rows like these."""
+@dataclass(frozen=True)
+class Adapted:
+    """A model of tensors.
 
-
-class NotFinite(UsageError):
-    """The model's answer for one row is NaN or infinite."""
-
-    def __init__(self, row: int) -> None:
-        super().__init__(row)
-        self.row = row
-
-    def __str__(self) -> str:
-        return f"the model returns NaN or infinity for row {self.row} (counting from 0)"
-
-
-def as_problem(
-    model: Any,
-    inputs: Any,
-    baseline: Any = None,
-    background: Any = None,
-    target: Any = None,
-    *,
-    names: Names | None = None,
-) -> tuple[Problem, Tensor | None]:
-    """The problem, and each row's target (None where the model has one output).
-
-    A module is copied, and the rows take its precision and device. `names` are the columns' names,
-    where `inputs` is not a DataFrame.
+    like: a few rows as it takes them.
+    shape: of its answer for one row, which it returns flat.
+    whole: it takes only integers, such as ids.
     """
-    names = names or names_of(inputs)
-    rows = as_tensor(inputs, "the inputs")
-    if rows.ndim < 2 or rows.numel() == 0:
-        raise UsageError(f"inputs must have shape (rows, features, ...), not {tuple(rows.shape)}")
-    rows = rows if rows.is_floating_point() else rows.to(torch.get_default_dtype())
-    require_finite(rows, "the inputs", names)
-    names = names or foreign.fitted_names(model)
-    # Seeded, so that a model that draws noise leaves the user's random state as it was.
-    with seeded(0), torch.no_grad():
-        ready, probe, outputs = _adapted(model, rows, names, isinstance(inputs, Tensor))
-        if (rows.dtype, rows.device) != (probe.dtype, probe.device):
-            rows = rows.to(probe)
-            require_finite(rows, f"the inputs as {probe.dtype}", names)
-        problem = Problem(
-            ready,
-            rows,
-            _like_inputs(baseline, "the baseline", names),
-            _like_inputs(background, "the background", names),
+
+    model: Model
+    like: Tensor
+    shape: tuple[int, ...]
+    whole: bool
+
+
+def adapted(model: Any, rows: Tensor, names: Names | None, *, tensors: bool) -> Adapted:
+    """A module is copied. `tensors` says whether the user gave the rows as a tensor."""
+    # Not as many rows as columns, or a function of one row could pass for one of a batch.
+    probe = rows[torch.arange(3 if rows.shape[1] == 2 else 2, device=rows.device) % len(rows)]
+    takes: Sequence[Any] | None = None
+    if exported.is_exported(model):
+        module, example, takes = exported.as_module(model)
+        sizes = zip(takes, probe.shape[1:], strict=False)
+        if len(takes) != probe.ndim - 1 or any(a not in (None, b) for a, b in sizes):
+            raise _unfit(probe, names, takes, None)
+        ways: list[Way] = [(module, probe.to(example))]
+        if not example.is_floating_point():
+            ways = [(Tidied(module, dtype=example.dtype), probe.to(example.device, torch.float64))]
+    elif is_module(model):
+        module = private(model)
+        ways, takes = _module_ways(module, rows, probe), _first_width(module)
+    elif callable(model) and not isinstance(model, type):
+        ways = _function_ways(model, rows, probe, tensors)
+    else:
+        raise UsageError(
+            "the model must be a torch module, an exported program, a fitted estimator or a "
+            f"function, not {'a class' if isinstance(model, type) else type(model).__name__}"
         )
-        return problem, _targets(problem, target, outputs, foreign.classes_of(model))
+    errors = []
+    for way, given in ways:
+        try:
+            return _probed(way, given)
+        except Exception as error:
+            errors.append(error)
+    if ours := [error for error in errors if isinstance(error, UsageError)]:
+        raise ours[0]
+    telling = min(errors, key=_about_form)
+    raise _unfit(probe, names, takes, telling) from telling
+
+
+def is_module(model: Any) -> bool:
+    """Whether it is a torch module, or a method of one."""
+    return isinstance(getattr(model, "__self__", model), nn.Module)
+
+
+def rounded(rows: Tensor, dtype: torch.dtype) -> bool:
+    """Whether this type would change any whole number in `rows`, such as an id or a time."""
+    if dtype.itemsize >= 8 or dtype == rows.dtype:
+        return False
+    low, high = rows.nan_to_num(0).aminmax()
+    if max(-float(low), float(high)) <= 2 / torch.finfo(dtype).eps:
+        return False
+    return bool(((rows.to(dtype).to(rows.dtype) != rows) & (rows == rows.round())).any())
 
 
 def call(model: Model, rows: Tensor) -> Any:
@@ -85,82 +94,26 @@ def call(model: Model, rows: Tensor) -> Any:
     return models.call(model, rows.clone())
 
 
-def _like_inputs(given: Any, what: str, names: Names | None) -> Tensor | None:
-    if given is None:
-        return None
-    if is_pandas(given, "Series"):
-        given = given.to_frame().T
-    values, own = as_tensor(given, what), names_of(given)
-    require_finite(values, what, own)
-    return values[:, order_of(names, own, what, "the data")] if names and own else values
-
-
-def _adapted(
-    model: Any, rows: Tensor, names: Names | None, tensors: bool
-) -> tuple[Model, Tensor, int]:
-    """A model of tensors, a few rows as it takes them, and how many outputs it has."""
-    # Not as many rows as columns, or a function of one row could pass for one of a batch.
-    probe = rows[torch.arange(3 if rows.shape[1] == 2 else 2, device=rows.device) % len(rows)]
-    takes: Sequence[Any] | None = None
-    candidates: Sequence[tuple[Model, Tensor]]
-    if exported.is_exported(model):
-        module, example, takes = exported.as_module(model)
-        sizes = zip(takes, probe.shape[1:], strict=False)
-        if len(takes) != probe.ndim - 1 or any(a not in (None, b) for a, b in sizes):
-            raise _unfit(probe, names, takes, None)
-        candidates = [(module, probe.to(example))]
-    elif isinstance(model, nn.Module) or isinstance(getattr(model, "__self__", None), nn.Module):
-        module = _private(model)
-        weights = [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
-        own = [probe.to(weights[0])] if weights else []
-        candidates = [(module, form) for form in (*own, *_precisions(probe))]
-        takes = _first_width(module)
-    elif (estimator := foreign.estimator_of(model)) is not None:
-        try:
-            candidates = [(way, probe) for way in foreign.from_estimator(model, names)]
-        except UsageError as error:
-            raise Unfit(str(error)) from None
-        takes = (width,) if (width := getattr(estimator, "n_features_in_", None)) else None
-    elif callable(model) and not isinstance(model, type):
-        candidates = _function_forms(model, probe, names, tensors)
-    else:
-        raise UsageError(
-            "the model must be a torch module, an exported program, a fitted estimator or a "
-            f"function, not {'a class' if isinstance(model, type) else type(model).__name__}"
-        )
-    errors = []
-    for candidate, given in candidates:
-        try:
-            ready, outputs = _probed(candidate, given)
-        except Exception as error:
-            errors.append(error)
-        else:
-            return ready, given, outputs
-    if ours := [error for error in errors if isinstance(error, UsageError)]:
-        raise ours[0]
-    telling = min(errors, key=_about_form)
-    raise _unfit(probe, names, takes, telling) from telling
-
-
 def _about_form(error: Exception) -> bool:
     """Whether it probably says only that the rows were of the wrong type or precision."""
     return isinstance(error, TypeError | AttributeError) or "double" in str(error).lower()
 
 
-def _private(model: Any) -> nn.Module:
+def private(model: Any) -> nn.Module:
+    """A frozen copy of a module, or of one of its methods, in eval mode."""
     if not isinstance(model, nn.Module):
         model = Tidied(model.__self__, model.__name__)
     model = getattr(model, "_orig_mod", model)  # torch.compile would compile for each batch size
     if any(nn.parameter.is_lazy(weights) for weights in model.parameters()):
         raise UsageError("the model has lazy layers without weights; train it or load them first")
     try:
-        private = isolate(model)
+        copy = isolate(model)
     except Exception as error:
         raise UsageError(
             f"the model cannot be copied ({describe(error)}); pass a function that calls it"
         ) from error
-    assert isinstance(private, nn.Module)
-    return private
+    assert isinstance(copy, nn.Module)
+    return copy
 
 
 def _first_width(module: nn.Module) -> tuple[int] | None:
@@ -169,53 +122,82 @@ def _first_width(module: nn.Module) -> tuple[int] | None:
     return (module.in_features,) if isinstance(module, nn.Linear) else None
 
 
-def _precisions(probe: Tensor) -> list[Tensor]:
-    return [probe, probe.double() if probe.dtype == torch.float32 else probe.float()]
+def _precisions(rows: Tensor, probe: Tensor) -> list[Tensor]:
+    forms = [probe, probe.double() if probe.dtype == torch.float32 else probe.float()]
+    return [form for form in forms if not rounded(rows, form.dtype)]
 
 
-def _function_forms(
-    function: Any, probe: Tensor, names: Names | None, tensors: bool
-) -> list[tuple[Model, Tensor]]:
-    """The ways to call a plain function, best first. Tensors are best, as they carry gradients."""
-    on_tensors = [(Function(function, "tensor"), form) for form in _precisions(probe)]
-    on_arrays = [(Function(function, "array"), form) for form in _precisions(probe)]
-    on_frames = [(Function(function, "DataFrame", names=names), probe)] if names else []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        of_tensor, of_array = (_answer(ways) for ways in (on_tensors, on_arrays))
-    if names and any("feature names" in str(warning.message) for warning in caught):
-        # It calls an estimator that knows its columns, and can check their order only by name.
-        return [*on_frames]
-    if of_tensor is None:
-        return [*on_tensors[: int(tensors)], *on_arrays, *on_frames, *on_tensors]
-    if of_array is not None:
-        # Some names mean one thing on an array and another on a tensor: std, for one.
-        same = of_array.shape == of_tensor.shape and torch.allclose(
-            of_array.double(), of_tensor.double(), rtol=1e-4, atol=1e-6, equal_nan=True
+def _is_whole(rows: Tensor) -> bool:
+    return bool((rows == rows.round()).all())
+
+
+def _module_ways(module: nn.Module, rows: Tensor, probe: Tensor) -> list[Way]:
+    """In the module's own precision, unless that would round the user's whole numbers."""
+    weights = [t for t in (*module.parameters(), *module.buffers()) if t.is_floating_point()]
+    probe = probe.to(weights[0].device) if weights else probe
+    lossy = bool(weights) and rounded(rows, weights[0].dtype)
+    forms = [probe.to(weights[0])] if weights and not lossy else []
+    ways: list[Way] = [(module, form) for form in (*forms, *_precisions(rows, probe))]
+    if _is_whole(rows):
+        inner = (
+            (module.model, module.method) if isinstance(module, Tidied) else (module, "__call__")
         )
-        if not of_tensor.requires_grad or not (same or tensors):
-            return [*on_arrays]
-    return [*on_tensors]
+        ways.append((Tidied(*inner, dtype=torch.long), probe.double()))
+    if lossy:
+        ways.append((private(module).double(), probe.double()))
+    return ways
 
 
-def _answer(ways: Sequence[tuple[Model, Tensor]]) -> Tensor | None:
+def _function_ways(function: Any, rows: Tensor, probe: Tensor, tensors: bool) -> list[Way]:
+    """The ways to call a plain function, best first. Tensors are best, as they carry gradients."""
+    forms = _precisions(rows, probe)
+    on_tensors: list[Way] = [(Function(function, "tensor"), form) for form in forms]
+    on_arrays: list[Way] = [(Function(function, "array"), form) for form in forms]
+    of_tensor, of_array = (answer(ways) for ways in (on_tensors, on_arrays))
+    if of_tensor is None:
+        ways = [*on_tensors[: int(tensors)], *on_arrays, *on_tensors]
+        if _is_whole(rows):
+            ways.append((Function(function, "tensor", torch.long), probe.double()))
+            ways.append((Function(function, "array", torch.long), probe.double()))
+        return ways
+    # Some names mean one thing on an array and another on a tensor: std, for one.
+    if of_array is not None and not (
+        of_tensor.requires_grad and (tensors or same(of_array, of_tensor))
+    ):
+        return on_arrays
+    return on_tensors
+
+
+def same(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and torch.allclose(
+        one.double(), other.double(), rtol=1e-4, atol=1e-6, equal_nan=True
+    )
+
+
+def answer(ways: Sequence[Way]) -> Tensor | None:
     """What the first way that works returns, on rows that ask for gradients."""
     for way, rows in ways:
-        with suppress(Exception), torch.enable_grad():
-            answer: Tensor = call(way, rows.detach().requires_grad_())
-            return answer
+        with suppress(Exception), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
+            found: Tensor = call(way, rows.detach().requires_grad_())
+            return found
     return None
 
 
-def _probed(model: Model, probe: Tensor) -> tuple[Model, int]:
-    """The model, wrapped if its answer needs it, and how many outputs it has."""
-    answer = call(model, probe)
-    outputs = foreign.as_outputs(answer, probe).shape[1]
-    if isinstance(model, nn.Module):
-        plain = isinstance(answer, Tensor) and answer.ndim <= 2 and answer.dtype == probe.dtype
-        if not plain or (outputs > 1 and call(model, probe[:1]).ndim != 2):
-            return Tidied(model).eval(), outputs
-    return model, outputs
+def _probed(model: Model, probe: Tensor) -> Adapted:
+    """The model, wrapped where its answer or its layers need that."""
+    ours = isinstance(model, Tidied | Function)
+    layers: set[str] = set()
+    with register_module_forward_pre_hook(lambda layer, _: layers.add(type(layer).__module__)):
+        result = call(model.answer if isinstance(model, Tidied | Function) else model, probe)
+    shape = tuple(foreign.as_shaped(result, probe).shape[1:])
+    whole = ours and getattr(model, "dtype", None) is not None
+    if isinstance(model, nn.Module) and not ours:
+        plain = isinstance(result, Tensor) and result.ndim <= 2 and result.dtype == probe.dtype
+        if not plain or (result[0].numel() > 1 and call(model, probe[:1]).ndim != 2):
+            model = Tidied(model)
+    if any("quantized.dynamic" in layer for layer in layers):
+        model = RowByRow(model)
+    return Adapted(model, probe, shape, whole)
 
 
 def _unfit(
@@ -228,60 +210,3 @@ def _unfit(
         wanted = f"{takes[0]} columns" if len(takes) == 1 else f"rows of shape {tuple(takes)}"
         return Unfit(f"the model takes {wanted}, but the data has {given}")
     return Unfit(f"the model fails on the data's {given}: {describe(error) if error else ''}")
-
-
-def _targets(
-    problem: Problem, target: Any, outputs: int, classes: list[Any] | None
-) -> Tensor | None:
-    count, device = len(problem.inputs), problem.inputs.device
-    if target is None:
-        return None if outputs == 1 else _largest(problem)
-    if classes is not None and len(classes) == 2 and outputs == 1:
-        raise UsageError(
-            f"the model has one output, its score for class {classes[1]!r}; leave the target out"
-        )
-    given = np.asarray(target.cpu() if isinstance(target, Tensor) else target).reshape(-1)
-    if len(given) not in (1, count):
-        raise UsageError(f"there are {len(given)} targets for {count} rows; give one, or one each")
-    labels = classes if classes is not None and len(classes) == outputs else None
-    try:
-        distinct, which = np.unique(given, return_inverse=True)
-    except TypeError:
-        raise UsageError(
-            "the targets must be all numbers or all labels, with none missing"
-        ) from None
-    columns = [_column(value, outputs, labels) for value in distinct.tolist()]
-    return None if outputs == 1 else torch.tensor(columns)[which].to(device).expand(count)
-
-
-def _column(target: Any, outputs: int, classes: list[Any] | None) -> int:
-    """The output that a target names: a class label where there are any, or else a position."""
-    for column, label in enumerate(classes or ()):
-        if target == label or str(target) == str(label):
-            return column
-    position = target
-    if isinstance(target, str):
-        with suppress(ValueError):
-            position = int(target)
-    if classes and position in classes:
-        return classes.index(position)
-    # Where the labels are numbers, a position could be mistaken for one.
-    by_position = not classes or isinstance(classes[0], str)
-    if by_position and position in range(outputs):
-        return int(position)
-    if classes:
-        raise UsageError(f"target {target!r} is not one of the model's classes: {listing(classes)}")
-    if outputs == 1:
-        raise UsageError(f"target {target!r} does not apply: the model has only one output")
-    raise UsageError(f"target {target!r} is not one of the model's outputs, 0 to {outputs - 1}")
-
-
-def _largest(problem: Problem) -> Tensor:
-    largest = torch.empty(len(problem.inputs), dtype=torch.long, device=problem.inputs.device)
-    for start in range(0, len(largest), problem.batch_rows):
-        rows = slice(start, start + problem.batch_rows)
-        outputs = call(problem.model, problem.inputs[rows])
-        best, largest[rows] = outputs.max(1)
-        if (gap := first_gap(best)) is not None:
-            raise NotFinite(start + gap[0])
-    return largest

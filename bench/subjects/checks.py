@@ -1,53 +1,85 @@
-"""Making sure that a model is a fixed, finite function of each row, as every metric assumes."""
+"""Making sure that a model is a fixed, finite function of each row, as every method assumes.
+
+`run` and `explain` both check here, and nowhere else.
+"""
 
 import torch
 from torch import Tensor
 
+from bench.core import coalitions
+from bench.core.case import Case
+from bench.core.models import for_rows
 from bench.core.problem import Problem
 from bench.core.seeding import seeded
 from bench.errors import UsageError, describe
 
-from .adapt import NotFinite, call
-from .rows import first_gap
+_ADVICE = "choose another baseline, such as sample or median"
 
 
-def checked_outputs(problem: Problem) -> Tensor:
-    """(rows, outputs), on the CPU."""
-    outputs = outputs_of(problem)
-    if (gap := first_gap(outputs)) is not None:
-        raise NotFinite(gap[0])
-    if not close(outputs_of(problem, seed=1), outputs):
+def checked(case: Case, outputs: Tensor) -> Tensor:
+    """The output on the reference (rows,). `outputs` are the case's own, (rows,)."""
+    problem = case.scored_problem
+    try:
+        with seeded(0):
+            base = coalitions.base_values(problem)
+    except Exception as error:
+        raise UsageError(
+            f"the model fails on the baseline ({describe(error)}); {_ADVICE}"
+        ) from error
+    if not base.isfinite().all():
+        raise UsageError(f"the model returns NaN or infinity for the baseline; {_ADVICE}")
+    try:
+        _check_rows(problem, outputs, allowance(torch.cat([outputs, base])))
+    except UsageError:
+        raise
+    except Exception as error:
+        raise UsageError(
+            f"the model must take any rows in any number, and fails ({describe(error)}); "
+            "if it needs a mask for each row, give that as a further input"
+        ) from error
+    return base
+
+
+def _check_rows(problem: Problem, outputs: Tensor, allowed: float) -> None:
+    """Rows get the same answers in another order, in other company, and alone."""
+    count = min(len(outputs), problem.batch_rows)
+    # From all over the data, last first, so that none keeps its place in a batch.
+    some = torch.linspace(len(outputs) - 1, 0, count).long().to(outputs.device)
+    first = problem.take(some[-1:])
+    removed = first.reference[:, 0]
+
+    def beside_reference(seed: int) -> Tensor:
+        model = for_rows(problem.model, torch.cat([some[-1:], some]))
+        with seeded(seed), torch.no_grad():
+            return model(torch.cat([removed, problem.inputs[some]]))
+
+    together = beside_reference(1)
+    with seeded(1):
+        alone = torch.cat([first.outputs(removed), first.outputs(first.inputs)])
+    gaps = torch.cat([together[1:] - outputs[some], together[[0, -1]] - alone]).abs()
+    if (gaps <= allowed).all():
+        return
+    if not ((beside_reference(2) - together).abs() <= allowed).all():
         raise UsageError(
             "the model gives different answers for the same rows; turn off its dropout or noise"
         )
-    alone = torch.cat(
-        [outputs_of(problem.take(slice(at, at + 1))) for at in range(len(outputs[:8]))]
+    raise UsageError(
+        "the model's answer for a row depends on the other rows in its batch, or on its place "
+        "there; look for a softmax, mean or recurrence over the first axis, or a mask for each row"
     )
-    if not close(torch.cat([alone, outputs[8:]]), outputs):
-        raise UsageError(
-            "the model's answer for a row depends on the other rows in its batch; look for a "
-            "softmax, mean or normalisation over the first axis"
-        )
-    advice = "choose another baseline, such as median"
-    try:
-        start = outputs_of(Problem(problem.model, problem.baseline))
-    except Exception as error:
-        raise UsageError(
-            f"the model fails on the baseline ({describe(error)}); {advice}"
-        ) from error
-    if first_gap(start) is not None:
-        raise UsageError(f"the model returns NaN or infinity for the baseline; {advice}")
-    return outputs
 
 
-def outputs_of(problem: Problem, seed: int = 0) -> Tensor:
-    with seeded(seed), torch.no_grad():
-        parts = [call(problem.model, part) for part in problem.inputs.split(problem.batch_rows)]
-    return torch.cat([part.flatten() for part in parts]).view(len(problem.inputs), -1).cpu()
+def allowance(outputs: Tensor) -> float:
+    """How far rounding, which differs with the batch and the processor, may move these outputs.
 
-
-def close(found: Tensor, expected: Tensor) -> bool:
-    """Equal but for rounding, which differs with the batch's size and the processor."""
-    rounding = min(100 * max(torch.finfo(expected.dtype).eps, 1e-7), 0.05)
-    allowed = 1e-3 * (expected.max() - expected.min()) + rounding * expected.abs().max()
-    return found.shape == expected.shape and bool(((found - expected).abs() <= allowed).all())
+    It goes by their spread, so that a large constant in the output hides nothing.
+    """
+    wide = outputs.double()
+    # A model may work in a narrower type than it returns.
+    kinds = (torch.bfloat16, torch.float16, torch.float32, torch.float64)
+    narrowest = next(kind for kind in kinds if outputs.to(kind).double().equal(wide))
+    if narrowest.itemsize == 2 and outputs.dtype.itemsize > 2 and wide.equal(wide.round()):
+        narrowest = torch.float32  # whole numbers fit any type
+    eps = torch.finfo(narrowest).eps
+    rounding = min(16 * eps, 0.05) * float(wide.abs().max())
+    return 1e-3 * float(wide.max() - wide.min()) + rounding

@@ -8,17 +8,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bench.core.models import call
 from bench.errors import UsageError
 
 from .exported import first_tensor
-from .rows import Names, as_tensor, order_of
-
-Form = Literal["tensor", "array", "DataFrame"]
-_PREDICTIONS = ("predict_proba", "decision_function", "predict")
+from .rows import as_tensor
 
 
 def as_outputs(result: Any, rows: Tensor) -> Tensor:
     """A model's answer as (rows, outputs), of the rows' type and on their device."""
+    return as_shaped(result, rows).reshape(len(rows), -1).to(rows)
+
+
+def as_shaped(result: Any, rows: Tensor) -> Tensor:
+    """A model's answer as a tensor, in its own shape."""
     result = first_tensor(result)
     if isinstance(result, tuple | dict) or (
         isinstance(result, list) and result and np.ndim(result[0]) > 1
@@ -34,76 +37,60 @@ def as_outputs(result: Any, rows: Tensor) -> Tensor:
             f"the model returned shape {tuple(values.shape)} for {len(rows)} rows; "
             "it must take a batch of rows and return one result for each"
         )
-    return values.reshape(len(rows), -1).to(rows)
+    return values
 
 
-class Tidied(nn.Module):
-    """A module, or one of its methods, with its answer as (rows, outputs)."""
+class Around(nn.Module):
+    """One of our modules around the user's model."""
 
-    def __init__(self, model: nn.Module, method: str = "__call__") -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
         self.model = model
+        self.training = False
+
+    @property
+    def original(self) -> Any:
+        return self.model.original if isinstance(self.model, Around | Function) else self.model
+
+
+class Tidied(Around):
+    """A module, or one of its methods, with its answer as (rows, outputs).
+
+    dtype: what it takes, if not the rows' own type.
+    """
+
+    def __init__(
+        self, model: nn.Module, method: str = "__call__", dtype: torch.dtype | None = None
+    ) -> None:
+        super().__init__(model)
         self.method = method
+        self.dtype = dtype
+
+    def answer(self, rows: Tensor) -> Any:
+        return getattr(self.model, self.method)(rows.to(self.dtype) if self.dtype else rows)
 
     def forward(self, rows: Tensor) -> Tensor:
-        return as_outputs(getattr(self.model, self.method)(rows), rows)
+        return as_outputs(self.answer(rows), rows)
+
+
+class RowByRow(Around):
+    """Gives `model` one row at a time. Dynamic quantisation scales a whole batch alike."""
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.cat([call(self.model, row).reshape(1, -1) for row in rows.split(1)])
 
 
 @dataclass(frozen=True)
 class Function:
-    """Calls `function` on rows in the form that it takes, and returns (rows, outputs).
+    """Calls `original` on rows in the form and type that it takes; gives (rows, outputs)."""
 
-    dtype: what it takes, if not the rows' own.
-    order, names: the columns that it takes, by position in the rows, and what it calls them.
-    """
-
-    function: Callable[[Any], Any]
-    form: Form
+    original: Callable[[Any], Any]
+    form: Literal["tensor", "array"]
     dtype: torch.dtype | None = None
-    order: list[int] | None = None
-    names: Names | None = None
+
+    def answer(self, rows: Tensor) -> Any:
+        given: Any = rows.to(self.dtype or rows.dtype)
+        return self.original(given if self.form == "tensor" else given.numpy(force=True).copy())
 
     def __call__(self, rows: Tensor) -> Tensor:
-        given: Any = rows.to(self.dtype or rows.dtype)
-        if self.form != "tensor":
-            given = given.numpy(force=True)
-            given = given.copy() if self.order is None else given[:, self.order]
-        if self.form == "DataFrame":
-            import pandas as pd
-
-            given = pd.DataFrame(given, columns=list(self.names or ()), copy=False)
-        return as_outputs(self.function(given), rows)
-
-
-def estimator_of(model: Any) -> Any:
-    """The scikit-learn-style estimator that `model` is, or is a method of; otherwise None."""
-    owner = getattr(model, "__self__", model)
-    plain = isinstance(owner, nn.Module | type)
-    return owner if not plain and any(hasattr(owner, name) for name in _PREDICTIONS) else None
-
-
-def fitted_names(model: Any) -> Names | None:
-    """The columns that an estimator was fitted on, if they had names."""
-    fitted = getattr(estimator_of(model), "feature_names_in_", None)
-    return None if fitted is None else tuple(map(str, fitted))
-
-
-def classes_of(model: Any) -> list[Any] | None:
-    """An estimator's class labels, in the order of its outputs."""
-    classes = getattr(estimator_of(model), "classes_", None)
-    return None if classes is None or np.ndim(classes[0]) else np.asarray(classes).tolist()
-
-
-def from_estimator(model: Any, names: Names | None) -> list[Function]:
-    """The ways to call an estimator, best first. It gets its columns in the fitted order."""
-    estimator = estimator_of(model)
-    if model is estimator:
-        model = next(getattr(model, name) for name in _PREDICTIONS if hasattr(model, name))
-    fitted, order = fitted_names(estimator), None
-    if fitted and names:
-        order = order_of(fitted, names, "the data", "the model")
-    dtypes = (torch.float64, torch.float32)
-    if fitted:
-        return [Function(model, "DataFrame", dtype, order, fitted) for dtype in dtypes]
-    plain = [Function(model, "array", dtype) for dtype in dtypes]
-    return [*plain, Function(model, "DataFrame", names=names)] if names else plain
+        return as_outputs(self.answer(rows), rows)

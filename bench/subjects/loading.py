@@ -1,12 +1,13 @@
-"""Finding the model that "FILE.py:NAME" or "FILE.pt2" names."""
+"""Finding the model that "FILE.py:NAME", "hf:NAME" or a saved file names."""
 
 import inspect
 import logging
 import os
 import sys
 import zipfile
+from collections.abc import Mapping
 from contextlib import redirect_stdout
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -18,9 +19,14 @@ from bench.core.seeding import seeded
 from bench.errors import UsageError, describe, unknown
 from bench.registry import plugins
 
-from . import foreign
+from . import hub
+from .options import Options
+from .tables import estimators, saved
 
-_FORMS = "give FILE.py:NAME, or a .pt2 file from torch.export"
+_FORMS = (
+    "give FILE.py:NAME, hf:NAME, a .pt2 file from torch.export, or an estimator's or a booster's "
+    f"file ({', '.join(saved.SUFFIXES)})"
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,12 @@ class Loaded:
     modules: tuple[ModuleType, ...] = ()
     files: tuple[Path, ...] = ()
     address: str | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def completed(self, options: Options) -> Options:
+        """The user's options, with the model's own tokenizer or processor unless one is given."""
+        missing = {k: v for k, v in self.options.items() if getattr(options, k) is None}
+        return replace(options, **missing)
 
 
 def load(model: Any) -> Loaded:
@@ -44,6 +56,14 @@ def load(model: Any) -> Loaded:
         name = getattr(model, "__name__", "") or type(model).__name__
         return Loaded(model, "model" if name == "<lambda>" else name, _local_modules(model))
     text = os.fspath(model)
+    if text.startswith(hub.PREFIX):
+        name = text.removeprefix(hub.PREFIX)
+        found = hub.load(name)
+        address = hub.PREFIX + (str(Path(name).absolute()) if Path(name).is_dir() else name)
+        extras = {found.takes: found.preparer}
+        return Loaded(found.model, Path(name).name, address=address, options=extras)
+    if text.lower().endswith(tuple(saved.SUFFIXES)):
+        return _from_saved(Path(text))
     if text.lower().endswith(".pt2"):
         return _from_export(Path(text))
     file, colon, name = text.rpartition(":")
@@ -52,9 +72,17 @@ def load(model: Any) -> Loaded:
     if text.rstrip(":").endswith(".py"):
         raise UsageError(f"say which name in the file is the model, as {text.rstrip(':')}:NAME")
     raise UsageError(
-        f"cannot load the model {text}: {_FORMS}. For saved weights or an estimator, write a "
+        f"cannot load the model {text}: {_FORMS}. For saved weights, write a "
         "function in FILE.py that loads and returns the model"
     )
+
+
+def _from_saved(path: Path) -> Loaded:
+    # A pickle may name classes and functions of the user's own modules.
+    beside = [str(Path.cwd()), str(path.resolve().parent)]
+    sys.path += [folder for folder in beside if folder not in sys.path]
+    model = _made(lambda: saved.load(path), f"loading {path.name}")
+    return Loaded(model, path.stem, _local_modules(model), (path,), str(path.absolute()))
 
 
 def _from_export(path: Path) -> Loaded:
@@ -104,14 +132,14 @@ def _candidates(module: ModuleType) -> list[str]:
         name
         for name, value in vars(module).items()
         if isinstance(value, nn.Module)
-        or foreign.estimator_of(value) is not None
+        or estimators.is_estimator(value)
         or (inspect.isfunction(value) and value.__module__ == module.__name__)
     ]
 
 
 def _is_factory(model: Any) -> bool:
     """Whether it is a function of no arguments, rather than one of rows."""
-    if isinstance(model, nn.Module | type) or foreign.estimator_of(model) is not None:
+    if isinstance(model, nn.Module | type) or estimators.is_estimator(model):
         return False
     try:
         signature = inspect.signature(model)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.core.problem import as_real, require_exact
 from bench.errors import UsageError, describe
 
 Names = tuple[str, ...]
@@ -67,7 +68,9 @@ def as_tensor(rows: Any, what: str) -> Tensor:
     if isinstance(rows, Tensor):
         if rows.is_complex() or rows.layout != torch.strided:
             raise UsageError(f"{what} must be a dense tensor of real numbers")
-        return rows.detach().clone() if rows.is_inference() else rows.detach()
+        return as_real(rows.detach().clone() if rows.is_inference() else rows.detach())
+    if hasattr(rows, "toarray"):
+        rows = rows.toarray()
     if is_pandas(rows):
         for name, dtype in rows.dtypes.items():
             if dtype.kind not in "biuf":
@@ -75,8 +78,10 @@ def as_tensor(rows: Any, what: str) -> Tensor:
                     f"column {name!r} of {what} holds {dtype} values, not numbers; "
                     "encode it or drop it"
                 )
+        whole = [dtype.kind in "iu" for dtype in rows.dtypes]
         single = all(dtype == np.float32 for dtype in rows.dtypes)
         rows = rows.to_numpy(np.float32 if single else np.float64, na_value=np.nan)
+        require_exact(np.nanmax(np.abs(rows[:, whole]), initial=0))
     elif isinstance(rows, np.ma.MaskedArray):
         rows = np.ma.filled(rows.astype(np.float64), np.nan)
     try:
@@ -88,28 +93,8 @@ def as_tensor(rows: Any, what: str) -> Tensor:
             f"{what} must be a dense array, tensor or DataFrame of numbers, "
             f"not {type(rows).__name__} holding {array.dtype}"
         )
+    if array.dtype.kind in "iu" and array.size:
+        require_exact(max(-int(array.min()), int(array.max())))
     # torch takes only the native byte order, positive strides and memory that it may write.
     dtype = np.float32 if array.dtype.kind == "f" and array.itemsize <= 4 else np.float64
     return torch.from_numpy(np.require(array, dtype, ["C", "W"]))
-
-
-def first_gap(values: Tensor) -> tuple[int, int] | None:
-    """The row and flat column of the first value that is NaN or infinite, if there is one."""
-    if values.sum().isfinite():
-        return None
-    bad = values.reshape(len(values) if values.ndim else 1, -1).isfinite().logical_not_()
-    if not bad.any():  # the sum overflowed
-        return None
-    row, column = divmod(int(bad.flatten().byte().argmax()), bad.shape[1])
-    return row, column
-
-
-def require_finite(values: Tensor, what: str, names: Names | None = None, start: int = 0) -> None:
-    """Refuse NaNs and infinities. `values` begins at row `start` of the user's rows."""
-    if (gap := first_gap(values)) is None:
-        return
-    where = ""
-    if values.ndim > 1:
-        column = repr(names[gap[1]]) if names else gap[1]
-        where = f" in row {start + gap[0]}, column {column} (counting from 0)"
-    raise UsageError(f"there is a missing or infinite value in {what}{where}; fill it or remove it")

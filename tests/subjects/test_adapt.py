@@ -15,8 +15,10 @@ from torch import nn
 
 import bench
 from bench.core.models import has_gradients
-from bench.subjects.adapt import as_problem
 from bench.subjects.exported import InPieces
+from bench.subjects.options import Options
+from bench.subjects.tables.baseline import Rows
+from bench.subjects.tables.subject import Table
 
 W = np.array([1.0, -2.0, 0.5, 3.0])
 X = np.random.default_rng(0).normal(size=(11, 4))
@@ -26,7 +28,12 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def explain(model, inputs=X, **options):
-    return bench.explain(model, inputs, "perturbation", **options).numpy()
+    return bench.explain(model, inputs, "perturbation", **{"baseline": 0} | options).numpy()
+
+
+def as_problem(model, rows):
+    case, _ = Table(model, Rows(rows), Options(), "zero").aimed(rows, None)
+    return case.problem, case.targets
 
 
 def close(found, expected):

@@ -18,7 +18,8 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import bench
-from bench.subjects.task import make_task
+from bench.subjects import task as own
+from bench.subjects.options import Options
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples" / "own_model"
@@ -91,6 +92,11 @@ def folder(tmp_path, monkeypatch):
     sys.modules.pop("own_layers", None)
 
 
+def make_task(model, data, **options):
+    study = own.study(model, data, Options.of(options))
+    return own.tasks(study, study.most_rows)[0].entry
+
+
 def outputs(task):
     (case,) = task.function(0)
     return case.problem.outputs(case.problem.inputs)
@@ -130,8 +136,8 @@ def test_the_fingerprint_is_stable_and_follows_what_matters(folder):
         return {key for key, value in fingerprint(**options).items() if value != first[key]}
 
     code = """import json, sys
-from bench.subjects.task import make_task
-print(json.dumps(make_task(*sys.argv[1:]).fingerprint))"""
+from bench.subjects.task import Options, study, tasks
+print(json.dumps(tasks(study(*sys.argv[1:], Options()), 30)[0].entry.fingerprint))"""
     first = fingerprint()
     assert python(code, f"{folder}/models.py:net", f"{folder}/rows.csv") == [first]
     assert changed() == set()

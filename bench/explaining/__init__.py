@@ -1,0 +1,1 @@
+"""Using a method: explanations with their names, base values and targets."""

@@ -1,0 +1,78 @@
+"""What a user may say about their own model and data. Nothing here needs torch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral
+from typing import Any, Literal, Self
+
+from bench.errors import UsageError, unknown
+
+_CHOICES = {"output": ("probability", "margin"), "precision": ("float32", "tf32", "bfloat16")}
+_LEAST = {"rows": 2, "batch": 1}
+
+
+@dataclass(frozen=True)
+class Options:
+    """The options of `run` and `explain`; docs/own-model.md describes each.
+
+    baseline, background: as given or, after `kinds.read_references`, with files read into rows.
+    group: "NAME=PATTERN" texts. groups: patterns by name, or integers in a row's shape.
+    picks: not for users. Which rows a first choice of the reference took, to skip a second.
+    """
+
+    target: Any = None
+    baseline: Any = None
+    background: Any = None
+    drop: str | Sequence[Any] = ()
+    rows: int | None = None
+    time: float | None = None
+    shape: str | Sequence[int] | None = None
+    by: str | None = None
+    group: str | Sequence[str] = ()
+    groups: Any = None
+    output: Literal["probability", "margin"] | None = None
+    batch: int | None = None
+    precision: Literal["float32", "tf32", "bfloat16"] | None = None
+    encoding: str | None = None
+    decimal: str | None = None
+    tokenizer: Any = None
+    processor: Any = None
+    picks: tuple[int, ...] | None = None
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], others: Sequence[str] = ()) -> Self:
+        """From keywords. `others` are the caller's own, to suggest for a misspelt one."""
+        known = [part.name for part in fields(cls) if part.name != "picks"]
+        for name in given:
+            if name not in known:
+                raise unknown("argument", name, [*known, *others])
+        return cls(**{name: value for name, value in given.items() if value is not None})
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) is not None and value not in choices:
+                raise unknown(name, str(value), choices)
+        for name, least in _LEAST.items():
+            value = getattr(self, name)
+            if value is not None and (not isinstance(value, Integral) or int(value) < least):
+                raise UsageError(f"{name} must be a whole number, at least {least}, not {value!r}")
+        if self.time is not None and not (isinstance(self.time, int | float) and self.time > 0):
+            raise UsageError(f"time must be a number of seconds above 0, not {self.time!r}")
+        if self.group and self.groups is not None:
+            raise UsageError("give group or groups, not both")
+
+    @property
+    def dropped(self) -> list[str]:
+        return [str(name) for name in ([self.drop] if isinstance(self.drop, str) else self.drop)]
+
+    @property
+    def word(self) -> str | None:
+        """The baseline, where it is a word such as "mean"."""
+        return self.baseline.strip().lower() if isinstance(self.baseline, str) else None
+
+    def refuse(self, kind: str, *names: str) -> None:
+        """Options that mean nothing for this kind of data are refused, never ignored."""
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, tuple | list) and not value):
+                raise UsageError(f"the option {name} does not apply to {kind}")

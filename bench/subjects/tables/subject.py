@@ -1,0 +1,165 @@
+"""A model on a table or on an array of numbers."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.core import batching
+from bench.core.case import Case, Shown
+from bench.core.problem import Kind, Problem
+from bench.errors import UsageError
+from bench.subjects import features
+from bench.subjects.options import Options
+from bench.subjects.reading.sample import _joined, take
+from bench.subjects.reading.source import Drop, from_object, is_sparse
+from bench.subjects.rows import is_pandas, names_of, spelt_as
+from bench.subjects.subject import Subject
+
+from .baseline import Rows, start_of
+from .encoding import encoding_of
+
+
+class Table(Subject):
+    """`data` sets the columns, and gives the reference unless the options do.
+
+    default: the baseline where the options give neither one nor a background.
+    positions: where the rows of `data` are in the user's file, for messages.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        data: Rows,
+        options: Options,
+        default: str = "sample",
+        positions: Tensor | None = None,
+    ) -> None:
+        options.refuse("tables and arrays", "tokenizer", "processor")
+        self.encoding = encoding = encoding_of(model, data.rows, options, positions)
+        self.outputs = encoding.outputs
+        self.features = features.choose(options, encoding.shape, encoding.names)
+        self.sparse = is_sparse(data.rows)
+        self.batch = options.batch or encoding.batch
+        self.start = start_of(encoding, data, options, default)
+        statistic = options.word in ("sample", "mean", "median")
+        given = options.baseline is not None and options.background is not None
+        self.both_given = given and not statistic
+        self.reference, self.picks = self.start.about, self.start.picks
+        self.notes = [note for note in (self.features.note, *encoding.notes) if note]
+
+    @property
+    def kind(self) -> Kind:
+        shape = self.encoding.shape
+        if len(shape) == 1:
+            return "table"
+        return "image" if features.is_large_image(shape) else "array"
+
+    def prepared(self, rows: Any, options: Options) -> Any:
+        return plain_rows(rows, options)
+
+    def case(self, rows: Any, positions: Tensor | None = None) -> Case:
+        problem = Problem(
+            self.encoding.model,
+            self.encoding.encode(rows, "the data", positions),
+            self.start.baseline,
+            self.start.background,
+            averaged=self.start.averaged,
+            groups=self.features.groups,
+            codes=self.encoding.codes,
+            batch=self.batch,
+            kind=self.kind,
+        )
+        if self.batch is None:
+            self.batch = batching.fitted(problem).batch_rows
+            problem = replace(problem, batch=self.batch)
+        return Case(
+            "rows",
+            problem,
+            feature_names=self.features.names,
+            players_only=self.sparse,
+            both_given=self.both_given,
+            show=partial(self._shown, rows, problem),
+        )
+
+    def explain_failure(self, inputs: Tensor, positions: Tensor) -> None:
+        self.encoding.check(inputs, positions.tolist(), "the data")
+
+    def blame(self, case: Case, row: int, position: int) -> UsageError | None:
+        gaps = case.problem.inputs[row].flatten().isfinite().logical_not().nonzero()
+        if not len(gaps):
+            return None
+        names, at = self.encoding.names, int(gaps[0])
+        return UsageError(
+            f"there is a missing or infinite value in the inputs in row {position}, column "
+            f"{repr(names[at]) if names else at} (counting from 0), and the model returns NaN or "
+            "infinity for it; fill it or remove the row"
+        )
+
+    def cells(self, rows: Any) -> np.ndarray | None:
+        """A group shows its one filled column, as when one-hot, or else how many it holds."""
+        encoding = self.encoding
+        if len(encoding.shape) > 1:
+            return None
+        if encoding.codes and is_pandas(rows):
+            own = names_of(rows) or tuple(map(str, rows.columns))
+            places: Any = encoding.places if len(own) > encoding.shape[0] else slice(None)
+            if encoding.names and names_of(rows):
+                places = [own.index(name) for name in spelt_as(encoding.names, own)]
+            values = rows.iloc[:, places if isinstance(places, slice) else list(places)].to_numpy(
+                object
+            )
+        else:
+            values = encoding.encode(rows).double().numpy(force=True)
+        if (groups := self.features.groups) is None:
+            return values
+        names = np.array(encoding.names or range(values.shape[1]), dtype=object)
+        shown = np.empty((len(values), len(self.features.names or ())), dtype=object)
+        for group in range(shown.shape[1]):
+            members = (groups[0] == group).expand(len(names)).numpy()
+            some = values[:, members]
+            if some.shape[1] == 1:
+                shown[:, group] = some[:, 0]
+                continue
+            filled = ~np.isin(some.astype(str), ("0", "0.0", "False"))
+            one = names[members][filled.argmax(1)]
+            shown[:, group] = np.where(filled.sum(1) == 1, one, f"{some.shape[1]} columns")
+        return shown
+
+    def _shown(self, rows: Any, problem: Problem, row: int) -> Shown:
+        names = self.features.names or tuple(map(str, range(problem.features)))
+        if (cells := self.cells(take(rows, [row]))) is None:
+            return Shown(names, pixels=_pixels(problem.inputs[row]))
+        return Shown(names, [_cell(value) for value in cells[0]])
+
+
+def plain_rows(data: Any, options: Options) -> Any:
+    """A DataFrame, array, tensor or CSR matrix of all the rows, less any dropped columns."""
+    if isinstance(data, tuple) and any(np.ndim(part) > 1 for part in data):
+        raise UsageError("give one tensor of rows; several inputs are not supported")
+    usable = is_pandas(data) or isinstance(data, Tensor) or type(data) is np.ndarray
+    if usable and not options.dropped and data.ndim >= 2 and 0 not in data.shape:
+        return data
+    chunks = tuple(from_object(data, Drop(options.dropped), "the inputs").chunks)
+    return chunks[0] if len(chunks) == 1 else _joined(chunks)
+
+
+def _cell(value: Any) -> str:
+    if value is None or str(value) in ("nan", "<NA>", "NaT"):
+        return "missing"
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    return f"{value:.15g}" if value.is_integer() else f"{value:.6g}"
+
+
+def _pixels(values: Tensor) -> Tensor | None:
+    """An image's numbers, stretched to bytes for display."""
+    if (axes := features.image_axes(tuple(values.shape))) is None:
+        return None
+    pixels = (values if axes == (0, 1) else values.permute(1, 2, 0)).float().cpu()
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].expand(-1, -1, 3)
+    low, high = pixels.aminmax()
+    return ((pixels - low) / (high - low).clamp(min=1e-12) * 255).round().to(torch.uint8)

@@ -1,0 +1,150 @@
+"""Which of a model's outputs is explained for each row."""
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.errors import UsageError, unknown
+
+from .rows import listing, spelt_as
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a model returns for one row.
+
+    shape: before it is flattened.
+    about: what the numbers are, in a few words: "predict_proba", "the logits".
+    classes: their labels.
+    default: what is explained where no target is given. With "none", one must be.
+    """
+
+    shape: tuple[int, ...]
+    about: str = "the output"
+    classes: Sequence[Any] | None = None
+    default: Literal["largest", "second", "none"] = "largest"
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return tuple(size for size in self.shape if size > 1)
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        labelled = self.classes is not None and len(self.classes) == self.count
+        return [str(label) for label in self.classes or ()] if labelled else None
+
+    def columns(self, target: Any, rows: int) -> Tensor | None:
+        """(rows,): each row's flat position in the outputs, or None for each row's largest."""
+        if target is None:
+            return self._default(rows)
+        if len(self.axes) > 1:
+            return self._places(target, rows)
+        given = np.asarray(target.cpu() if isinstance(target, Tensor) else target).reshape(-1)
+        if len(given) not in (1, rows):
+            raise UsageError(
+                f"there are {len(given)} targets for {rows} rows; give one, or one each"
+            )
+        try:
+            distinct, which = np.unique(given, return_inverse=True)
+        except TypeError:
+            raise UsageError(
+                "the targets must be all numbers or all labels, with none missing"
+            ) from None
+        return torch.tensor([self.column(value) for value in distinct.tolist()])[which].expand(rows)
+
+    def is_per_row(self, target: Any) -> bool:
+        """Whether `target` holds one for each row, rather than one for all."""
+        return np.ndim(target) > int(len(self.axes) > 1)
+
+    def describe(self, target: Any) -> str:
+        """What is explained, in words."""
+        if self.count == 1:
+            return self.about
+        if target is None and self.default == "second":
+            target = (self.names or range(2))[1]
+        if target is None:
+            return f"{self.about} for each row's predicted class"
+        if self.is_per_row(target):
+            return f"{self.about} for each row's given target"
+        return f"{self.about} for {'class' if self.names else 'target'} {target}"
+
+    def column(self, target: Any) -> int:
+        """The output that a target names: a class label where there are any, or else a position."""
+        classes = list(self.classes or ())
+        if len(classes) == 2 and self.count == 1:
+            raise UsageError(
+                f"the model has one output, its score for class {classes[1]!r}; "
+                "leave the target out"
+            )
+        names = self.names or []
+        classes = classes if names else []
+        if target in classes:
+            return classes.index(target)
+        if (spelt := spelt_as([str(target)], names)[0]) in names:
+            return names.index(spelt)
+        position = target
+        if isinstance(target, str):
+            with suppress(ValueError):
+                position = int(target)
+        if position in classes:
+            return classes.index(position)
+        # Where the labels are numbers, a position could be mistaken for one.
+        by_position = not classes or isinstance(classes[0], str)
+        if by_position and position in range(self.count):
+            return int(position)
+        if len(classes) > 20 and "did you mean" in str(near := unknown("class", spelt, names)):
+            raise near
+        if classes:
+            raise UsageError(
+                f"target {target!r} is not one of the model's classes: {listing(classes)}"
+            )
+        if self.count == 1:
+            raise UsageError(f"target {target!r} does not apply: the model has only one output")
+        raise UsageError(
+            f"target {target!r} is not one of the model's outputs, 0 to {self.count - 1}"
+        )
+
+    def _default(self, rows: int) -> Tensor | None:
+        if len(self.axes) > 1:
+            raise self._needs_place()
+        if self.count > 1 and self.default == "none":
+            raise UsageError(
+                f"the model predicts {self.count} quantities; "
+                f"say which to explain with target, from 0 to {self.count - 1}"
+            )
+        if self.count > 1 and self.default == "largest":
+            return None
+        return torch.full((rows,), int(self.count > 1))
+
+    def _places(self, target: Any, rows: int) -> Tensor:
+        """For an output with several axes, a target is a position along each."""
+        if isinstance(target, str):
+            target = [int(part) for part in re.findall(r"-?\d+", target)]
+        given = np.atleast_2d(target.cpu() if isinstance(target, Tensor) else target)
+        shape = self.shape if given.shape[-1] == len(self.shape) else self.axes
+        try:
+            flat = np.ravel_multi_index(tuple(given.T), shape)
+        except (TypeError, ValueError):
+            raise self._needs_place() from None
+        if flat.shape not in ((1,), (rows,)):
+            raise UsageError(f"there are {len(flat)} targets for {rows} rows")
+        return torch.from_numpy(flat).expand(rows)
+
+    def _needs_place(self) -> UsageError:
+        first = ",".join("0" * len(self.shape))
+        return UsageError(
+            f"the model returns shape {self.shape} for a row, so target must give a position along "
+            f"each axis, such as {first}; to explain a sum, wrap the model in a function"
+        )

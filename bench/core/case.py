@@ -1,6 +1,6 @@
 """What a task yields: a problem, and what is known about its right answer."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 

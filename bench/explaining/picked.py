@@ -20,7 +20,9 @@ def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Ex
     if missing := {"model", "data"} - {*request.own, *objects}:
         wanted = ", ".join(f"{name}=..." for name in sorted(missing))
         raise UsageError(f"the run was on objects in memory; pass them to explainer({wanted})")
-    labels = [label for label, info in manifest.tasks.items() if "model outputs" in info.fingerprint]
+    labels = [
+        label for label, info in manifest.tasks.items() if "model outputs" in info.fingerprint
+    ]
     if task is not None and task not in labels:
         raise unknown("task", task, labels)
     label = task or labels[0]

@@ -85,6 +85,10 @@ def test_every_model_on_every_kind_of_rows(model, inputs):
     close(explain(model, inputs), X * W)
 
 
+def test_numbers_beyond_a_modules_precision_are_explained_in_a_wider_one():
+    close(explain(linear(), X * 1e300) / 1e300, X * W)
+
+
 def test_whole_numbers_and_booleans_are_rows_too():
     frame = FRAME.abs().round().astype({"a": int, "b": bool, "c": "uint8"})
     close(explain(linear(), frame), frame.to_numpy(float) * W)
@@ -205,8 +209,7 @@ def test_a_classifier_is_explained_by_the_probability_of_a_class(classes, target
 def test_a_classifier_without_probabilities_is_explained_by_its_score():
     model = RidgeClassifier().fit(X, X @ W > 0)
     close(explain(model), X * model.coef_)
-    with pytest.raises(bench.UsageError, match="its score for class True"):
-        explain(model, target=0)
+    close(explain(model, target=False), -X * model.coef_)
 
 
 HOLED = FRAME.mask(X[7, 2] == FRAME)
@@ -218,7 +221,6 @@ NAMED = LinearRegression().fit(FRAME, X @ W)
     [
         (linear(), HOLED, {}, "missing or infinite value in the inputs in row 7, column 'c'"),
         (linear(), np.ma.masked_invalid(HOLED.to_numpy()), {}, "row 7, column 2"),
-        (linear(), X * 1e300, {}, "as torch.float32"),
         (linear(), FRAME.assign(b="text"), {}, "column 'b' of the inputs holds"),
         (linear(), [[1, 2], [3]], {}, "cannot read the inputs"),
         (linear(), X[0], {}, r"shape \(rows, features"),
@@ -235,7 +237,8 @@ NAMED = LinearRegression().fit(FRAME, X @ W)
         (lambda x: (x, x), X, {}, "returned a tuple"),
         (lambda x: x.log(), ROWS, {}, "NaN or infinity for row 0"),
         (nn.Linear, X, {}, "not a class"),
-        ("model.py", X, {}, "not str"),
+        ("model.py", X, {}, "as model.py:NAME"),
+        (7, X, {}, "not int"),
         (nn.LazyLinear(1), X, {}, "lazy layers"),
         (linear(), X, {"baseline": float("nan")}, "in the baseline"),
         (linear(), FRAME, {"background": FRAME[["a"]]}, "the background lacks the column 'b'"),

@@ -142,7 +142,7 @@ print(json.dumps(tasks(study(*sys.argv[1:], Options()), 30)[0].entry.fingerprint
     assert python(code, f"{folder}/models.py:net", f"{folder}/rows.csv") == [first]
     assert changed() == set()
     assert changed(baseline="zero") == {"baseline"}
-    assert changed(target="1") == {"target"}
+    assert changed(target="1") == {"target", "model outputs"}
     assert "rows" in changed(rows=10)
     assert "data" in changed(data=FRAME.mask(FRAME.iloc[3, 1] == FRAME, 0))
     (folder / "own_layers.py").write_text(LAYERS + "# edited\n")
@@ -178,7 +178,8 @@ def test_a_model_that_cannot_be_pickled_is_loaded_again_from_its_file(folder):
         ("absent.pt2", "there is no file"),
         ("text.pt2", "not a file that torch.export.save wrote"),
         ("weights.pt2", "torch.export cannot load"),
-        ("model.joblib", "write a function"),
+        ("model.joblib", "there is no file"),
+        ("model.pth", "write a function"),
     ],
 )
 def test_a_model_that_will_not_load(folder, model, message):
@@ -197,7 +198,8 @@ LOCK = threading.Lock()
     ("model", "data", "options", "message"),
     [
         (nn.Linear(2, 1), FRAME, {}, "takes 2 columns, but the data has 3 .*'c'.*--drop"),
-        (ENCODED, CODES.assign(y=0), {}, "has the column 'y', which the model does not.*--drop"),
+        (ENCODED, CODES[["kind"]], {}, "lacks the column 'size'"),
+        (ENCODED, CODES, {}, "at least 20 rows.*background.*baseline"),
         (nn.Linear(3, 2), FRAME, {"target": "c"}, "'c' is a column.*--drop c"),
         (nn.Linear(3, 2), FRAME, {"target": "2"}, "outputs, 0 to 1"),
         (nn.Linear(3, 2), FRAME, {"target": [0, 1]}, "2 targets for 30 rows"),
@@ -205,7 +207,7 @@ LOCK = threading.Lock()
         (lambda x: nn.functional.dropout(x).sum(1), FRAME, {}, "different answers"),
         (lambda x: x.sum(1).sqrt(), 9 - np.eye(50)[:, 40:41] * 10, {}, "for row 40 "),
         (lambda x: 1 / x.sum(1), FRAME, {"baseline": "zero"}, "infinity for the baseline"),
-        (ENCODED, CODES, {}, "fails on the baseline .*median"),
+        (ENCODED, CODES, {"baseline": 7}, "the baseline.*'kind'"),
         (lambda x: x.sum(1) + LOCK.locked(), FRAME, {}, "cannot be sent to a worker"),
     ],
 )

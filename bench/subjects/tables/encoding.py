@@ -1,6 +1,7 @@
 """One way to see a user's model on a table or an array: rows as a tensor, and a model of it."""
 
 import math
+import re
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from bench.core.models import Model
 from bench.core.seeding import seeded
-from bench.errors import UsageError
+from bench.errors import UsageError, describe
 from bench.subjects import adapt, features, scales
 from bench.subjects.foreign import Function, as_outputs
 from bench.subjects.options import Options
@@ -79,7 +80,10 @@ def _prefers_frames(function: Any, frame: Any) -> bool:
     numbers = as_tensor(frame, "the data")
     try:
         expected = as_outputs(function(frame.copy()), numbers)
-    except Exception:
+    except Exception as error:
+        if re.search("feature.names", str(error), re.IGNORECASE):
+            # As an array, the same columns would pass unchecked.
+            raise estimators.Unfit(f"the model fails on the data: {describe(error)}") from error
         expected = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

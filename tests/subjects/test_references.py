@@ -76,7 +76,7 @@ def test_the_mean_is_of_all_a_files_rows(tmp_path):
 
 def test_a_background_is_used_whole_or_thinned_to_real_rows(save):
     training = (MANY + 10).round(3)
-    for count, kept in ((100, 100), (300, 12)):
+    for count, kept in ((100, 100), (300, 16)):
         file = save(training[:count][["y", "x", "h_a", "h_b"]].assign(label=1).to_csv(index=False))
         found = case(MANY.assign(label=0), drop="label", background=file)
         assert found.problem.averaged
@@ -84,7 +84,7 @@ def test_a_background_is_used_whole_or_thinned_to_real_rows(save):
         assert set(map(tuple, found.problem.background.tolist())) <= set(
             map(tuple, training.values)
         )
-    assert "12 real rows, chosen to stand for the 300 of the background" in found.notes[2]
+    assert "16 real rows, chosen to stand for the 300 of the background" in found.notes[2]
     assert (
         f"averages {found.problem.background.sum(1).mean():.4g} on the reference" in found.notes[3]
     )
@@ -103,7 +103,7 @@ def test_the_chosen_rows_beat_ten_times_as_many_random_ones():
 
     truth = np.mean([values(part) for part in np.split(rows, 4)], 0)
     chosen = np.square(values(rows) - truth).sum()
-    lots = [np.square(values(rng.permutation(rows)[:12]) - truth).sum() for _ in range(5)]
+    lots = [np.square(values(rng.permutation(rows)[:16]) - truth).sum() for _ in range(5)]
     assert chosen < np.mean(lots) / 10
 
 

@@ -17,11 +17,11 @@ from bench.core.problem import Problem
 from bench.core.seeding import generator, seeded
 from bench.subjects.rows import Names, is_pandas
 
-ROWS = 12
+ROWS = 16
 LEAST_TO_SAMPLE = 20
 USED_WHOLE = 100
-CANDIDATES = 256
-MIXTURES = 96
+CANDIDATES = 512
+MIXTURES = 128
 _BATCHES = 16  # at most so many are spent, since a small batch means a costly model
 _OUTPUTS = 8  # beyond this many, only the one that is largest on the input counts
 

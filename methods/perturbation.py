@@ -9,7 +9,13 @@ import bench
 from bench.core import coalitions
 
 
-@bench.method("perturbation", procedure="perturbation", default=True, takes="features")
+def _passes(problem: bench.Problem, players: int, **_: float) -> int:
+    return (players + 1) * problem.reference.shape[1]
+
+
+@bench.method(
+    "perturbation", procedure="perturbation", default=True, takes="features", passes=_passes
+)
 def perturbation(problem: bench.Problem, *, factor: float = 0.0) -> Tensor:
     """The drop in output when one feature is removed.
 

@@ -25,12 +25,21 @@ Several = Annotated[int, Field(ge=2)]
 _HELD = 2**18  # numbers in each table that is held at a time
 
 
+def _by_steps(problem: bench.Problem, players: int, *, steps: int) -> int:
+    return min(steps, players)
+
+
+def _by_subsets(problem: bench.Problem, players: int, *, subsets: int, share: float) -> int:
+    return subsets
+
+
 @bench.metric(
     "faithfulness_estimate",
     better="higher",
     per_row=True,
     procedure="perturbation",
     takes="features",
+    passes=_by_steps,
 )
 @ignoring_padding
 def faithfulness_estimate(evaluation: bench.Evaluation, *, steps: Several = 256) -> Tensor:
@@ -56,7 +65,13 @@ def faithfulness_estimate(evaluation: bench.Evaluation, *, steps: Several = 256)
 
 
 @bench.metric(
-    "faithfulness_correlation", better="higher", per_row=True, role="decides", takes="features"
+    "faithfulness_correlation",
+    better="higher",
+    per_row=True,
+    role="decides",
+    takes="features",
+    passes=_by_subsets,
+    shares="subsets",
 )
 @ignoring_padding
 def faithfulness_correlation(
@@ -71,7 +86,14 @@ def faithfulness_correlation(
 
 
 @bench.metric(
-    "infidelity", better="lower", needs="contributions", per_row=True, error=True, takes="features"
+    "infidelity",
+    better="lower",
+    needs="contributions",
+    per_row=True,
+    error=True,
+    takes="features",
+    passes=_by_subsets,
+    shares="subsets",
 )
 @ignoring_padding
 def infidelity(
@@ -85,7 +107,14 @@ def infidelity(
     return torch.cat([(claimed - drop).square().mean(1) for claimed, drop in parts])
 
 
-@bench.metric("deletion", better="lower", per_row=True, role="decides", takes="features")
+@bench.metric(
+    "deletion",
+    better="lower",
+    per_row=True,
+    role="decides",
+    takes="features",
+    passes=_by_steps,
+)
 @ignoring_padding
 def deletion(evaluation: bench.Evaluation, *, steps: Several = 64) -> bench.Score:
     """Area under the output as features are removed, the largest attribution first.
@@ -95,7 +124,14 @@ def deletion(evaluation: bench.Evaluation, *, steps: Several = 64) -> bench.Scor
     return _sweep(evaluation, steps, torch.ge, evaluation.output, evaluation.baseline_output)
 
 
-@bench.metric("insertion", better="higher", per_row=True, role="decides", takes="features")
+@bench.metric(
+    "insertion",
+    better="higher",
+    per_row=True,
+    role="decides",
+    takes="features",
+    passes=_by_steps,
+)
 @ignoring_padding
 def insertion(evaluation: bench.Evaluation, *, steps: Several = 64) -> bench.Score:
     """Area under the output as features join the baseline, the largest attribution first.

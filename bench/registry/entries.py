@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from bench.core.case import Case, Reference
 
 F = TypeVar("F", bound=Callable[..., Any])
+Passes = Callable[..., float]
+"""(problem, a row's number of players, **options) -> what that row costs, in forward passes."""
 YARDSTICK = "yardstick"
 
 
@@ -45,6 +47,7 @@ class Method(Entry):
     default: bool = False
     takes: Takes = "numbers"
     averages: bool = True
+    passes: Passes | None = None
 
 
 @dataclass(frozen=True)
@@ -73,6 +76,8 @@ class Metric(Entry):
     role: Literal["quality", "decides", "informs", "cost"] = "quality"
     error: bool = False
     takes: Takes = "numbers"
+    passes: Passes | None = None
+    shares: str | None = None
 
 
 E = TypeVar("E", bound=Entry)
@@ -194,6 +199,7 @@ def method(
     default: bool = False,
     takes: Takes = "numbers",
     averages: bool = True,
+    passes: Passes | None = None,
 ) -> Callable[[F], F]:
     """Register `function(problem, *, options) -> attributions` as a method.
 
@@ -206,6 +212,9 @@ def method(
         targets at once) or "features" (the whole problem, with its groups and its reference).
     averages: on a reference of several rows, the core runs it on each and averages. With False it
         runs once, with their mean as the baseline and the rows themselves as the background.
+    passes: `(problem, players, **options)` -> the forward passes that a row with so many players
+        costs, a backward pass counting as one more. Where the core averages, for one baseline.
+        Time limits plan by it.
     """
     return _decorator(
         METHODS,
@@ -218,6 +227,7 @@ def method(
         default=default,
         takes=_one_of("kind of problem", takes, get_args(Takes)),
         averages=averages,
+        passes=passes,
     )
 
 
@@ -274,6 +284,8 @@ def metric(
     role: Literal["quality", "decides", "informs", "cost"] = "quality",
     error: bool = False,
     takes: Takes = "numbers",
+    passes: Passes | None = None,
+    shares: str | None = None,
 ) -> Callable[[F], F]:
     """Register `function(evaluation, *, options)` as a metric.
 
@@ -288,6 +300,8 @@ def metric(
     error: it grows with the attributions' scale, so noise can score far worse than all zeros do.
         The verdict measures practical ties against the nearer of the two.
     takes: as for a method.
+    passes: as for a method, for one row of the reference; by default none.
+    shares: a name for those passes, where they are made once for all methods.
     """
     return _decorator(
         METRICS,
@@ -301,5 +315,7 @@ def metric(
         reference=reference,
         role=_one_of("role", role, ("quality", "decides", "informs", "cost")),
         error=error,
+        passes=passes,
+        shares=shares,
         takes=_one_of("kind of problem", takes, get_args(Takes)),
     )

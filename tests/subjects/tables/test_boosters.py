@@ -167,7 +167,7 @@ def test_the_best_iteration_counts_where_the_librarys_own_predict_stops_there(
     [{"objective": "multi:softmax"}, {"booster": "dart"}, {"booster": "gblinear"}],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:.*is deprecated")
+@pytest.mark.filterwarnings("ignore:.*booster=.* is deprecated:UserWarning")
 def test_xgboosts_other_boosters_and_objectives(options, people, score, agrees):
     rows = people.iloc[:, :3] if options.get("booster") == "gblinear" else people
     model = make("xgboost", **options).fit(rows, np.digitize(score, [0, 1.5]))

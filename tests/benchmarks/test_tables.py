@@ -1,9 +1,16 @@
-"""What the way from a tensor to an estimator costs, beside the estimator's own work."""
+"""What the way from a tensor to an estimator costs, and a whole run on boosted trees."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xgboost
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -73,3 +80,24 @@ def test_one_row_is_encoded_in_a_fraction_of_a_pass(race):
     model = one_hot(LogisticRegression()).fit(frame, labels)
     adapted, row = adapt(model, frame), frame[5:6]
     race(repeated(adapted.encode, row, 30), repeated(model.predict_proba, row, 30), within=0.15)
+
+
+def test_the_default_run_on_200_trees_and_30_columns(tmp_path, benchmark, ratio):
+    """The whole command on two workers and an empty cache, by the clock, so on an idle machine."""
+    frame, labels = table(5000)
+    frame.assign(label=labels).to_csv(tmp_path / "raw.csv", index=False)
+    native = frame.astype({name: "category" for name in frame if name.startswith("text")})
+    model = xgboost.XGBClassifier(n_estimators=200, enable_categorical=True, n_jobs=1)
+    model.fit(native, labels).save_model(tmp_path / "model.json")
+    command = [sys.executable, "-m", "bench", "run", "--drop", "label", "--jobs", "2"]
+    for option, name in (("--model", "model.json"), ("--data", "raw.csv"), ("--out", "run")):
+        command += [option, str(tmp_path / name)]
+    options = {
+        "cwd": Path(__file__).parents[2],
+        "env": os.environ | {"BENCH_CACHE_DIR": str(tmp_path / "cache")},
+        "check": True,
+    }
+    start, before = time.perf_counter(), os.times()
+    benchmark.pedantic(subprocess.run, (command,), options, rounds=1)
+    seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - sum(before[2:4])
+    ratio(f"({seconds:.1f} s, {cpu:.1f} CPU s) share of 30 s", seconds / 30, at_most=1)

@@ -19,6 +19,7 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import bench
 
+pytestmark = pytest.mark.filterwarnings("error")
 KINDS = ["pipeline", "xgboost", "lightgbm", "catboost"]
 
 
@@ -122,8 +123,7 @@ def test_a_saved_model_and_a_raw_file_give_a_verdict(kind, people, score, tmp_pa
 
 
 def test_the_mean_of_a_column_of_numbered_categories_is_one_of_them(people, score):
-    rows = people[["visits", "plan"]].astype(int)
-    rows["plan"] = rows.plan.replace(30, 35)
+    rows = people[["plan"]].astype(int)
     encode = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["plan"]))
     model = make_pipeline(encode, Ridge()).fit(rows, score)
     values = bench.explain(model, rows, "shapley-exact", baseline="mean").sum(1)

@@ -1,9 +1,13 @@
-"""Two small uses of autograd that several methods share."""
+"""Small uses of autograd that several methods share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
+
+WITH_GRADIENT = 2.1
+"""What a forward and a backward pass cost, in forward passes."""
 
 
 def leaf(rows: Tensor) -> Tensor:
@@ -29,3 +33,8 @@ class _Seed(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *_: Any) -> tuple[Tensor, None]:
         return context.vector, None
+
+
+def gradients(option: str | None = None) -> Callable[..., float]:
+    """A method's `passes`, where a row takes one gradient, or as many as `option` says."""
+    return lambda _, __, **options: WITH_GRADIENT * (options[option] if option else 1)

@@ -1,14 +1,16 @@
 """Working through a problem a batch at a time, so that memory does not grow with its rows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 import bench
+from bench.core.models import for_rows
 
-Explain = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""Rows and a baseline for each (or one for all) → attributions, and the output at the baselines."""
+Explain = Callable[[bench.Problem], tuple[Tensor, Tensor]]
+"""One batch → its attributions, and the output at each row's baseline."""
 
 
 def by_chunks(
@@ -21,7 +23,7 @@ def by_chunks(
     """Join the attributions of parts that each fill a batch; with `whole`, there is one part."""
     if whole or len(problem.inputs) * cost <= problem.batch_rows:
         return explain(problem).detach()
-    values, start = torch.empty_like(problem.inputs), 0
+    values, start = problem.inputs.new_empty(len(problem.inputs), *problem.feature_shape), 0
     for part in problem.chunks(cost):
         values[start : start + len(part.inputs)] = explain(part).detach()
         start += len(part.inputs)
@@ -33,10 +35,10 @@ def background_sets(problem: bench.Problem) -> Tensor:
     return problem.background if problem.background_per_row else problem.background[None]
 
 
-def draw(problem: bench.Problem, count: int) -> Tensor:
-    """The positions of `count` distinct background rows, or of all where there are no more."""
+def draw(problem: bench.Problem, count: int | None) -> Tensor:
+    """The positions of `count` distinct background rows; of all, for None or if there are fewer."""
     size = background_sets(problem).shape[1]
-    if size <= count:
+    if count is None or size <= count:
         return torch.arange(size)
     return torch.randperm(size, generator=problem.generator)[:count]
 
@@ -49,7 +51,7 @@ def averaged(
     cost: int = 1,
     whole: bool = False,
 ) -> Tensor:
-    """The mean of `count` attributions per row. `explain` gives some, as (rows × some, ...)."""
+    """The mean of `count` attributions per row. `explain` gives some, as (some × rows, ...)."""
 
     def mean(part: bench.Problem) -> Tensor:
         rows = len(part.inputs)
@@ -57,15 +59,15 @@ def averaged(
         total = torch.zeros_like(part.inputs)
         for start in range(0, count, size):
             values = explain(part, range(count)[start : start + size])
-            total += values.detach().unflatten(0, (rows, -1)).sum(1)
+            total += values.detach().unflatten(0, (-1, rows)).sum(0)
         return total.div_(count)
 
     return by_chunks(problem, mean, cost=cost * count, whole=whole)
 
 
-def repeated(rows: Tensor, times: int) -> Tensor:
-    """Each row `times` times in succession."""
-    return rows[:, None].expand(-1, times, *rows.shape[1:]).flatten(0, 1)
+def copies(rows: Tensor, times: int) -> Tensor:
+    """All the rows, `times` times over: the order in which a model knows them."""
+    return rows.expand(times, *rows.shape).flatten(0, 1)
 
 
 def over_background(
@@ -79,9 +81,17 @@ def over_background(
         nonlocal done
         rows = len(part.inputs)
         baselines = background_sets(part)[:, chosen[some.start : some.stop]]
-        baselines = baselines.expand(rows, *baselines.shape[1:]).flatten(0, 1)
-        values, outputs = explain(repeated(part.inputs, len(some)), baselines)
-        bases[done : done + rows] += outputs.reshape(rows, -1).sum(1)
+        owners = copies(torch.arange(rows, device=part.inputs.device), len(some))
+        pairs = replace(
+            part,
+            model=for_rows(part.model, owners),
+            inputs=copies(part.inputs, len(some)),
+            baseline=baselines.expand(rows, *baselines.shape[1:]).transpose(0, 1).flatten(0, 1),
+            background=part.inputs[:1],  # no longer used
+            averaged=False,
+        )
+        values, outputs = explain(pairs)
+        bases[done : done + rows] += outputs.reshape(-1, rows).sum(0)
         done += rows if some.stop == len(chosen) else 0
         return values
 

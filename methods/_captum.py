@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import psutil
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 import bench
-from bench.core.models import Output
+from bench.core.models import Output, RowCounter, for_rows
 
 from ._autograd import leaf
 
@@ -23,6 +24,12 @@ _BYTES_PER_OUTPUT = 500
 def module_of(problem: bench.Problem) -> Output:
     """The problem's model as a module, which is what Captum attaches its hooks to."""
     return problem.model if isinstance(problem.model, Output) else Output(problem.model)
+
+
+def for_repeats(problem: bench.Problem, times: int) -> bench.Problem:
+    """With the model for each row `times` times in succession, as Captum repeats its samples."""
+    owners = torch.arange(len(problem.inputs), device=problem.inputs.device)
+    return replace(problem, model=for_rows(problem.model, owners.repeat_interleave(times)))
 
 
 def summed_gradient(
@@ -47,7 +54,7 @@ def explainer(
     import captum.attr
 
     if stock:
-        _check_memory(problem, len(problem.inputs) * cost)
+        check_memory(problem, len(problem.inputs) * cost)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", _CHATTER)
         made = (getattr(captum.attr, kind) if isinstance(kind, str) else kind)(module_of(problem))
@@ -56,11 +63,12 @@ def explainer(
         yield made
 
 
-def _check_memory(problem: bench.Problem, model_rows: int) -> None:
+def check_memory(problem: bench.Problem, model_rows: int) -> None:
     """Refuse one batch whose inputs and saved activations alone take half the machine's memory."""
     if model_rows <= problem.batch_rows:
         return
-    row = leaf(problem.inputs[:1])
+    first = problem.take(slice(1))
+    row = leaf(first.inputs)
     saved: dict[int, int] = {}
 
     def measure(tensor: Tensor) -> Tensor:
@@ -68,9 +76,8 @@ def _check_memory(problem: bench.Problem, model_rows: int) -> None:
             saved[tensor.data_ptr()] = tensor.nbytes
         return tensor.detach()
 
-    model = module_of(problem)
     with torch.autograd.graph.saved_tensors_hooks(measure, lambda tensor: tensor):
-        Output(model.model, model.target)(row.clone())  # a wrapper of its own: not a counted row
+        Output.of(first.model, None, RowCounter())(row.clone())  # not a counted row
     needed = model_rows * (sum(saved.values()) + 3 * row.nbytes + _BYTES_PER_OUTPUT)
     limit = psutil.virtual_memory().total / 2
     if needed > limit:

@@ -17,6 +17,8 @@ from torch.autograd.function import BackwardCFunction
 
 import bench
 
+from ._torch_names import saved
+
 # Operations that only move values about.
 ROUTING = frozenset(
     {"alias", "as_strided", "cat", "clone", "constant_pad_nd", "copy", "fill", "expand"}
@@ -61,7 +63,7 @@ class Operation:
         if self.name == "div":
             return self.arity == 1 or self.sources[1] is None
         if self.name.endswith(("batch_norm", "batch_norm_legit_no_training")):
-            return not getattr(self.node, "_saved_training", False)
+            return not saved(self.node, "training")
         return self.name in _LINEAR
 
     @property

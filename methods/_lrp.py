@@ -5,23 +5,25 @@ rule. Any other operation would multiply it by a derivative. So each must either
 be made to pass it on unchanged, or get the model skipped.
 """
 
-from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import torch
-from captum.attr import LRP
-from captum.attr._utils.lrp_rules import EpsilonRule
 from torch import Tensor, nn
-from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 import bench
 
-from ._autograd import leaf, transposed
+from ._autograd import leaf
 from ._batches import by_chunks
 from ._captum import explainer
+from ._captum_names import EpsilonRule, Propagation
+from ._casts import checked
 from ._graph import ROUTING, Operation, watching
+from ._taylor import Domain, TaylorRule
+from ._torch_names import saved
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _AVERAGES = (nn.AvgPool1d, nn.AvgPool2d, nn.AvgPool3d)
@@ -47,67 +49,157 @@ _OFFSET = frozenset(
 
 
 def relevance(
-    problem: bench.Problem, *, epsilon: float, taylor: bool, stock: bool
+    problem: bench.Problem, *, epsilon: float, domain: Domain | None, stock: bool
 ) -> bench.Attribution:
-    """Relevance shares out the whole output, so its base value is 0."""
-    rules: dict[Any, Any] = {}
-    results: dict[nn.Module | None, Tensor] = {}  # each layer's output; under None, the total
+    """The ε rule or, given the inputs' `domain`, deep Taylor decomposition.
+
+    Relevance shares out the whole output, so its base value is 0.
+    """
     notes: set[str] = set()
 
     def explain(part: bench.Problem) -> Tensor:
-        for layer in layers:  # Captum deletes the rules after each call
-            positive = taylor and type(layer) in _WEIGHTED
-            rules[layer] = layer.rule = (_PositiveRule if positive else EpsilonRule)(epsilon)
-        shares = captum.attribute(leaf(part.inputs))
-        total = results[None]
-        results.clear()
-        return shares * total.reshape(-1, *[1] * (shares.ndim - 1))
+        return _Pass(epsilon, domain, notes).explain(part, stock=stock)
 
-    def keep(layer: nn.Module, _: Any, output: Tensor) -> None:
-        results[layer] = output.detach()
-
-    def inspect(operations: list[Operation], output: Tensor) -> None:
-        loose = [s for s in operations if s.module is None and s.name not in ROUTING | _MAXIMA]
-        operands = {step.node: _operand(step, increasing=taylor) for step in loose}
-        head = [] if taylor else _offset_head(operations)
-        results[None] = output.new_ones(1) if head else output.detach()
-        made = {step.node: results[step.module] for step in operations if step.module}
-        for step in head:  # the layers before it get the relevance z · ∂f/∂z
-            operands.pop(step.node, None)
-            if step.name in _OFFSET:
-                notes.add(f"takes the final {step.name} by its gradient")
-            step.node.register_hook(partial(_times, [made.get(node) for node in step.sources]))
-        for node, at in operands.items():
-            node.register_hook(partial(_unchanged, at))
-        weighted = [step.module for step in operations if type(step.module) in _WEIGHTED]
-        if taylor and weighted:
-            rules[weighted[-1]].negative = results[None] < 0
-
-    kinds = _WEIGHTED + _AVERAGES + _ADAPTIVE + (() if taylor else _NORMS)
-    with explainer(_Propagation, problem, stock=stock) as captum, ExitStack() as stack:
-        layers = [part for part in captum.model.modules() if type(part) in kinds]
-        captum.ruled, captum.stock = layers, stock
-        stack.enter_context(watching(captum.model, layers, inspect))
-        for layer in layers:
-            # Captum hooks a layer's input. An alias keeps that from the input's other uses.
-            stack.enter_context(layer.register_forward_pre_hook(lambda _, x: x[0].view_as(x[0])))
-            stack.enter_context(layer.register_forward_hook(keep))
-            stack.callback(vars(layer).pop, "activations", None)
-        values = by_chunks(problem, explain, whole=stock)
+    values = checked(problem, by_chunks(problem, explain, whole=stock))
     return bench.Attribution(values, 0.0, tuple(sorted(notes)))
 
 
-def _offset_head(operations: list[Operation]) -> list[Operation]:
+class _Sums(TorchFunctionMode):
+    """Keeps the two terms of each residual sum, by its node, since autograd does not."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.terms: dict[Any, tuple[Tensor, Tensor]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "").strip("_")
+        adds = name in ("add", "iadd", "sub", "isub") and len(args) == 2
+        if not adds or not all(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
+            return func(*args, **kwargs)
+        factor = kwargs.get("alpha", 1) * (-1 if "sub" in name else 1)
+        terms = args[0].detach().clone(), args[1].detach() * factor
+        result = func(*args, **kwargs)
+        self.terms[result.grad_fn] = terms
+        return result
+
+
+@dataclass
+class _Pass:
+    """One call of Captum, with rules for what lies between its layers.
+
+    results: each layer's output; under None, the total to share out.
+    """
+
+    epsilon: float
+    domain: Domain | None
+    notes: set[str]
+    rules: dict[Any, Any] = field(default_factory=dict)
+    results: dict[nn.Module | None, Tensor] = field(default_factory=dict)
+    sums: _Sums = field(default_factory=_Sums)
+
+    def explain(self, problem: bench.Problem, *, stock: bool) -> Tensor:
+        kinds = _WEIGHTED + _AVERAGES + _ADAPTIVE + (() if self.domain else _NORMS)
+        with explainer(Propagation, problem, stock=stock) as captum, ExitStack() as stack:
+            layers = [part for part in captum.model.modules() if type(part) in kinds]
+            captum.ruled, captum.stock = layers, stock
+            stack.enter_context(watching(captum.model, layers, self.inspect))
+            for layer in layers:
+                taylor = self.domain and type(layer) in _WEIGHTED
+                self.rules[layer] = layer.rule = (TaylorRule if taylor else EpsilonRule)(
+                    self.epsilon
+                )
+                # Captum hooks a layer's input. An alias keeps that from the input's other uses.
+                stack.enter_context(layer.register_forward_pre_hook(_alias))
+                stack.enter_context(layer.register_forward_hook(self.keep))
+                stack.callback(vars(layer).pop, "activations", None)
+            with self.sums:
+                shares = captum.attribute(leaf(problem.inputs))
+        return shares * self.results[None].reshape(-1, *[1] * (shares.ndim - 1))
+
+    def keep(self, layer: nn.Module, _: Any, output: Tensor) -> None:
+        self.results[layer] = output.detach()
+
+    def inspect(self, operations: list[Operation], output: Tensor) -> None:
+        loose = [s for s in operations if s.module is None and s.name not in ROUTING | _MAXIMA]
+        sums = [step for step in loose if step.node in self.sums.terms and all(step.sources)]
+        summing = {step.node for step in sums}
+        operands = {step.node: _operand(step) for step in loose if step.node not in summing}
+        head = [] if self.domain else _offset_head(operations, summing)
+        self.results[None] = output.new_ones(1) if head else output.detach()
+        made = {step.node: self.results[step.module] for step in operations if step.module}
+        for step in head:  # the layers before it get the relevance z · ∂f/∂z
+            operands.pop(step.node, None)
+            if step.name in _OFFSET and step.node not in summing:
+                self.notes.add(f"takes the final {step.name} by its gradient")
+            summing.discard(step.node)
+            step.node.register_hook(partial(_times, [made.get(node) for node in step.sources]))
+        for node, at in operands.items():
+            node.register_hook(partial(_unchanged, at))
+        for node in summing:
+            node.register_hook(partial(_split, self._shares(*self.sums.terms.pop(node))))
+        if self.domain:
+            self._orient(operations, operands, summing)
+
+    def _shares(self, first: Tensor, second: Tensor) -> list[Tensor]:
+        """Each term's share of a sum's relevance: the rule of a layer whose weights are 1."""
+        total = first + second
+        sign = 1 - 2 * (total < 0).to(total.dtype)
+        if not self.domain:
+            total += sign * self.epsilon
+            return [first / total, second / total]
+        first, second = (first * sign).relu_(), (second * sign).relu_()
+        return [(term / (first + second)).nan_to_num_(0) for term in (first, second)]
+
+    def _orient(
+        self, operations: list[Operation], operands: dict[Any, int], sums: set[Any]
+    ) -> None:
+        """Tell deep Taylor's layers which read the input, and whose terms count with a minus."""
+        weighted = {s.node: self.rules[s.module] for s in operations if type(s.module) in _WEIGHTED}
+        hidden, feeding = _after(operations, set(weighted)), _before(operations, set(weighted))
+        for step in operations:
+            if step.node in sums and step.node not in feeding:
+                raise bench.Skip(f"has no rule for {step.name} of two values after the last layer")
+            if step.node in operands and _decreasing(step, operands[step.node]):
+                rule = weighted.get(step.sources[0])
+                if rule is None or step.shared or not step.name.endswith("batch_norm"):
+                    raise bench.Skip(f"has no rule for {step.name} that turns a sign round")
+                rule.signs = saved(step.node, "weight").detach().sign()
+        seen = set()
+        for step in operations:
+            if (rule := weighted.get(step.node)) is not None and rule not in seen:
+                seen.add(rule)
+                rule.domain = self.domain if hidden.isdisjoint(step.sources) else None
+        if weighted:
+            list(weighted.values())[-1].negative = self.results[None] < 0
+
+
+def _alias(_: nn.Module, arguments: tuple[Tensor, ...]) -> Tensor:
+    return arguments[0].view_as(arguments[0])
+
+
+def _after(operations: list[Operation], nodes: set[Any]) -> set[Any]:
+    """`nodes`, and all that depend on them."""
+    found = set(nodes)
+    for step in operations:
+        if not found.isdisjoint(step.sources):
+            found.add(step.node)
+    return found
+
+
+def _before(operations: list[Operation], nodes: set[Any]) -> set[Any]:
+    """`nodes`, and all that they depend on."""
+    found = set(nodes)
+    for step in reversed(operations):
+        if step.node in found:
+            found.update(step.sources)
+    return found
+
+
+def _offset_head(operations: list[Operation], sums: set[Any]) -> list[Operation]:
     """What follows the last layers, if it has an offset, as a sigmoid or softmax does."""
     layers = {step.node for step in operations if step.module is not None}
-    after, before = set(layers), set(layers)
-    for step in operations:
-        if not after.isdisjoint(step.sources):
-            after.add(step.node)
-    for step in reversed(operations):
-        if step.node in before:
-            before.update(step.sources)
-    offsets = [step for step in operations if step.name in _OFFSET and step.node in after - layers]
+    after, before = _after(operations, layers) - layers - sums, _before(operations, layers)
+    offsets = [step for step in operations if step.name in _OFFSET and step.node in after]
     head = [step for step in operations if step.node not in before]
     allowed = {None, *layers, *(step.node for step in head)}
     for step in offsets:
@@ -116,7 +208,7 @@ def _offset_head(operations: list[Operation]) -> list[Operation]:
     return head if offsets else []
 
 
-def _operand(step: Operation, *, increasing: bool) -> int:
+def _operand(step: Operation) -> int:
     """The position of the one operand that an operation hands its relevance to."""
     varying = [at for at, source in enumerate(step.sources) if source is not None]
     if step.name not in _UNIT_BY_UNIT:
@@ -125,15 +217,12 @@ def _operand(step: Operation, *, increasing: bool) -> int:
         raise bench.Skip(f"has no rule for {step.name} of two values that depend on the input")
     if step.name in ("div", "native_batch_norm", "cudnn_batch_norm") and not step.linear:
         raise bench.Skip(f"has no rule for {step.name} by a value that depends on the input")
-    if increasing and _decreasing(step, varying[0]):
-        raise bench.Skip(f"has no rule for {step.name} that turns a sign round")
     return varying[0]
 
 
 def _decreasing(step: Operation, at: int) -> bool:
     if step.name in ("mul", "div") or step.name.endswith("batch_norm"):
-        saved = "_saved_weight" if "norm" in step.name else ("_saved_other", "_saved_self")[at]
-        factor = getattr(step.node, saved)
+        factor = saved(step.node, "weight" if "norm" in step.name else ("other", "self")[at])
         return factor is not None and bool(torch.as_tensor(factor).lt(0).any())
     return step.name in ("neg", "rsub") or (step.name == "sub" and at == 1)
 
@@ -143,67 +232,12 @@ def _unchanged(at: int, gradients: tuple[Any, ...], given: tuple[Tensor, ...]) -
     return *gradients[:at], passed, *gradients[at + 1 :]
 
 
+def _split(shares: list[Tensor], gradients: Any, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return tuple(
+        (given[0] * share).sum_to_size(gradient.shape).to(gradient.dtype)
+        for share, gradient in zip(shares, gradients, strict=True)
+    )
+
+
 def _times(factors: list[Tensor | None], gradients: tuple[Any, ...], _: Any) -> tuple[Any, ...]:
     return tuple(g if z is None else g * z for g, z in zip(gradients, factors, strict=True))
-
-
-class _Propagation(LRP):
-    """LRP on the layers in `ruled`: Captum's own search fails at any module without a rule."""
-
-    ruled: list[nn.Module]
-    stock: bool
-
-    def _get_layers(self, model: nn.Module) -> None:
-        self.layers = self.ruled
-
-    def _compute_output_and_change_weights(self, inputs: tuple[Tensor, ...], *rest: Any) -> Tensor:
-        """Captum's first pass changes weights, as no rule here does, and finds the output."""
-        if self.stock:
-            super()._compute_output_and_change_weights((inputs[0].clone(),), *rest)
-        return inputs[0].new_ones(1)  # the caller takes the output from the second pass
-
-    def _restore_state(self) -> None:
-        """There are no weights to put back."""
-
-
-class _PositiveRule(EpsilonRule):
-    """Shares relevance among the positive terms w·x.
-
-    Captum's α₁β₀ rule takes those to be the terms with w > 0, which is wrong for negative x.
-    `negative` marks rows whose output is below zero, which the last layer's negative terms explain.
-    """
-
-    negative: Tensor | None = None
-
-    def forward_hook(self, module: Any, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
-        return _Redirect.apply(inputs[0], outputs.detach, partial(self.share, module))
-
-    def share(self, module: Any, rows: Tensor, relevance: Tensor) -> Tensor:
-        if self.negative is not None and self.negative.any():
-            if len(rows) != len(self.negative):
-                raise bench.Skip("cannot tell which rows of its last layer gave a negative output")
-            rows = rows * (1 - 2 * self.negative).reshape(-1, *[1] * (rows.ndim - 1))
-        layer, weight = getattr(module, "_conv_forward", functional.linear), module.weight.detach()
-        rows = leaf(rows)
-        with torch.enable_grad():
-            if rows.min() < 0:
-                total = layer(rows.relu(), weight.relu(), None)
-                total = total + layer(rows.clamp(max=0), weight.clamp(max=0), None)
-            else:
-                total = layer(rows, weight.relu(), None)
-        ratio = (relevance / total.detach()).nan_to_num_(0, 0, 0)
-        return transposed(total, [rows], ratio)[0].mul_(rows.detach())
-
-
-class _Redirect(torch.autograd.Function):
-    """A layer's true output, with `share` in place of its gradient."""
-
-    @staticmethod
-    def forward(context: Any, rows: Tensor, output: Callable[[], Tensor], share: Any) -> Tensor:
-        context.save_for_backward(rows)
-        context.share = share
-        return output()
-
-    @staticmethod
-    def backward(context: Any, *relevance: Tensor) -> tuple[Tensor, None, None]:
-        return context.share(*context.saved_tensors, *relevance), None, None

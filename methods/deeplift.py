@@ -3,7 +3,7 @@
 These measure Captum, so they keep its values where those are wrong, and say why in a note.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,59 +13,99 @@ from torch import Tensor, nn
 
 import bench
 
-from ._autograd import leaf
-from ._batches import by_chunks, draw, over_background
-from ._captum import explainer
+from ._autograd import WITH_GRADIENT, leaf
+from ._batches import background_sets, by_chunks, draw, over_background
+from ._captum import check_memory, explainer, for_repeats
+from ._casts import checked
 from ._graph import Operation, watching
+from ._torch_names import saved
 
-# Where a routing operation keeps what decides its route.
-_ROUTES = {"where": "_saved_condition", "masked_fill": "_saved_mask", "gather": "_saved_index"}
+# The argument that decides a routing operation's route.
+_ROUTES = {"where": "condition", "masked_fill": "mask", "gather": "index"}
+_BASELINES = 10
+_PASSES = 2 * WITH_GRADIENT  # Captum takes the baseline's gradient too
 
 
-@bench.method("deeplift", needs="gradients", default=True)
+@bench.method(
+    "deeplift", needs="gradients", default=True, takes="rows", passes=lambda *_, **__: _PASSES
+)
 def deeplift(problem: bench.Problem, *, stock: bool = False) -> bench.Attribution:
     """Captum's DeepLift: the Rescale rule on the activation modules that Captum knows."""
-    with _watched("DeepLift", problem, stock=stock, cost=2) as run:
-        values = by_chunks(
-            problem, lambda part: run.explain(part.inputs, part.baseline)[0], cost=2, whole=stock
-        )
-    return bench.Attribution(values, notes=run.notes())
+    run = _Run(stock)
+    values = by_chunks(problem, lambda part: run.explain(part)[0], cost=2, whole=stock)
+    return bench.Attribution(checked(problem, values), notes=run.notes())
 
 
-@bench.method("deepliftshap", needs="gradients")
+def _count(problem: bench.Problem, baselines: int | None) -> int:
+    """How many background rows deepliftshap uses."""
+    size = background_sets(problem).shape[1]
+    return min(size, baselines or (size if problem.averaged else _BASELINES))
+
+
+def _passes(problem: bench.Problem, _: int, *, baselines: int | None, stock: bool) -> float:
+    return _PASSES * _count(problem, baselines)
+
+
+@bench.method("deepliftshap", needs="gradients", takes="rows", averages=False, passes=_passes)
 def deepliftshap(
-    problem: bench.Problem, *, baselines: bench.Count = 10, stock: bool = False
+    problem: bench.Problem, *, baselines: bench.Count | None = None, stock: bool = False
 ) -> bench.Attribution:
-    """Captum's DeepLiftShap: DeepLift averaged over baselines drawn from the background."""
-    chosen = draw(problem, baselines)
+    """Captum's DeepLiftShap: DeepLift averaged over baselines drawn from the background.
+
+    baselines: by default, the whole background where it is the reference, and otherwise 10.
+    """
+    from ._captum_names import ReusableDeepLiftShap
+
+    chosen = draw(problem, _count(problem, baselines))
+    run = _Run(stock)
     # DeepLiftShap is DeepLift on every pair, but takes only one set of two or more baselines.
-    as_shipped = stock and not problem.background_per_row and len(chosen) > 1
-    name = "DeepLiftShap" if as_shipped else "DeepLift"
-    with _watched(name, problem, stock=stock, cost=2 * len(chosen)) as run:
-        if as_shipped:
-            values = run.attribute(leaf(problem.inputs), problem.background[chosen])
-            base = run.outputs[1].reshape(len(values), -1).mean(1)
-        else:
-            values, base = over_background(problem, chosen, run.explain, whole=stock)
-    return bench.Attribution(values, base, run.notes())
+    if stock and not problem.background_per_row and len(chosen) > 1:
+        repeats = for_repeats(problem, len(chosen))
+        with run.watched(ReusableDeepLiftShap, repeats, cost=2 * len(chosen)) as captum:
+            values = captum.attribute(leaf(problem.inputs), problem.background[chosen])
+        base = run.outputs[1].reshape(len(values), -1).mean(1)
+    else:
+        if stock:
+            check_memory(problem, 2 * len(chosen) * len(problem.inputs))
+        values, base = over_background(problem, chosen, run.explain, whole=stock)
+    return bench.Attribution(checked(problem, values), base, run.notes())
 
 
 @dataclass
 class _Run:
-    """Captum's `attribute`, and what its passes showed about the model."""
+    """Calls of Captum, and what their passes showed about the model."""
 
-    attribute: Callable[..., Tensor]
+    stock: bool
     outputs: tuple[Tensor, ...] = ()
     plain: set[str] = field(default_factory=set)
     faults: set[str] = field(default_factory=set)
 
-    def explain(self, inputs: Tensor, baselines: Tensor) -> tuple[Tensor, Tensor]:
-        # Captum would repeat a single baseline by joining a list of one tensor per row.
-        values = self.attribute(leaf(inputs), baselines.expand_as(inputs)).detach()
+    @contextmanager
+    def watched(self, kind: type, problem: bench.Problem, *, cost: int) -> Iterator[Any]:
+        from ._captum_names import SUPPORTED_NON_LINEAR
+
+        with explainer(
+            kind, problem, stock=self.stock, cost=cost, gradient=_paired_gradient
+        ) as captum:
+            ruled = [part for part in captum.model.modules() if type(part) in SUPPORTED_NON_LINEAR]
+            with watching(captum.model, ruled, self.inspect, reusable=True):
+                yield captum
+
+    def explain(self, problem: bench.Problem) -> tuple[Tensor, Tensor]:
+        from ._captum_names import ReusableDeepLift, RowByRowDeepLift
+
+        inputs = problem.inputs
+        kind = ReusableDeepLift if self.stock else RowByRowDeepLift
+        with self.watched(kind, problem, cost=2) as captum:
+            captum.rows = len(inputs)
+            # Captum would repeat a single baseline by joining a list of one tensor per row.
+            values = captum.attribute(leaf(inputs), problem.baseline.expand_as(inputs)).detach()
         at_inputs, at_baselines = self.outputs
         if not (self.plain or self.faults):
-            gap = values.flatten(1).sum(1) - (at_inputs - at_baselines)
-            if gap.abs().max() > 1e-3 * torch.cat(self.outputs).abs().max():
+            change = at_inputs - at_baselines
+            gap = (values.flatten(1).sum(1) - change).abs()
+            digits = 4 * torch.finfo(values.dtype).eps * at_inputs.abs()
+            if (gap > 1e-3 * change.abs().max() + digits).any():
                 self.faults.add("misses part of the change in output")
         return values, at_baselines
 
@@ -83,25 +123,17 @@ class _Run:
             if before is not step.module:
                 self.faults.add(f"mixes up the rules of {type(before).__name__} and a {kind} on it")
             if isinstance(step.module, nn.Softmax):
-                self.faults.add("has a Softmax rule that depends on the other rows in the batch")
+                across = " and depends on the other rows in the batch" if self.stock else ""
+                self.faults.add(f"has a Softmax rule that does not add up{across}")
 
     def notes(self) -> tuple[str, ...]:
-        plain = [f"fell back to the plain gradient for {', '.join(sorted(self.plain))}"]
-        return tuple(f"Captum {text}" for text in plain * bool(self.plain) + sorted(self.faults))
+        found = sorted(self.faults)
+        if self.plain:
+            found.insert(0, f"fell back to the plain gradient for {', '.join(sorted(self.plain))}")
+        return tuple(f"Captum {text}" for text in found)
 
 
-@contextmanager
-def _watched(name: str, problem: bench.Problem, *, stock: bool, cost: int) -> Iterator[_Run]:
-    from captum.attr._core.deep_lift import SUPPORTED_NON_LINEAR
-
-    with explainer(name, problem, stock=stock, cost=cost, gradient=_paired_gradient) as captum:
-        run = _Run(captum.attribute)
-        ruled = [part for part in captum.model.modules() if type(part) in SUPPORTED_NON_LINEAR]
-        with watching(captum.model, ruled, run.inspect):
-            yield run
-
-
-def _paired_gradient(forward: Callable[[], Tensor], inputs: Any) -> tuple[Tensor, ...]:
+def _paired_gradient(forward: Any, inputs: Any) -> tuple[Tensor, ...]:
     """`summed_gradient` for DeepLift, whose `forward` already holds its inputs and baselines."""
     with torch.enable_grad():
         return torch.autograd.grad(forward().sum(), inputs)
@@ -109,5 +141,5 @@ def _paired_gradient(forward: Callable[[], Tensor], inputs: Any) -> tuple[Tensor
 
 def _rerouted(step: Operation, rows: int) -> bool:
     """Whether a selection chose differently for the inputs than for the baselines."""
-    route = getattr(step.node, _ROUTES.get(step.name, ""), None)
+    route = saved(step.node, _ROUTES[step.name]) if step.name in _ROUTES else None
     return route is not None and route.shape[:1] == (rows,) and not torch.equal(*route.chunk(2))

@@ -1,5 +1,6 @@
 """Prime-implicant explanations by Frank-Wolfe (Macdonald et al. 2021; Wäldchen et al. 2022)."""
 
+from functools import reduce
 from typing import Annotated
 
 import numpy as np
@@ -10,10 +11,16 @@ from torch import Tensor
 import bench
 from bench.core import coalitions
 
+from ._autograd import WITH_GRADIENT
 from ._batches import by_chunks
+from ._casts import refuse_casts
 
 
-@bench.method("frank-wolfe", needs="gradients", returns="mask")
+def _passes(problem: bench.Problem, _: int, *, share: float, steps: int) -> float:
+    return 1 + WITH_GRADIENT * (steps + 1) * problem.reference.shape[1]
+
+
+@bench.method("frank-wolfe", needs="gradients", returns="mask", takes="features", passes=_passes)
 def frank_wolfe(
     problem: bench.Problem,
     *,
@@ -23,40 +30,56 @@ def frank_wolfe(
     """A soft mask that keeps a share of the features and the output as near f(x) as it can.
 
     It minimises (f(x) − f(baseline + s · (x − baseline)))² over s in [0, 1] with Σ s ≤ k.
+    s has an entry for each feature, and f is averaged over the rows of the reference.
 
     share: k as a share of the features that differ from the baseline, rounded down; at least 1.
     steps: Frank-Wolfe steps. The best mask met on the way is returned.
     """
-    return by_chunks(problem, lambda part: _optimise(part, share, steps).view(part.inputs.shape))
+    problem.require_quantities()
+    refuse_casts(problem)
+    return by_chunks(
+        problem,
+        lambda part: _optimise(part, share, steps).view(-1, *part.feature_shape),
+        cost=problem.reference.shape[1],
+    )
 
 
 def _optimise(problem: bench.Problem, share: float, steps: int) -> Tensor:
-    """(rows, features), for at most one batch of rows."""
-    baseline = problem.baseline.detach().flatten(1)
-    change = problem.inputs.detach().flatten(1) - baseline
+    """(rows, features), for one row, or for as many as fill a batch with their reference."""
     players = coalitions.players(problem).sum(1, keepdim=True)
     # The nudge keeps 0.29 × 100 from rounding down to 28.
     kept = (players.cpu().double() * share + 1e-9).floor().clamp(min=1).to(players)
     wanted = problem.outputs(problem.inputs)
+    reference = problem.reference.transpose(0, 1)
+    batches = [(some, problem.inputs - some) for some in reference.split(problem.batch_rows)]
 
     def probe(mask: Tensor) -> tuple[Tensor, Tensor]:
         """How far the output is from f(x), and how fast each entry of the mask brings it nearer."""
-        rows = baseline.addcmul(mask, change).requires_grad_()
-        output = problem.model(rows.view(problem.inputs.shape).clone())
-        gap = wanted - output.detach()
-        (slope,) = torch.autograd.grad(output, rows, gap.sign(), materialize_grads=True)
-        return gap.abs(), slope * change
+        outputs, slopes = [], []
+        for baselines, change in batches:
+            rows = baselines.addcmul(problem.by_number(mask), change).requires_grad_()
+            output = problem.model(rows.flatten(0, 1).clone())
+            (slope,) = torch.autograd.grad(output.sum(), rows, materialize_grads=True)
+            outputs.append(output.detach().view(len(change), -1))
+            slopes.append(_total(slope * change))
+        gap = wanted - torch.cat(outputs).mean(0)
+        slope = problem.by_feature(reduce(torch.add, slopes)).flatten(1)
+        return gap.abs(), slope.mul_(gap.sign().to(slope)[:, None])
 
     # The start is inside the polytope: at the baseline, products and ReLUs often have no slope.
-    mask = (kept / players.clamp(min=1)).to(change).expand_as(change)
+    mask = (kept / players.clamp(min=1)).to(problem.inputs).expand(-1, problem.features)
     _, gain = probe(mask)
-    best, least = torch.zeros_like(change), torch.full_like(wanted, torch.inf)
+    best, least = torch.zeros_like(gain), torch.full_like(wanted, torch.inf)
     for step in range(steps):
         mask = mask.lerp(_best_direction(gain.float(), kept).to(mask), 2 / (step + 2))
         gap, gain = probe(mask)
         best.lerp_(mask, (gap < least).to(best)[:, None])
         least = least.fmin(gap)
     return best.clamp_(max=1)
+
+
+def _total(copies: Tensor) -> Tensor:
+    return copies[0] if len(copies) == 1 else copies.sum(0)  # a sum of one would be a copy
 
 
 def _best_direction(gain: Tensor, kept: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Methods made of gradients at or near the input, through Captum."""
 
-from typing import Annotated, Any
+from dataclasses import replace
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -8,9 +9,10 @@ from torch import Tensor, nn
 
 import bench
 
-from ._autograd import leaf
-from ._batches import averaged, by_chunks
-from ._captum import explainer
+from ._autograd import gradients, leaf
+from ._batches import averaged, background_sets, by_chunks
+from ._captum import check_memory, explainer, for_repeats
+from ._casts import checked, refuse_casts
 from ._graph import Operation, watching
 
 # These play a ReLU's part, but guided backpropagation is defined for none of them.
@@ -20,25 +22,41 @@ _RECTIFIERS = frozenset(
 )
 
 
-@bench.method("gradient", needs="gradients", returns="sensitivities")
+@bench.method(
+    "gradient",
+    needs="gradients",
+    returns="sensitivities",
+    takes="rows",
+    averages=False,
+    passes=gradients(),
+)
 def gradient(problem: bench.Problem, *, stock: bool = False) -> Tensor:
     """The gradient at the input, with its sign (Simonyan et al. 2014)."""
-    with explainer("Saliency", problem, stock=stock) as captum:
-        return by_chunks(problem, lambda part: _signed(captum, part.inputs), whole=stock)
+    values = by_chunks(problem, lambda part: _signed(part, part.inputs, stock), whole=stock)
+    return checked(problem, values)
 
 
-@bench.method("gradient-x-input", needs="gradients")
+# It is linear in the baseline, so the mean of a reference gives its mean over the reference.
+@bench.method(
+    "gradient-x-input", needs="gradients", takes="rows", averages=False, passes=gradients()
+)
 def gradient_x_input(problem: bench.Problem, *, stock: bool = False) -> Tensor:
     """The gradient times the input's difference from the baseline."""
-    with explainer("Saliency", problem, stock=stock) as captum:
-        return by_chunks(
-            problem,
-            lambda part: (part.inputs - part.baseline).mul_(_signed(captum, part.inputs)),
-            whole=stock,
-        )
+
+    def product(part: bench.Problem) -> Tensor:
+        return (part.inputs - part.baseline).mul_(_signed(part, part.inputs, stock))
+
+    return checked(problem, by_chunks(problem, product, whole=stock))
 
 
-@bench.method("smoothgrad", needs="gradients", returns="sensitivities")
+@bench.method(
+    "smoothgrad",
+    needs="gradients",
+    returns="sensitivities",
+    takes="rows",
+    averages=False,
+    passes=gradients("samples"),
+)
 def smoothgrad(
     problem: bench.Problem,
     *,
@@ -48,29 +66,65 @@ def smoothgrad(
 ) -> Tensor:
     """The gradient, averaged over noisy copies of the input (Smilkov et al. 2017).
 
-    The noise's deviation is `noise` times the range of the row's difference from the baseline.
+    The noise's deviation is `noise` times each feature's own range: in the background if that has
+    several rows, and otherwise in the inputs.
     """
-    from captum.attr import NoiseTunnel
+    refuse_casts(problem)  # first, as noise would take a category out of its range
+    sets = background_sets(problem)
+    shared = _ranges(problem.inputs[None]) if sets.shape[1] == 1 else None
+    if shared is None and not problem.background_per_row:
+        shared = _ranges(sets)
 
     def deviations(part: bench.Problem) -> Tensor:
-        low, high = (part.inputs - part.baseline).flatten(1).aminmax(dim=1)
-        return noise * (high.clamp(min=0) - low.clamp(max=0))
+        ranges = _ranges(part.background) if shared is None else shared
+        if not ranges.all():  # a feature that never varies has only its baseline to go by
+            ends = torch.stack([part.inputs, part.baseline.expand_as(part.inputs)], 1)
+            ranges = ranges.where(ranges > 0, _ranges(ends))
+        return noise * ranges
 
     def noisy_gradients(part: bench.Problem, some: range) -> Tensor:
-        inputs = part.inputs.flatten(1)[:, None]
-        rows = torch.randn(len(inputs), len(some), part.features, generator=part.generator)
-        rows = rows.to(inputs).mul_(deviations(part)[:, None, None]).add_(inputs)
-        return _signed(captum, rows.reshape(-1, *part.inputs.shape[1:]))
+        draws = torch.randn(len(some), *part.inputs.shape, generator=part.generator)
+        rows = draws.to(part.inputs).mul_(deviations(part)).add_(part.inputs)
+        return _signed(part, rows.flatten(0, 1))
 
-    with explainer("Saliency", problem, stock=stock, cost=samples) as captum:
-        if not stock:
-            return averaged(problem, samples, noisy_gradients)
-        deviation = float(deviations(problem).mean())  # NoiseTunnel takes one for all rows
-        tunnel = NoiseTunnel(captum)
-        return tunnel.attribute(problem.inputs, nt_samples=samples, stdevs=deviation, abs=False)
+    if stock:
+        return _noise_tunnel(problem, samples, deviations(problem))
+    return averaged(problem, samples, noisy_gradients)
 
 
-@bench.method("guided-backprop", needs="gradients", returns="sensitivities")
+def _ranges(sets: Tensor) -> Tensor:
+    """(sets, n, ...) → (sets, ...): each number's range. A channel of an image has just one."""
+    axes = (1, *range(3, sets.ndim)) if sets.ndim >= 5 else (1,)
+    return (sets.amax(axes, keepdim=True) - sets.amin(axes, keepdim=True))[:, 0]
+
+
+def _noise_tunnel(problem: bench.Problem, samples: int, deviations: Tensor) -> Tensor:
+    """Captum draws noise of one size, so it draws around 0, and the model scales and shifts it."""
+    from captum.attr import NoiseTunnel
+
+    check_memory(problem, samples * len(problem.inputs))
+    model, centres = for_repeats(problem, samples).model, problem.inputs[:, None]
+
+    def around_the_inputs(draws: Tensor) -> Tensor:
+        offsets = draws.detach().unflatten(0, (-1, samples)) * deviations[:, None]
+        # The last term is zero, and passes the gradient on unscaled.
+        return model((centres + offsets).flatten(0, 1) + (draws - draws.detach()))
+
+    # With no cost, as the memory has been checked on the model itself.
+    moved = replace(problem, model=around_the_inputs)
+    with explainer("Saliency", moved, stock=True, cost=0) as captum:
+        zeros = torch.zeros_like(problem.inputs)
+        return NoiseTunnel(captum).attribute(zeros, nt_samples=samples, stdevs=1.0, abs=False)
+
+
+@bench.method(
+    "guided-backprop",
+    needs="gradients",
+    returns="sensitivities",
+    takes="rows",
+    averages=False,
+    passes=gradients(),
+)
 def guided_backprop(problem: bench.Problem, *, stock: bool = False) -> bench.Attribution:
     """The gradient with its negative part dropped at every ReLU (Springenberg et al. 2015)."""
     guided = False
@@ -87,20 +141,22 @@ def guided_backprop(problem: bench.Problem, *, stock: bool = False) -> bench.Att
                 if stock and step.module is None:
                     raise bench.Skip("as shipped, Captum does not see relu called as a function")
                 if not stock:
-                    step.node.register_prehook(lambda gradients: (gradients[0].relu(),))
+                    step.node.register_prehook(lambda given: (given[0].relu(),))
 
-    # Hooks in the autograd graph also reach the ReLUs that are not modules, unlike Captum's.
-    with explainer("GuidedBackprop" if stock else "Saliency", problem, stock=stock) as captum:
-        model = captum.forward_func
-        hooked = [part for part in model.modules() if stock and isinstance(part, nn.ReLU)]
-        with watching(model, hooked, guide, reusable=True):
-            if stock:
-                values = captum.attribute(leaf(problem.inputs))
-            else:
-                values = by_chunks(problem, lambda part: _signed(captum, part.inputs))
+    def explain(part: bench.Problem) -> Tensor:
+        # Hooks in the autograd graph also reach the ReLUs that are not modules, unlike Captum's.
+        with explainer("GuidedBackprop" if stock else "Saliency", part, stock=stock) as captum:
+            model = captum.forward_func
+            hooked = [unit for unit in model.modules() if stock and isinstance(unit, nn.ReLU)]
+            with watching(model, hooked, guide, reusable=True):
+                return captum.attribute(leaf(part.inputs), **({} if stock else {"abs": False}))
+
+    values = checked(problem, by_chunks(problem, explain, whole=stock))
     notes = () if guided else ("the model has no ReLU, so this is the plain gradient",)
     return bench.Attribution(values, notes=notes)
 
 
-def _signed(saliency: Any, rows: Tensor) -> Tensor:
-    return saliency.attribute(leaf(rows), abs=False)
+def _signed(problem: bench.Problem, rows: Tensor, stock: bool = False) -> Tensor:
+    """The gradient at `rows`, which stand for whole copies of the problem's."""
+    with explainer("Saliency", problem, stock=stock) as captum:
+        return captum.attribute(leaf(rows), abs=False)

@@ -1,6 +1,6 @@
 """Gradients averaged along straight paths from a baseline, through Captum."""
 
-from functools import cache
+from dataclasses import replace
 from typing import Annotated
 
 import torch
@@ -8,67 +8,65 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
+from bench.core import coalitions
 
-from ._batches import averaged, background_sets, by_chunks, repeated
-from ._captum import explainer
+from ._autograd import gradients
+from ._batches import averaged, background_sets, by_chunks, copies
+from ._captum import check_memory, explainer, for_repeats
+from ._casts import checked
 
 # Captum's own arithmetic is least for each step when a call holds a few.
 _STEPS_PER_CALL = 5
 
 
-@bench.method("ig", needs="gradients", default=True)
+@bench.method("ig", needs="gradients", default=True, takes="rows", passes=gradients("steps"))
 def ig(
     problem: bench.Problem, *, steps: Annotated[int, Field(ge=1, le=5000)] = 50, stock: bool = False
 ) -> Tensor:
     """Captum's integrated gradients (Sundararajan et al. 2017), by Gauss–Legendre quadrature."""
+    from ._captum_names import PartialIntegral, quadrature
 
     def integral(part: bench.Problem) -> Tensor:
-        weights, points = _quadrature(steps)
+        weights, points = quadrature(steps)
         size, total = max(1, part.batch_rows // len(part.inputs)), torch.zeros_like(part.inputs)
-        for start in range(0, steps, size):
-            some = weights[start : start + size], points[start : start + size]
-            # What `attribute` calls for each batch, after solving for the quadrature anew.
-            total += captum._attribute(
-                (part.inputs,), (part.baseline,), n_steps=len(some[0]), step_sizes_and_alphas=some
-            )[0]
+        with explainer(PartialIntegral, part, stock=False) as captum:
+            for start in range(0, steps, size):
+                some = slice(start, start + size)
+                total += captum.over(part.inputs, part.baseline, weights[some], points[some])
         return total
 
-    with explainer("IntegratedGradients", problem, stock=stock, cost=steps) as captum:
-        if stock:
-            return captum.attribute(problem.inputs, problem.baseline, n_steps=steps)
-        return by_chunks(problem, integral, cost=min(steps, _STEPS_PER_CALL))
+    if stock:
+        with explainer("IntegratedGradients", problem, stock=True, cost=steps) as captum:
+            values = captum.attribute(problem.inputs, problem.baseline, n_steps=steps)
+    else:
+        values = by_chunks(problem, integral, cost=min(steps, _STEPS_PER_CALL))
+    return checked(problem, values)
 
 
-@cache
-def _quadrature(steps: int) -> tuple[list[float], list[float]]:
-    from captum.attr._utils.approximation_methods import gauss_legendre_builders
-
-    weights, points = gauss_legendre_builders()
-    return weights(steps), points(steps)
-
-
-@bench.method("gradientshap", needs="gradients")
+@bench.method(
+    "gradientshap", needs="gradients", takes="rows", averages=False, passes=gradients("samples")
+)
 def gradientshap(
     problem: bench.Problem, *, samples: bench.Count = 50, stock: bool = False
 ) -> bench.Attribution:
     """Captum's GradientShap: gradients at random points between background rows and the input."""
-    from captum.attr._core.gradient_shap import GradientShap, InputBaselineXGradient
+    from ._captum_names import InputBaselineXGradient
 
     def sampled(part: bench.Problem, some: range) -> Tensor:
         sets, rows = background_sets(part), len(part.inputs)
-        picks = torch.randint(sets.shape[1], (rows, len(some)), generator=part.generator)
-        picks += torch.arange(len(sets))[:, None] * sets.shape[1]
+        picks = torch.randint(sets.shape[1], (len(some), rows), generator=part.generator)
+        picks += torch.arange(len(sets)) * sets.shape[1]
         baselines = sets.flatten(0, 1).index_select(0, picks.flatten().to(sets.device))
-        return captum.attribute(repeated(part.inputs, len(some)), baselines)
+        with explainer(InputBaselineXGradient, part, stock=stock) as captum:
+            return captum.attribute(copies(part.inputs, len(some)), baselines)
 
+    if stock:
+        check_memory(problem, samples * len(problem.inputs))
     # GradientShap takes only one background for all rows; the other class is its inner step.
-    as_shipped = stock and not problem.background_per_row
-    kind = GradientShap if as_shipped else InputBaselineXGradient
-    with explainer(kind, problem, stock=stock, cost=samples) as captum:
-        if as_shipped:
+    if stock and not problem.background_per_row:
+        with explainer("GradientShap", for_repeats(problem, samples), stock=True) as captum:
             values = captum.attribute(problem.inputs, problem.background, n_samples=samples)
-        else:
-            values = averaged(problem, samples, sampled, whole=stock)
-    sets = background_sets(problem)
-    outputs = problem.outputs(sets.flatten(0, 1))
-    return bench.Attribution(values, outputs.reshape(len(sets), -1).mean(1))
+    else:
+        values = averaged(problem, samples, sampled, whole=stock)
+    base = coalitions.base_values(replace(problem, averaged=True))
+    return bench.Attribution(checked(problem, values), base)

@@ -2,5 +2,6 @@
 
 `tracing` records one pass on the inputs and one on the baselines. `pairing` joins the two into one
 graph of `pairs`, on the way `lowering` composite operations to a few primitive ones. `rescale` or
-`revealcancel` then carries multipliers from the output back to the inputs.
+`revealcancel` then carries multipliers from the output back to the inputs, and `checking`
+refuses values that do not add up.
 """

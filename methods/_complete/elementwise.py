@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .operations import mapped, schema
 from .pairs import Pair, middle
-from .tracing import mapped, schema
 
 Slopes = list[tuple[Pair, Any]]  # each a tensor or a number
 

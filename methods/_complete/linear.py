@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from .._autograd import leaf, transposed
+from .operations import aten, leaves, mapped
 from .pairs import Pair, middle, refusal
-from .tracing import aten, leaves, mapped
 
 Flow = list[tuple[Pair, Tensor]]
 

@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import maxima
+from . import maxima, normalisation, recurrent
+from .operations import aten, mapped
 from .pairs import Pair, call
-from .tracing import aten, mapped
 
 Rewrite = Callable[..., Any]
-_REWRITES: dict[str, Rewrite] = dict(maxima.REWRITES)
+_REWRITES: dict[str, Rewrite] = maxima.REWRITES | normalisation.REWRITES | recurrent.REWRITES
 
 
 def lowered(outputs: list[Pair]) -> list[Pair | Tensor]:
@@ -108,6 +108,11 @@ def _compare(outputs: list[Pair], self: Any, other: Any) -> Pair | None:
     return outputs[0].made_by("step", self=maxima.number(self) - maxima.number(other))
 
 
+@_rewrites("bucketize", "searchsorted")
+def _bin(outputs: list[Pair], self: Any, **_: Any) -> Pair | None:
+    return outputs[0].made_by("step", self=self) if outputs[0].sources == [self] else None
+
+
 _LOGIC: dict[str, Callable[[Pair, Pair], Pair]] = {
     "and": lambda a, b: a * b,
     "or": lambda a, b: a + b - a * b,
@@ -193,99 +198,3 @@ def _product(outputs: list[Pair], self: Pair, dim: int | None = None, **_: Any) 
         last = call(aten.slice.Tensor, rest, -1, size - size % 2)
         rest = call(aten.cat.default, [even * odd, last], -1)
     return rest.reshape(*outputs[0].shape)
-
-
-# Normalisation
-
-
-@_rewrites("mul", "div")
-def _by_scale(outputs: list[Pair], self: Any, other: Any, **rest: Any) -> Pair | None:
-    """Normalisation written out: a / sqrt(v), a / norm(a) or a · rsqrt(v)."""
-    if len(outputs[0].sources) < 2 or rest.get("rounding_mode"):
-        return None
-    if outputs[0].name == "div":
-        return _normalised(self, other) if _is_scale(other) else None
-    for value, factor in ((self, other), (other, self)):
-        if factor.name == "rsqrt":
-            return _normalised(value, call(aten.sqrt.default, factor.args["self"]))
-    return None
-
-
-def _is_scale(pair: Pair) -> bool:
-    while pair.name in ("add", "clamp", "clamp_min", "expand", "unsqueeze", "view"):
-        if len(pair.sources) > 1:
-            return False
-        (pair,) = pair.sources
-    return pair.name == "sqrt" or (pair.name == "pow" and pair.args["exponent"] == 0.5)
-
-
-def _normalised(value: Pair, scale: Pair) -> Pair:
-    return Pair(value.x / scale.x, value.base / scale.base, "normalise", {"a": value, "b": scale})
-
-
-def _mean(value: Pair, dims: Any) -> Pair:
-    return call(aten.mean.dim, value, dims, True)
-
-
-def _standardised(value: Pair, dims: list[int], eps: float, weight: Any, bias: Any) -> Pair:
-    centred = value - _mean(value, dims)
-    result = _normalised(centred, call(aten.sqrt.default, _mean(centred * centred, dims) + eps))
-    return _scaled(result, weight, bias)
-
-
-def _scaled(value: Pair, weight: Any, bias: Any) -> Pair:
-    value = value if weight is None else value * weight
-    return value + bias if isinstance(bias, Pair) else value
-
-
-def _by_channel(vector: Any, like: Pair) -> Any:
-    return None if vector is None else vector.reshape(-1, *[1] * (len(like.shape) - 2))
-
-
-@_rewrites("native_layer_norm")
-def _layer_norm(outputs: list[Pair], input: Any, normalized_shape: list[int], **rest: Any) -> Any:
-    dims = list(range(-len(normalized_shape), 0))
-    return _standardised(input, dims, **rest) if isinstance(input, Pair) else None
-
-
-@_rewrites("native_group_norm")
-def _group_norm(outputs: list[Pair], input: Any, group: int, eps: float, **rest: Any) -> Any:
-    if not isinstance(input, Pair):
-        return None
-    groups = _standardised(input.reshape(input.shape[0], group, -1), [-1], eps, None, None)
-    weight, bias = (_by_channel(rest[name], input) for name in ("weight", "bias"))
-    return _scaled(groups.reshape(*input.shape), weight, bias)
-
-
-@_rewrites("native_batch_norm", "cudnn_batch_norm", "_native_batch_norm_legit_no_training")
-def _batch_norm(outputs: list[Pair], input: Any, **rest: Any) -> Pair | None:
-    if outputs[0].sources != [input]:
-        return None
-    weight, eps = _by_channel(rest["weight"], input), rest["eps" if "eps" in rest else "epsilon"]
-    if rest.get("training"):  # as instance normalisation calls it, with a channel for each row's
-        return _standardised(input, [0, *range(2, len(input.shape))], eps, weight, None)
-    factor = _by_channel((rest["running_var"] + eps).rsqrt(), input)
-    factor = factor if weight is None else factor * weight
-    return outputs[0].made_by("mul", other=factor, self=input)
-
-
-@_rewrites("var", "std", "var_mean", "std_mean")
-def _spread(outputs: list[Pair], self: Pair, dim: Any, correction: Any, **_: Any) -> list[Pair]:
-    mean = _mean(self, dim)
-    centred, count = self - mean, self.x.numel() // mean.x.numel()
-    spread = _mean(centred * centred, dim)
-    spread = spread * (count / (count - (1 if correction is None else correction)))
-    if outputs[0].name.startswith("std"):
-        spread = call(aten.sqrt.default, spread)
-    return [part.reshape(*outputs[0].shape) for part in (spread, mean)[: len(outputs)]]
-
-
-@_rewrites("linalg_vector_norm")
-def _norm(outputs: list[Pair], self: Pair, ord: float, dim: Any, keepdim: bool, **_: Any) -> Any:
-    sizes = call(aten.abs.default, self)
-    if ord == math.inf:
-        return maxima.reduction(outputs, sizes, dim)
-    if not ord > 0:
-        return None
-    total = call(aten.sum.dim_IntList, call(aten.pow.Tensor_Scalar, sizes, ord), dim, keepdim)
-    return call(aten.pow.Tensor_Scalar, total, 1 / ord)

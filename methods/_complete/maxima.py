@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .masks import unmasked
+from .operations import aten
 from .pairs import Pair, call
-from .tracing import aten
 
 
 def number(pair: Pair) -> Pair:
@@ -43,6 +44,7 @@ def reduction(outputs: list[Pair], self: Pair, dim: Any = None, **rest: Any) -> 
         i, j = (at.reshape(*entries.shape[:-1], 1) for at in (outputs[-1].x, outputs[-1].base))
     else:
         i, j = (end.max(-1, keepdim=True).indices for end in (entries.x, entries.base))
+    entries = unmasked(entries)
     best, lead = _contest(entries, i, j)
     position = outputs[-1].made_by("step", self=lead.reshape(*shape))
     if name.startswith("arg"):

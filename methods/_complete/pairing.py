@@ -9,8 +9,9 @@ from torch import Tensor
 import bench
 
 from .lowering import lowered
+from .operations import schema
 from .pairs import Pair, refusal
-from .tracing import Trace, Value, schema
+from .tracing import Trace, Value
 
 
 def paired(at_inputs: Trace, at_baselines: Trace) -> tuple[Pair, Pair]:
@@ -23,7 +24,7 @@ def paired(at_inputs: Trace, at_baselines: Trace) -> tuple[Pair, Pair]:
         if one is None or other is None or one.op is not other.op:
             raise _branching(name)
         if [a.tensor.shape for a in one.outputs] != [b.tensor.shape for b in other.outputs]:
-            raise refusal(f"{name} with a shape that depends on the input")
+            raise refusal(f"{name.strip('_')} with a shape that depends on the input")
         if any(output.tensor.is_complex() for output in one.outputs):
             raise refusal(f"{name.strip('_')}, which gives complex numbers")
         args = {key: _join(known, arg, other.args[key], name) for key, arg in one.args.items()}

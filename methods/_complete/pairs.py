@@ -9,9 +9,14 @@ from torch import Tensor
 
 import bench
 
-from .tracing import aten, leaves, mapped, schema
+from .operations import aten, leaves, mapped, schema
 
 _serials = count()
+# A constant of this size, switched on and off, is a mask. −1e4 is the smallest in common use.
+MASK_SIZE = 5e3
+_ENDS_A_MASK = frozenset(
+    {"mm", "bmm", "convolution", "normalise", "_softmax", "_safe_softmax", "logsumexp", "unmask"}
+)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -19,7 +24,8 @@ class Pair:
     """`name` chooses the rule. `op` is torch's operation, if `args` are its arguments.
 
     Only differences count, so `x` and `base` may be offset from its result by one constant.
-    A pair's `serial` is higher than that of any that it was made from.
+    A pair's `serial` is higher than that of any that it was made from. `masked` says that some
+    entries may hold a mask that depends on the input.
     """
 
     x: Tensor
@@ -28,6 +34,13 @@ class Pair:
     args: dict[str, Any] = field(default_factory=dict)
     op: Any = None
     serial: int = field(default_factory=_serials.__next__, init=False)
+    sources: list["Pair"] = field(init=False)
+    masked: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "sources", leaves(self.args, Pair))
+        carried = self.name not in _ENDS_A_MASK and any(part.masked for part in self.sources)
+        object.__setattr__(self, "masked", carried or makes_mask(self))
 
     @property
     def shape(self) -> torch.Size:
@@ -41,10 +54,6 @@ class Pair:
     @property
     def delta(self) -> Tensor:
         return self.x.to(self.dtype) - self.base.to(self.dtype)
-
-    @property
-    def sources(self) -> list["Pair"]:
-        return leaves(self.args, Pair)
 
     def made_by(self, name: str, /, **args: Any) -> "Pair":
         """The same values, under another rule."""
@@ -66,6 +75,27 @@ class Pair:
 
     def __rsub__(self, other: Any) -> "Pair":
         return self * -1 + other
+
+
+def makes_mask(pair: Pair) -> bool:
+    """Whether `pair` is where(decision, −∞, ...), decision · −1e9, log(decision) or the like."""
+    if pair.name == "where":
+        choices = pair.args["self"], pair.args["other"]
+        return isinstance(pair.args["condition"], Pair) and any(map(_is_huge, choices))
+    if pair.name == "mul" and len(pair.sources) == 1:
+        numbers = [arg for arg in pair.args.values() if getattr(arg, "ndim", 0) == 0]
+        return any(map(_is_huge, numbers)) and _is_switch(pair.sources[0])
+    return pair.name == "log" and _is_switch(pair.sources[0])
+
+
+def _is_huge(constant: Any) -> bool:
+    if isinstance(constant, Tensor):
+        return constant.is_floating_point() and bool((constant.abs() >= MASK_SIZE).any())
+    return isinstance(constant, int | float) and abs(constant) >= MASK_SIZE
+
+
+def _is_switch(pair: Pair) -> bool:
+    return all(torch.equal(end, end.sign()) for end in (pair.x, pair.base))
 
 
 def call(op: Any, *args: Any, **kwargs: Any) -> Any:
@@ -96,4 +126,4 @@ def history(output: Pair) -> list[Pair]:
 
 
 def refusal(what: str) -> bench.Skip:
-    return bench.Skip(f"has no rule for {what}; ig and shapley-gp need none")
+    return bench.Skip(f"has no rule for {what}; shapley-gp needs none")

@@ -5,7 +5,7 @@ from torch import Tensor
 
 import bench
 
-from . import linear
+from . import linear, masks, softmax
 from .elementwise import slopes
 from .linear import Flow
 from .pairs import Pair, history, middle, refusal
@@ -45,9 +45,12 @@ def back(pair: Pair, multiplier: Tensor) -> Flow:
     if linear.is_move(pair) or pair.name == "as_strided":
         return linear.move_back(pair, multiplier)
     if (found := slopes(pair)) is not None:
-        return [(source, scaled(multiplier, slope)) for source, slope in found]
-    if pair.name in ("_softmax", "_safe_softmax", "_log_softmax", "logsumexp"):
-        return _softmax_back(pair, multiplier)
+        flow = [(source, scaled(multiplier, slope)) for source, slope in found]
+        return masks.mended(pair, multiplier, flow) if pair.masked else flow
+    if pair.name in softmax.NAMES:
+        return softmax.back(pair, multiplier)
+    if pair.name == "unmask":
+        return masks.unmask_back(pair, multiplier)
     if not pair.sources or not multiplier.any():
         return []
     if pair.name in linear.MOVES and "reduce" not in pair.args:
@@ -55,24 +58,3 @@ def back(pair: Pair, multiplier: Tensor) -> Flow:
     if pair.name == "detach":
         raise bench.Skip("has no rule for a path to the output that detach() cuts; remove the call")
     raise refusal(pair.name.strip("_"))
-
-
-def _softmax_back(pair: Pair, multiplier: Tensor) -> Flow:
-    """With L = Δp/Δlog p, ΣΔp = 0 gives Δlogsumexp = Σ L·Δx / Σ L.
-
-    Unlike exp(x) / Σ exp(x) taken term by term, this ignores a shift of all the logits and has no
-    large terms that cancel.
-    """
-    source, dim = pair.args["self"], pair.args["dim"]
-    one, other = (
-        end - end.logsumexp(dim, keepdim=True) if isinstance(dim, list) else end.log_softmax(dim)
-        for end in (source.x, source.base)
-    )
-    gap = (one - other).abs_().neg_().clamp_(max=-torch.finfo(one.dtype).tiny)
-    slope = gap.expm1().div_(gap).mul_(torch.maximum(one, other).exp_()).nan_to_num_(0)
-    total = slope.sum(dim, keepdim=True)
-    shares = (slope / total).nan_to_num_(0)
-    if pair.name == "logsumexp":
-        return [(source, multiplier.reshape(total.shape) * shares)]
-    on_logs = multiplier if pair.name == "_log_softmax" else multiplier * slope
-    return [(source, on_logs - shares.mul_(on_logs.sum(dim, keepdim=True)))]

@@ -4,21 +4,22 @@ Models write to tensors in place, also through views. Before a write, the record
 memory move to a copy. After it, a view that has not been seen since is read by its positions.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils._python_dispatch import TorchDispatchMode
 
+import bench
 from bench.core.problem import Model
 
-aten = torch.ops.aten
+from .._torch_names import DispatchMode
+from .operations import aten, leaves, libraries, mapped, schema, unfused, using
+from .padded import Padded
+
 Layout = tuple[torch.Size, tuple[int, ...], Any]
+# Many times slower without oneDNN or cuDNN: the products in bfloat16, and convolution in any type.
+_HEAVY = frozenset({"convolution", "mm", "addmm", "bmm", "baddbmm"})
 
 
 @dataclass(eq=False, slots=True)
@@ -47,11 +48,28 @@ class Trace:
 
 
 def trace(model: Model, rows: Tensor) -> Trace:
+    plain = _recorded(model, rows)
+    packings = [call for call in plain.calls if schema(call.op).name == "_pack_padded_sequence"]
+    if not any(call.args["lengths"].varies for call in packings):
+        return plain
+    with Padded():
+        padded = _recorded(model, rows)
+    right = plain.output.tensor
+    allowed = torch.finfo(right.dtype).eps ** 0.5 * right.abs().max()
+    if not (padded.output.tensor - right).abs().max() <= allowed:
+        raise bench.Skip(
+            "cannot follow what the model does with its packed sequences; "
+            "give pad_packed_sequence a total_length, or use shapley-gp"
+        )
+    return padded
+
+
+def _recorded(model: Model, rows: Tensor) -> Trace:
     recorder = _Recorder()
     with torch.no_grad():
         private = rows.clone(memory_format=torch.contiguous_format)
         start = recorder.keep(private, varies=True)
-        with _unfused(), recorder:
+        with unfused(), recorder:
             result = model(private)
         output = recorder.read(result)
         for memory in recorder.memories.values():
@@ -63,98 +81,6 @@ def trace(model: Model, rows: Tensor) -> Trace:
             calls.append(call)
             needed.update(leaves(call.args, Value))
     return Trace(start, calls[::-1], output, recorder.random)
-
-
-def leaves(args: Mapping[str, Any], kind: type) -> list[Any]:
-    """The arguments of one type, including those inside lists."""
-    found = []
-    for arg in args.values():
-        if isinstance(arg, kind):
-            found.append(arg)
-        elif isinstance(arg, list):
-            found += [item for item in arg if isinstance(item, kind)]
-    return found
-
-
-def mapped(args: Mapping[str, Any], kind: type, change: Callable[[Any], Any]) -> dict[str, Any]:
-    """The arguments, with `change` applied to their `leaves`."""
-    result = dict(args)
-    for name, arg in args.items():
-        if isinstance(arg, kind):
-            result[name] = change(arg)
-        elif isinstance(arg, list):
-            result[name] = [change(item) if isinstance(item, kind) else item for item in arg]
-    return result
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What torch declares about an operation. `pure` does the same without writing in place."""
-
-    name: str
-    positional: tuple[str, ...]
-    defaults: dict[str, Any]
-    written: tuple[str, ...]
-    tags: frozenset[torch.Tag]
-    pure: Any
-
-    @property
-    def blind(self) -> bool:
-        """Whether it takes only the shape of its first argument."""
-        name = self.name
-        return name.endswith("_like") or name.startswith("new_") or name in ("copy", "fill", "zero")
-
-    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-        return {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
-
-
-@cache
-def schema(op: Any) -> Schema:
-    arguments = op._schema.arguments
-    written = tuple(a.name for a in arguments if a.alias_info and a.alias_info.is_write)
-    name, pure = op.overloadpacket.__name__, op
-    if written == ("self",) and (packet := getattr(aten, name.removesuffix("_"), None)):
-        overload = op._overloadname
-        # pow_.Scalar is pow.Tensor_Scalar, and transpose_ is transpose.int.
-        for candidate in (overload, *packet.overloads()):
-            found = getattr(packet, candidate, None)
-            if found is not None and _signature(found) == _signature(op):
-                name, pure = packet.__name__, found
-                break
-    return Schema(
-        name + "(out=)" * ("out" in written),
-        tuple(a.name for a in arguments),
-        {a.name: a.default_value for a in arguments if a.has_default_value()},
-        written,
-        frozenset(pure.tags) | frozenset(op.tags),
-        pure,
-    )
-
-
-def _signature(op: Any) -> list[tuple[str, str]]:
-    return [(argument.name, str(argument.type)) for argument in op._schema.arguments]
-
-
-@contextmanager
-def _unfused() -> Iterator[None]:
-    """Have attention and recurrent layers run as the simple operations that they consist of."""
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with sdpa_kernel(SDPBackend.MATH), _onednn(enabled=False):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-
-
-@contextmanager
-def _onednn(*, enabled: bool) -> Iterator[None]:
-    before = torch._C._get_mkldnn_enabled()
-    torch._C._set_mkldnn_enabled(enabled)
-    try:
-        yield
-    finally:
-        torch._C._set_mkldnn_enabled(before)
 
 
 def _layout(tensor: Tensor) -> Layout:
@@ -186,17 +112,13 @@ class _Memory:
         self.seen.clear()
 
 
-class _Recorder(TorchDispatchMode):
+class _Recorder(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []
         self.memories: dict[int, _Memory] = {}
         self.random = False
-        self.onednn = torch._C._get_mkldnn_enabled()
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # or else the first call imports the compiler, which takes seconds
+        self.libraries = libraries()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, about = kwargs or {}, schema(op)
@@ -215,8 +137,8 @@ class _Recorder(TorchDispatchMode):
         for target in targets:
             self._prepare(target, varies=varies, reshapes=reshapes)
 
-        if about.name == "convolution":  # many times slower without oneDNN
-            with _onednn(enabled=self.onednn):
+        if about.name in _HEAVY:
+            with using(self.libraries):
                 result = op(*args, **kwargs)
         else:
             result = op(*args, **kwargs)

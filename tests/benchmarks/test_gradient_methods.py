@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import bench
-from bench.core.models import isolate
+from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one

@@ -24,6 +24,11 @@ def seed():
     torch.manual_seed(0)
 
 
+def unchecked(model, x, method=RESCALE):
+    """The method by itself, without the checks that `explain` makes on a model."""
+    return attribute(resolve_one(METHODS, method), bench.Problem(model, x)).values
+
+
 def at(model, *row, method=RESCALE, **rest):
     return bench.explain(model, torch.tensor([row], dtype=torch.float32), method, **rest)[
         0
@@ -79,7 +84,7 @@ def test_nearly_cancelling_inputs_get_the_slope_and_not_rounding_noise(function,
     slope = (model(x.double()) - model(x.double() * 0)) / (
         x.double() @ x.new_tensor([1, -1]).double()
     )
-    assert (bench.explain(model, x)[:, 0] - slope).abs().max() < 2e-4
+    assert (unchecked(model, x)[:, 0] - slope).abs().max() < 2e-4
 
 
 def test_softmax_sums_right_whatever_the_other_rows_or_a_shift_of_the_logits():
@@ -213,7 +218,7 @@ def test_normalising_a_blank_baseline_gives_no_huge_terms_that_cancel():
 
 def test_noise_inside_the_model_is_the_same_at_both_ends():
     x = torch.randn(9000, 2)
-    values = bench.explain(lambda x: (x.sum(1) + 100 * torch.randn(len(x))).abs(), x)
+    values = unchecked(lambda x: (x.sum(1) + 100 * torch.randn(len(x))).abs(), x)
     assert (values.abs() <= x.abs() * 1.001).all()
     assert abs((values / x).mean()) < 0.05
 
@@ -244,7 +249,7 @@ def through_numpy(x):
 )
 def test_refuses_by_name(model, named, method):
     with pytest.raises(bench.Skip, match=named):
-        bench.explain(model, torch.randn(4, 3), method)
+        unchecked(model, torch.randn(4, 3), method)
 
 
 def test_leaves_torchs_settings_as_it_found_them_after_an_error():
@@ -252,6 +257,6 @@ def test_leaves_torchs_settings_as_it_found_them_after_an_error():
         return x.sum(1) if x.any() else [][0]
 
     with pytest.raises(IndexError):
-        bench.explain(fails_at_zero, torch.ones(2, 2))
+        unchecked(fails_at_zero, torch.ones(2, 2))
     assert torch.backends.mkldnn.enabled
     assert torch.backends.mha.get_fastpath_enabled()

@@ -2,6 +2,9 @@ import pytest
 import torch
 
 import bench
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
 
 
 def test_it_finds_the_features_that_make_the_output():
@@ -36,3 +39,24 @@ def test_each_row_keeps_a_share_of_its_own_players():
 def test_it_needs_gradients():
     with pytest.raises(bench.Skip, match="needs gradients"):
         bench.explain(lambda x: x.detach().sum(1), torch.ones(1, 3), "frank-wolfe")
+
+
+def optimised(model, share, x, **options):
+    method = resolve_one(METHODS, f"frank-wolfe[share={share}]")
+    return attribute(method, bench.Problem(model, x, **options)).values
+
+
+def test_it_keeps_whole_groups():
+    # The largest number is in a group whose numbers cancel.
+    weights = torch.tensor([9.0, -9, 2, 2, 0.01, 0.01])
+    mask = optimised(lambda x: x @ weights, 0.4, torch.ones(1, 6), groups=[0, 0, 1, 1, 2, 2])
+    assert mask.tolist() == [[0, 1, 0]]
+
+
+@pytest.mark.parametrize("batch", [None, 1])
+def test_it_matches_the_mean_output_over_the_reference(batch):
+    # From the mean row, the first feature would matter and the second would not.
+    background = torch.tensor([[1.0, 2], [-1, -2]])
+    x, options = torch.tensor([[1.0, 0]]), {"background": background, "averaged": True}
+    mask = optimised(lambda x: x.square().sum(1), 0.5, x, batch=batch, **options)
+    assert mask[0].tolist() == pytest.approx([0, 1], abs=0.1)

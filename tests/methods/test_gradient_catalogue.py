@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from captum.attr._utils.lrp_rules import Alpha1_Beta0_Rule
-from torch import nn
+from torch import Tensor, nn
 
 import bench
 from bench.core import problem as problems
@@ -25,6 +25,8 @@ EXACT = ["deeplift", "deepliftshap", "ig", "gradient", "gradient-x-input", "guid
 EXACT += ["lrp", "deep-taylor"]
 CAPTUM = [*EXACT, "smoothgrad", "gradientshap"]
 ALL = [*CAPTUM, "deeplift-complete"]
+
+EDGES = torch.tensor([0.5, 1.5])
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -129,18 +131,33 @@ def test_deepliftshap_equals_captums_and_starts_from_the_mean_output():
 @pytest.mark.parametrize("per_row", [False, True])
 def test_gradientshap_tends_to_the_mean_change_over_the_background(stock, per_row):
     x, background = torch.randn(3, 2), torch.randn(*[3] * per_row, 4, 2) + 1
-    spec = f"gradientshap[samples=3000,stock={stock}]"
+    spec = f"gradientshap[samples=10000,stock={stock}]"
     result = run(spec, lambda x: x.square().sum(1), x, background=background)
     assert torch.allclose(result.values, x**2 - background.square().mean(-2), atol=0.35)
     assert torch.allclose(result.base_value, background.square().sum(-1).mean(-1))
 
 
+def smoothing(x, background=None, stock="false"):
+    """The deviation of smoothgrad's noise: the mean gradient of (z − x)³ is 3σ²."""
+    spec = f"smoothgrad[samples=6000,noise=0.5,stock={stock}]"
+    values = run(spec, lambda z: (z - x[0]).pow(3).flatten(1).sum(1), x, None, background).values
+    return (values[0] / 3).sqrt()
+
+
 @pytest.mark.parametrize("stock", ["false", "true"])
-def test_smoothgrad_draws_noise_of_the_stated_deviation(stock):
-    # The mean of 3(x + σε)² is 3x² + 3σ², and the range of (2, 0) is 2.
-    spec = f"smoothgrad[samples=8000,noise=0.5,stock={stock}]"
-    values = bench.explain(lambda x: x.pow(3).sum(1), [[2.0, 0]], spec)
-    assert values[0].tolist() == pytest.approx([15, 3], rel=0.05)
+def test_smoothgrad_draws_noise_on_each_features_own_scale(stock):
+    x = torch.tensor([[2000.0, 0.01, 7], [2010, 0.03, 7]])
+    # The last column never varies, so it goes by its distance from the baseline.
+    assert smoothing(x, stock=stock).tolist() == pytest.approx([5, 0.01, 3.5], rel=0.05)
+    background = torch.tensor([[1900.0, 0, 0], [2100, 1, 2]])
+    for given in (background, background.expand(2, 2, 3)):
+        assert smoothing(x, given, stock).tolist() == pytest.approx([100, 0.5, 1], rel=0.05)
+
+
+def test_smoothgrad_gives_the_pixels_of_a_channel_one_scale():
+    image = torch.tensor([[[0.0, 1], [2, 0]], [[0, 100], [50, 0]]])
+    right = torch.tensor([1.0, 50])[:, None, None].expand(2, 2, 2)
+    assert torch.allclose(smoothing(image[None]), right, rtol=0.05)
 
 
 @pytest.mark.parametrize("name", ["gradientshap", "smoothgrad", "deepliftshap"])
@@ -148,7 +165,7 @@ def test_smoothgrad_draws_noise_of_the_stated_deviation(stock):
 def test_the_seed_alone_decides_the_draws(name, stock):
     model, x, background = mlp(), torch.randn(6, 4), torch.randn(40, 4)
     one, again, other = (
-        bench.explain(model, x, f"{name}[stock={stock}]", background=background, seed=seed)
+        run(f"{name}[stock={stock}]", model, x, None, background, seed=seed).values
         for seed in (1, 1, 2)
     )
     assert torch.equal(one, again)
@@ -247,10 +264,23 @@ def test_deeplift_keeps_captums_values_and_says_why_they_are_off(model, row, cap
         assert bench.explain(model, [row], "deeplift")[0].tolist() == pytest.approx(captums, 5e-3)
 
 
-def test_deeplift_says_that_captums_softmax_depends_on_other_rows():
-    with pytest.warns(UserWarning, match="other rows"):
+def test_deeplift_says_that_captums_softmax_does_not_add_up():
+    with pytest.warns(UserWarning, match="does not add up$"):
         values = bench.explain(nn.Softmax(1), [[2, 1, -1]], "deeplift", target=0)
     assert values.sum() == pytest.approx(0.248, abs=1e-3)
+    with pytest.warns(UserWarning, match="other rows"):
+        bench.explain(nn.Softmax(1), [[2, 1, -1]], "deeplift[stock=true]", target=0)
+
+
+def test_deeplift_gives_each_row_what_captum_gives_it_alone():
+    # The first layer's terms cancel on the last row, where Captum reads the first row's gradient.
+    layers = nn.Unflatten(1, (1, 4)), nn.MaxPool1d(2), nn.Flatten(), nn.Linear(2, 3), nn.Softmax(1)
+    model = nn.Sequential(dense([1, -1], [1, 2], [-1, 1], [-2, -1]), *layers)
+    x = torch.cat([torch.randn(4, 2), -torch.ones(1, 2)])
+    right = torch.cat([shipped("DeepLift", model, row[None].clone(), target=1) for row in x])
+    assert not torch.allclose(shipped("DeepLift", model, x.clone(), target=1), right, atol=1e-3)
+    values = run("deeplift", model, x, targets=torch.ones(5, dtype=torch.long)).values
+    assert torch.allclose(values, right, atol=1e-6)
 
 
 def test_deeplift_names_what_an_exported_model_hides_from_captum():
@@ -269,14 +299,13 @@ def test_deeplift_has_no_note_on_products_with_a_closures_parameters():
 @pytest.mark.parametrize(
     ("name", "model", "named"),
     [
-        ("deeplift", Net(lambda x, f: f(f(x) - 1), nn.ReLU()), "ReLU module that is used twice"),
         ("deeplift", Net(lambda x, f: x * f(torch.ones(1)), nn.Tanh()), "Tanh whose input"),
         ("guided-backprop", lambda x: (x + 1).view(-1).relu_(), "in-place write to a view"),
         ("guided-backprop", nn.GELU(), "gelu"),
         ("guided-backprop", lambda x: x.clamp(min=0), "clamp"),
         ("guided-backprop[stock=true]", F.relu, "relu called as a function"),
         ("guided-backprop[stock=true]", Net(lambda x, f: x + f(x), nn.ReLU()), "other uses"),
-        ("lrp", Net(lambda x, f: x + f(x), dense([2])), "add of two values"),
+        ("deep-taylor", Net(lambda x, f: x + f(x), dense([2])), "add of two values after the last"),
         ("lrp", Net(lambda x, f: f(f(x)), dense([2])), "Linear module that is used twice"),
         ("lrp", Net(lambda x, f: f(x).mean(1), dense([2], [3])), "mean"),
         ("lrp", nn.Sequential(dense([2], [3]), nn.LayerNorm(2), dense([1, 2])), "layer_norm"),
@@ -354,17 +383,72 @@ def test_lrp_adds_up_the_branches_that_share_a_value():
     assert torch.allclose(bench.explain(model, x, "lrp"), right, atol=1e-5)
 
 
-def test_deep_taylor_shares_the_output_among_the_terms_that_made_it():
+INPUT_RULES = {
+    "z⁺": ("", torch.rand, lambda weight, terms: terms.relu()),
+    "w²": ("", torch.randn, lambda weight, terms: weight.square().expand_as(terms)),
+    "zᴮ": (
+        "[low=-4,high=5]",
+        torch.randn,
+        lambda weight, terms: terms + 4 * weight.relu() - 5 * weight.clamp(max=0),
+    ),
+}
+
+
+@pytest.mark.parametrize("rule", INPUT_RULES)
+def test_deep_taylor_shares_the_output_by_the_published_rules(rule):
+    options, draw, first = INPUT_RULES[rule]
+
     def share(layer, terms):
         terms = terms * model(x).sign()[..., None] if layer is model[-1] else terms
-        return (terms.relu() / terms.relu().sum(2, keepdim=True)).nan_to_num()
+        terms = first(layer.weight, terms) if layer is model[0] else terms.relu()
+        return (terms / terms.sum(2, keepdim=True)).nan_to_num()
 
-    model, x = mlp(bias=False), 3 * torch.randn(50, 4)
+    model, x = mlp(bias=False), draw(200, 4)
     model[-1].weight.data -= model[-1].weight.data.mean()
     assert model(x).min() < 0 < model(x).max()
-    values = bench.explain(model, x, "deep-taylor")
+    values = run(f"deep-taylor{options}", model, x).values
     assert torch.allclose(values, by_the_formulas(list(model), x, share), atol=1e-6)
     assert torch.allclose(values.sum(1), model(x)[:, 0], atol=1e-6)
+
+
+def test_deep_taylor_sees_inputs_that_the_model_centres_itself():
+    model = Net(lambda x, f: f(x - 3), dense([1, -2]))
+    assert run("deep-taylor", model, [[8, 1]]).values[0].tolist() == pytest.approx([9 / 5, 36 / 5])
+
+
+@pytest.mark.parametrize(
+    ("options", "named"), [("low=0,high=1", "from 0 to 2; set low and high"), ("low=0", "both")]
+)
+def test_deep_taylor_refuses_bounds_that_do_not_hold_the_inputs(options, named):
+    with pytest.raises(bench.UsageError, match=named):
+        run(f"deep-taylor[{options}]", dense([1, 1]), [[0, 2]])
+
+
+@pytest.mark.parametrize(
+    "name", [*CAPTUM, "frank-wolfe", "ig[stock=true]", "smoothgrad[stock=true]"]
+)
+@pytest.mark.parametrize(
+    "cast",
+    [Tensor.long, lambda c: c.detach().to(torch.int), lambda c: torch.bucketize(c * 1, EDGES)],
+)
+def test_a_column_that_the_model_makes_an_integer_is_named(name, cast):
+    def model(x, table, head):
+        return head(torch.cat([table(cast(x[:, 2])), x[:, :1]], 1))
+
+    # The second column is unused, and the third is a category.
+    net = Net(model, nn.Embedding.from_pretrained(torch.tensor([[0.0], [4], [9]])), dense([1, 3]))
+    x = torch.tensor([[1.0, 5, 0], [2, 6, 2]])
+    with pytest.raises(bench.Skip, match="turns column 2 into an integer"):
+        run(name, net, x)
+    assert run("deeplift-complete", net, x).values.tolist() == [[3, 0, 0], [6, 0, 9]]
+
+
+def test_a_cast_that_only_finds_a_segment_keeps_its_gradient():
+    def calibrated(x):
+        knots, at = torch.tensor([0.0, 1, 5, 6]), x[:, 0].long()
+        return knots[at].lerp(knots[at + 1], x[:, 0] - at)
+
+    assert run("gradient", calibrated, [[1.5, 2]]).values.tolist() == [[4, 0]]
 
 
 def test_deep_taylor_equals_captums_alpha1_beta0_on_positive_inputs_and_outputs():

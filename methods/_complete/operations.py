@@ -1,0 +1,113 @@
+"""What torch declares about its operations, and how to keep it to the simple ones."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .. import _torch_names
+
+aten = torch.ops.aten
+Libraries = tuple[bool, bool]
+"""Whether torch may use oneDNN, and cuDNN."""
+
+
+def leaves(args: Mapping[str, Any], kind: type) -> list[Any]:
+    """The arguments of one type, including those inside lists."""
+    found = []
+    for arg in args.values():
+        if isinstance(arg, kind):
+            found.append(arg)
+        elif isinstance(arg, list):
+            found += [item for item in arg if isinstance(item, kind)]
+    return found
+
+
+def mapped(args: Mapping[str, Any], kind: type, change: Callable[[Any], Any]) -> dict[str, Any]:
+    """The arguments, with `change` applied to their `leaves`."""
+    result = dict(args)
+    for name, arg in args.items():
+        if isinstance(arg, kind):
+            result[name] = change(arg)
+        elif isinstance(arg, list):
+            result[name] = [change(item) if isinstance(item, kind) else item for item in arg]
+    return result
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What torch declares about an operation. `pure` does the same without writing in place."""
+
+    name: str
+    positional: tuple[str, ...]
+    defaults: dict[str, Any]
+    written: tuple[str, ...]
+    tags: frozenset[torch.Tag]
+    pure: Any
+
+    @property
+    def blind(self) -> bool:
+        """Whether it takes only the shape of its first argument."""
+        name = self.name
+        return name.endswith("_like") or name.startswith("new_") or name in ("copy", "fill", "zero")
+
+    def bind(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self.defaults, **dict(zip(self.positional, args, strict=False)), **kwargs}
+
+
+@cache
+def schema(op: Any) -> Schema:
+    arguments = _torch_names.arguments(op)
+    written = tuple(a.name for a in arguments if a.alias_info and a.alias_info.is_write)
+    name, pure = op.overloadpacket.__name__, op
+    if written == ("self",) and (packet := getattr(aten, name.removesuffix("_"), None)):
+        overload = _torch_names.overload(op)
+        # pow_.Scalar is pow.Tensor_Scalar, and transpose_ is transpose.int.
+        for candidate in (overload, *packet.overloads()):
+            found = getattr(packet, candidate, None)
+            if found is not None and _signature(found) == _signature(op):
+                name, pure = packet.__name__, found
+                break
+    return Schema(
+        name + "(out=)" * ("out" in written),
+        tuple(a.name for a in arguments),
+        {a.name: a.default_value for a in arguments if a.has_default_value()},
+        written,
+        frozenset(pure.tags) | frozenset(op.tags),
+        pure,
+    )
+
+
+def _signature(op: Any) -> list[tuple[str, str]]:
+    return [(argument.name, str(argument.type)) for argument in _torch_names.arguments(op)]
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Have attention and recurrent layers run as the simple operations that they consist of."""
+    fused = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        with sdpa_kernel(SDPBackend.MATH), using((False, False)):
+            yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(fused)
+
+
+def libraries() -> Libraries:
+    return bool(torch.backends.mkldnn.enabled), bool(torch.backends.cudnn.enabled)
+
+
+@contextmanager
+def using(wanted: Libraries) -> Iterator[None]:
+    backends: Any = torch.backends
+    before = libraries()
+    backends.mkldnn.enabled, backends.cudnn.enabled = wanted
+    try:
+        yield
+    finally:
+        backends.mkldnn.enabled, backends.cudnn.enabled = before

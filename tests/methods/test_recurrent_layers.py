@@ -1,0 +1,179 @@
+"""Packed sequences, and the kernels that CUDA fuses, which stand-ins play on the CPU."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+from torch.overrides import TorchFunctionMode
+
+import bench
+from bench.core.recurrent import RECURRENT_LAYERS, WithoutDropout
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
+
+RULES = ["deeplift-complete", "deeplift-complete[rule=revealcancel]"]
+LAYERS = {
+    "lstm": lambda: nn.LSTM(3, 4, batch_first=True),
+    "deep lstm": lambda: nn.LSTM(3, 4, 2, dropout=0.5, bidirectional=True, batch_first=True),
+    "gru": lambda: nn.GRU(3, 4, bias=False, bidirectional=True, batch_first=True),
+    "rnn": lambda: nn.RNN(3, 4, 2, nonlinearity="relu", batch_first=True),
+}
+LENGTHS = torch.tensor([2, 5, 3, 1])
+aten = torch.ops.aten
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def sequences():
+    return torch.randn(4, 5, 3) * (torch.arange(5) < LENGTHS[:, None])[..., None]
+
+
+def summary(steps, state):
+    return steps.sum((1, 2)) + (state[0] if isinstance(state, tuple) else state).sum((0, 2))
+
+
+class Packed(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer.eval()
+
+    def forward(self, x, lengths=None):
+        if lengths is None:
+            lengths = (x != 0).any(2).sum(1).clamp(min=1)
+        packed = pack_padded_sequence(x, lengths, batch_first=True, enforce_sorted=False)
+        steps, state = self.layer(packed)
+        return summary(pad_packed_sequence(steps, batch_first=True)[0], state)
+
+
+@pytest.mark.parametrize("method", RULES)
+@pytest.mark.parametrize("given", [True, False])
+@pytest.mark.parametrize("kind", LAYERS)
+def test_a_packed_sequence_is_explained_as_it_is_alone(kind, given, method):
+    net, x, baseline = Packed(LAYERS[kind]()), sequences(), sequences()
+    model = bench.WithArguments(net, lengths=LENGTHS) if given else net
+    values = explained(model, x, method, baseline)
+    assert torch.allclose(values.sum((1, 2)), model(x) - model(baseline), atol=1e-5)
+    for row, length in enumerate(LENGTHS):
+        one, base = x[[row], :length], baseline[[row], :length]
+        alone = bench.explain(lambda x: summary(*net.layer(x)), one, method, base)
+        assert torch.allclose(values[row, :length], alone[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("method", RULES)
+@pytest.mark.parametrize("kind", LAYERS)
+def test_lengths_that_differ_at_the_baseline(kind, method):
+    model, x = Packed(LAYERS[kind]()), sequences()
+    values = bench.explain(model, x, method, 0.0)
+    assert torch.allclose(values.sum((1, 2)), model(x) - model(0 * x), atol=1e-5)
+    assert torch.allclose(bench.explain(model, x[2:3], method, 0.0), values[2:3], atol=1e-5)
+
+
+def test_a_model_that_reads_the_longest_length_is_refused():
+    def model(x):
+        packed = pack_padded_sequence(x, (x != 0).any(2).sum(1).clamp(min=1), batch_first=True)
+        return pad_packed_sequence(packed, batch_first=True)[0].mean((1, 2))
+
+    with pytest.raises(bench.Skip, match="total_length"):
+        explained(model, sequences()[:1])
+
+
+def fused_lstm(given, hidden, cell, given_bias=None, hidden_bias=None):
+    gates = given + hidden + given_bias + hidden_bias
+    cell = torch.lstm_cell(gates, (cell * 0, cell), torch.eye(16), torch.zeros(16, 4))
+    return *cell, gates
+
+
+def fused_gru(given, hidden, state, given_bias=None, hidden_bias=None):
+    rows = zip(given + given_bias, hidden + hidden_bias, state, strict=True)
+    # Each row's hidden gates are passed as its bias.
+    weights = torch.eye(12), torch.zeros(12, 4), torch.zeros(12)
+    return torch.cat([torch.gru_cell(g[None], s[None], *weights, h) for g, h, s in rows]), given * 1
+
+
+def fused_rms_norm(rows, shape, weight, eps):
+    scale = (rows.square().mean(-1, keepdim=True) + (eps or torch.finfo().eps)).rsqrt()
+    return rows * scale * weight, scale
+
+
+@pytest.fixture
+def fused_kernels():
+    """Gives CUDA's operations a kernel on the CPU, which is all that the rules can see of them."""
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("_thnn_fused_lstm_cell", fused_lstm, "CPU")
+    library.impl("_thnn_fused_gru_cell", fused_gru, "CPU")
+    library.impl("_fused_rms_norm", fused_rms_norm, "CPU")
+    yield
+    library._destroy()
+
+
+@pytest.mark.parametrize("kind", [nn.LSTMCell, nn.GRUCell])
+def test_a_fused_cell_is_explained_as_the_plain_one(kind, fused_kernels):
+    cell = kind(3, 4).requires_grad_(False)
+
+    def fused(x, state):
+        hidden, last = state if kind is nn.LSTMCell else (state, state)
+        gates = x @ cell.weight_ih.T, hidden @ cell.weight_hh.T
+        if kind is nn.LSTMCell:
+            return aten._thnn_fused_lstm_cell(*gates, last, cell.bias_ih, cell.bias_hh)[:2]
+        return aten._thnn_fused_gru_cell(*gates, last, cell.bias_ih, cell.bias_hh)[0]
+
+    def through(step):
+        def model(x):
+            state = torch.zeros(len(x), 4)
+            state = (state, state) if kind is nn.LSTMCell else state
+            for rows in x.unbind(1):
+                state = step(rows, state)
+            return sum(state).sum(1) if kind is nn.LSTMCell else state.sum(1)
+
+        return explained(model, x)
+
+    x = torch.randn(4, 3, 3)
+    assert torch.allclose(through(fused), through(cell), atol=1e-5)
+
+
+@pytest.mark.parametrize("eps", [None, 0.1])
+def test_a_fused_rms_norm_is_explained_as_the_plain_one(eps, fused_kernels):
+    weight, x = torch.rand(6), torch.randn(4, 6)
+    fused = explained(lambda x: aten._fused_rms_norm(x, [6], weight, eps)[0].sum(1), x)
+    plain = explained(lambda x: fused_rms_norm(x, [6], weight, eps)[0].sum(1), x)
+    assert torch.allclose(fused, plain, atol=1e-5)
+
+
+def explained(model, x, method=RULES[0], baseline=None):
+    """Without the probe for gradients, which the stand-ins do not give."""
+    return attribute(resolve_one(METHODS, method), bench.Problem(model, x, baseline)).values
+
+
+def test_cudnn_is_off_for_a_recurrent_layer_and_on_again_afterwards():
+    seen = []
+    explained(lambda x: seen.append(torch.backends.cudnn.enabled) or x.sum(1), torch.ones(1, 2))
+    assert seen == [False, False]
+    assert torch.backends.cudnn.enabled
+
+
+class Cudnn(TorchFunctionMode):
+    """Refuses as cuDNN's backward pass does. torch names the arguments in its schemas."""
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        if func in RECURRENT_LAYERS:
+            overloads = getattr(aten, func.__name__)
+            declared = (overloads.input if args[0].ndim == 3 else overloads.data)._schema.arguments
+            if not args[[argument.name for argument in declared].index("train")]:
+                raise RuntimeError("cudnn RNN backward can only be called in training mode")
+        return func(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("kind", LAYERS)
+def test_a_recurrent_layer_runs_in_train_mode_with_the_values_of_eval_mode(kind, packed):
+    net, x = Packed(LAYERS[kind]()), sequences()
+    model = net if packed else lambda x: summary(*net.layer(x))
+    with Cudnn(), pytest.raises(RuntimeError, match="training mode"):
+        model(x)
+    with Cudnn(), WithoutDropout():
+        output = model(x)
+    assert torch.allclose(output, model(x), atol=1e-6)

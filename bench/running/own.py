@@ -1,12 +1,65 @@
-"""The tasks for a user's own model, with the rows and the default methods that suit it."""
+"""The tasks for a user's own model, with the rows, methods and metrics that suit it."""
 
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
-from bench.registry.entries import Bound, Method, Metric, Task
+import torch
+
+from bench.core import coalitions
+from bench.core.case import Case
+from bench.core.models import has_gradients
+from bench.core.problem import Problem
+from bench.errors import Skip
+from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
+from bench.registry.specs import resolve
+from bench.shapley import trees
 from bench.subjects import task
 from bench.subjects.options import Options
 
+from . import budget, pricing
+from .calling import require
 from .request import Request
+
+SHAPLEY_FEATURES = 256  # beyond this the reference would take longer than the methods
+HEAVY_BATCH = 512  # a network whose batches are smaller than this is too slow for that reference
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """For one kind of data. Methods run where the model allows, the most wanted first.
+
+    start: seconds that loading takes, here and in the workers.
+    """
+
+    always: str
+    optional: str
+    metrics: str
+    extra_metrics: str
+    start: float
+
+
+_NUMBERS = Defaults(
+    "treeshap,deeplift-complete,shapley-gp",
+    "perturbation,ig,deeplift",
+    "deletion,shapley_error,local_accuracy",
+    "faithfulness_correlation,insertion,infidelity,sparseness",
+    start=6,
+)
+_TEXT = Defaults(
+    "deeplift-complete,shapley-gp",
+    "gradient-x-input,perturbation,ig[steps=16],libragrad,attention-rollout,partitionshap",
+    "deletion[steps=8],insertion[steps=8],local_accuracy",
+    "faithfulness_correlation[subsets=24],sparseness",
+    start=14,
+)
+_IMAGES = replace(
+    _TEXT,
+    always="deeplift-complete,gradcam",
+    optional="gradient-x-input,libragrad,ig[steps=16],perturbation,shapley-gp,attention-rollout,"
+    "rise[budget=128]",
+)
+_DEFAULTS = {"text": _TEXT, "image": _IMAGES}
 
 
 def study(request: Request, objects: dict[str, Any]) -> task.Study:
@@ -19,8 +72,90 @@ def tasks(
     objects: dict[str, Any],
     methods: list[Bound[Method]],
     metrics: list[Bound[Metric]],
-    chosen: dict[str, Any] | None,
-) -> tuple[list[Bound[Task]], dict[str, Any]]:
-    """The tasks, and what was chosen for them. `methods` and `metrics` are those named."""
+    choice: budget.Choice | None,
+    workers: int,
+) -> tuple[list[Bound[Task]], budget.Choice]:
+    """The tasks, and what was chosen for them, unless a `choice` stands from before.
+
+    `methods` and `metrics` are those that the user named.
+    """
     found = study(request, objects)
-    return task.tasks(found, found.most_rows), {}
+    case = found.unaimed(found.most_rows)
+    defaults = _DEFAULTS.get(case.problem.kind, _NUMBERS)
+    choice = choice or _choose(request, found, case, defaults, methods, metrics, workers)
+    shown = [m.label for m in resolve(METRICS, defaults.metrics)]
+    made = task.tasks(
+        found,
+        choice.rows,
+        budget.omissions(choice),
+        methods=() if methods else tuple(choice.methods),
+        metrics=tuple(name for name in shown if choice.shapley or name != "shapley_error"),
+        extra_metrics=(defaults.extra_metrics,),
+    )
+    return made, choice
+
+
+def _choose(
+    request: Request,
+    found: task.Study,
+    case: Case,
+    defaults: Defaults,
+    named: list[Bound[Method]],
+    named_metrics: list[Bound[Metric]],
+    workers: int,
+) -> budget.Choice:
+    options, problem = found.first[1], case.scored_problem
+    passes = pricing.Passes(problem, _players(case))
+    known = METHODS.all().values()
+    required = named or _applicable(defaults.always, problem)
+    required += [Bound(m) for m in known if m.control or not (named or m.builtin)]
+    optional = [] if named else _applicable(defaults.optional, problem)
+    metrics = named_metrics or resolve(METRICS, [defaults.metrics, defaults.extra_metrics])
+    shapley = any(metric.entry.name == "shapley_error" for metric in metrics)
+    if not named_metrics:
+        heavy = problem.batch_rows < HEAVY_BATCH and problem.batch is not None
+        heavy = heavy and isinstance(problem.adapter, torch.nn.Module) and not options.batch
+        shapley = shapley and max(passes.players) <= SHAPLEY_FEATURES and not heavy
+    second = pricing.OVERHEAD * pricing.price(problem, request.threads)
+    enumerated = 2 ** min(max(passes.players), 30) * problem.reference.shape[1]
+    plan = task.shapley_plan(problem)
+    costs = budget.Costs(
+        start=defaults.start,
+        shapley=second * min(task.BLOCKS, found.most_rows) * min(plan.budget, enumerated),
+        preparing=second * passes.of_preparing(metrics),
+        scoring=second * passes.of_scoring(metrics),
+        methods={m.label: second * passes.of_method(m) for m in (*required, *optional)},
+        warm_up=pricing.WARM_UP_ROWS,
+        workers=workers,
+        tasks=len(found.subjects) * (request.grids[0].seeds or 1),
+    )
+    return budget.choose(
+        costs,
+        options.time or budget.SECONDS,
+        [found.most_rows] if options.rows else budget.row_steps(found.most_rows),
+        list(dict.fromkeys(method.label for method in required)),
+        [method.label for method in optional],
+        shapley=shapley,
+        keep_shapley=bool(named_metrics or (named and options.rows)),
+    )
+
+
+def _players(case: Case) -> list[int]:
+    """How many features play in each of a few rows, spread from the fewest to the most."""
+    counts = coalitions.player_counts(case.problem).clamp(min=1).sort().values
+    return counts[torch.linspace(0, len(counts) - 1, 9).round().long()].tolist()
+
+
+def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:
+    """Those of the methods whose declared needs this problem meets."""
+    gradients, found = cache(partial(has_gradients, problem)), []
+    for method in resolve(METHODS, [s for s in specs.split(",") if s.partition("[")[0] in METHODS.all()]):
+        try:
+            require(method.entry.needs, problem, gradients)
+            if method.entry.takes != "features":
+                problem.require_quantities()
+        except Skip:
+            continue
+        if method.entry.name != "treeshap" or trees.applies(problem):
+            found.append(method)
+    return found

@@ -15,6 +15,7 @@ from bench.registry.specs import resolve
 from bench.storage.records import MethodInfo, MetricInfo, TaskInfo
 
 from . import provenance
+from .budget import Choice
 from .request import Request
 from .suite import Grid
 
@@ -34,7 +35,7 @@ class Plan:
     scored: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     shown: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     cells: dict[tuple[str, str, int], None] = field(default_factory=dict)
-    chosen: dict[str, Any] = field(default_factory=dict)
+    choice: Choice | None = None
 
     def infos(self) -> dict[str, Any]:
         """The manifest's `tasks`, `methods` and `metrics`."""
@@ -79,11 +80,14 @@ def check_device(device: str) -> None:
         raise UsageError(f"--device {device} needs a GPU, and torch finds none{build}")
 
 
-def make(request: Request, objects: dict[str, Any], chosen: dict[str, Any] | None = None) -> Plan:
+def make(
+    request: Request, objects: dict[str, Any], workers: int = 1, choice: Choice | None = None
+) -> Plan:
     """The plan for a request.
 
     objects: the own model's arguments that were given in memory.
-    chosen: what the time limit chose before, for a run that goes on.
+    workers: how many cells will run at once, which a time limit counts on.
+    choice: what that limit chose before, for a run that goes on.
     """
     plugins.load(request.plugins)
     plan = Plan()
@@ -92,7 +96,7 @@ def make(request: Request, objects: dict[str, Any], chosen: dict[str, Any] | Non
         from . import own  # it needs pandas, which runs of built-in tasks can do without
 
         tasks, methods, metrics = resolved[0]
-        made, plan.chosen = own.tasks(request, objects, methods, metrics, chosen)
+        made, plan.choice = own.tasks(request, objects, methods, metrics, choice, workers)
         tasks += made
     clock = "cpu_seconds" if request.device == "cpu" else "wall_seconds"
     for grid, (tasks, named, metrics) in zip(request.grids, resolved, strict=True):

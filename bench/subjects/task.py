@@ -26,7 +26,6 @@ from .subject import Subject
 ROWS = 200
 BLOCKS = 20
 MAX_VALUES = 50_000_000  # rows explained × numbers in a row
-SHAPLEY_FEATURES = 256  # beyond this the reference would take longer than the methods
 _RECHECKED = 4  # rows whose outputs a worker compares with ours
 
 
@@ -53,6 +52,13 @@ class Study:
         """How many rows to explain where time allows."""
         width = int(np.prod(self.sample.rows.shape[1:]))
         return min(self.first[1].rows or _default_rows(width), self.sample.total)
+
+    def unaimed(self, count: int) -> Case:
+        """The case of the sample's first rows, for the first output, without a pass over them."""
+        subject = self.first[0]
+        case = subject.case(*_first(self.sample, count)[:2])
+        first = torch.zeros(count, dtype=torch.long, device=case.problem.inputs.device)
+        return replace(case, targets=None if subject.outputs.count == 1 else first)
 
     def case(self, count: int, label: str | None = None) -> tuple[Case, Tensor]:
         """The case of the sample's first rows, in the data's order, and the outputs on them."""
@@ -140,7 +146,7 @@ class OwnModel:
             targets=None if self.targets is None else self.targets.to(device),
             target_names=subject.outputs.names,
             blocks=(order % BLOCKS).to(device),
-            shapley=ShapleyPlan(rows=BLOCKS, budget=_shapley_budget(case.problem)),
+            shapley=shapley_plan(case.problem),
             notes=self.notes,
             row_numbers=positions.to(device),
         )
@@ -165,7 +171,7 @@ def _task(found: Study, label: str, count: int, packed: bytes | str, more: list[
     subject, options, sample = found.subjects[label], found.options[label], found.sample
     with threadpool_limits(1):  # so that the outputs, and their hash, do not depend on the cores
         case, outputs = found.case(count, label)
-        if len(case.problem.baseline) > 1 and found.kind == "tables":
+        if len(case.problem.baseline) > 1 and not isinstance(options.baseline, str | None):
             raise UsageError(f"the baseline must be one row, not {len(case.problem.baseline):,}")
         base = checks.checked(case, outputs)
     problem, name = case.problem, _name(found.loaded)
@@ -182,17 +188,9 @@ def _task(found: Study, label: str, count: int, packed: bytes | str, more: list[
     own = {key: None for key in found.loaded.options if isinstance(packed, str)}
     function = OnBaseline if len(found.subjects) > 1 else OwnModel
     settled = replace(options, target=None, **own)
-    features = problem.features
-    if case.players_only:
-        features = int(coalitions.player_counts(problem).max())
-    metrics = ["deletion", "shapley_error", "local_accuracy"]
-    if features > SHAPLEY_FEATURES:
-        metrics.remove("shapley_error")
     return Task(
         name,
         function(name, packed, found.kind, sample, settled, targets, outputs.cpu(), tuple(notes)),
-        metrics=tuple(metrics),
-        extra_metrics=("infidelity", "sparseness"),
         units="blocks of rows",
         seeds=1,
         shared_units=True,
@@ -226,10 +224,11 @@ def _baselines(options: Options) -> dict[str, Any]:
     return {str(one): one for one in given} if several and given else {"": given}
 
 
-def _shapley_budget(problem: Problem) -> int:
-    """Model rows for each row of the Shapley reference: well above any method's default."""
+def shapley_plan(problem: Problem) -> ShapleyPlan:
+    """A row from each block, on a budget well above any method's default."""
     size = problem.reference.shape[1]
-    return 2**13 if size == 1 else max(2**15, 16 * size * problem.features)
+    budget = 2**13 if size == 1 else max(2**15, 16 * size * problem.features)
+    return ShapleyPlan(rows=BLOCKS, budget=budget)
 
 
 def _default_rows(width: int) -> int:

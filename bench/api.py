@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any, Literal
 from .errors import UsageError, unknown
 from .registry.entries import TASKS
 from .registry.specs import parse
-from .running import manifest, plan
+from .running import budget, manifest, plan
 from .running import request as asking
 from .running.plan import Plan
 from .running.pools import open_pool
 from .running.request import Request, Specs
 from .running.runner import TIMEOUT, execute
 from .running.suite import Grid
+from .running.workers import default_jobs
 from .storage import files, store
 from .storage.records import Manifest
 
@@ -57,6 +58,13 @@ class Execution:
             raise UsageError(f"--jobs must be from 0 to 1,024, not {self.jobs}")
         if self.jobs is not None and self.scheduler is not None:
             raise UsageError("--jobs does not go with --scheduler, whose workers set their number")
+
+    def workers(self, request: Request) -> int:
+        """How many cells run at once on this machine."""
+        if self.jobs is not None:
+            return max(1, self.jobs)
+        # Cells that shared one GPU would be timed against each other.
+        return default_jobs(request.threads) if request.device == "cpu" else 1
 
 
 def run(
@@ -108,9 +116,9 @@ def run(
     )
     if out is not None:
         files.refuse_used(Path(out), *store.OUTPUTS)
-    made = plan.make(request, objects)
+    made = plan.make(request, objects, execution.workers(request))
     described = manifest.describe(request, made, asking.command(asked, suite, request, objects))
-    described.chosen = made.chosen
+    described.chosen = made.choice.model_dump() if made.choice else {}
     if not quiet:
         for line in _announcements(request, made):
             print(line, file=sys.stderr, flush=True)
@@ -122,7 +130,10 @@ def run(
 
 def _announcements(request: Request, made: Plan) -> list[str]:
     """What to say before the work begins."""
-    lines = list(made.chosen.get("said", ()))
+    lines = []
+    if made.choice:
+        lines.append(budget.estimate(made.choice))
+        lines += [f"{line[0].upper()}{line[1:]}." for line in budget.omissions(made.choice)]
     named = {name for grid in request.grids for line in grid.tasks for name, _ in parse(line)}
     left_out = [task.name for task in TASKS.all().values() if task.downloads]
     if "all" in named and (left_out := [name for name in left_out if name not in named]):
@@ -158,7 +169,8 @@ def resume(
     home = Path(before.directory) if Path(before.directory).is_dir() else Path.cwd()
     folder = Path(folder) if home == Path.cwd() else Path(folder).resolve()
     with contextlib.chdir(home):
-        made = plan.make(request, own, before.chosen)
+        choice = budget.Choice.model_validate(before.chosen) if before.chosen else None
+        made = plan.make(request, own, execution.workers(request), choice)
         if changed := manifest.changes(before, manifest.describe(request, made, before.command)):
             raise UsageError(
                 f"cannot resume {folder}, since these have changed: {'; '.join(changed)}. "
@@ -177,9 +189,8 @@ def load(*folders: str | Path) -> "Results":
 def _carry_out(
     made: Plan, request: Request, described: Manifest, out: Path | None, how: Execution, new: bool
 ) -> "Results":
-    # Cells that shared one GPU would be timed against each other.
-    alone = how.jobs is None and how.scheduler is None and request.device != "cpu"
-    pool = open_pool(1 if alone else how.jobs, request.threads, how.memory, how.scheduler)
+    jobs = 0 if how.jobs == 0 else how.workers(request)
+    pool = open_pool(jobs, request.threads, how.memory, how.scheduler)
     with closing(pool):
         folder = files.new_folder(out, store.MANIFEST) if new or out is None else out
         with store.locked(folder):

@@ -122,7 +122,9 @@ def omissions(choice: Choice) -> list[str]:
     parts = [f"{name} ({_duration(cost)} more)" for name, cost in choice.left_out.items()]
     if choice.rows < choice.most_rows:
         more = choice.seconds * (choice.most_rows / choice.rows - 1)
-        parts.append(f"{choice.most_rows - choice.rows:,} further rows (up to {_duration(more)} more)")
+        parts.append(
+            f"{choice.most_rows - choice.rows:,} further rows (up to {_duration(more)} more)"
+        )
     return [f"to fit --time {choice.limit:g}, it leaves out {', '.join(parts)}"] if parts else []
 
 

@@ -12,8 +12,8 @@ from bench.core.models import has_gradients
 from bench.core.problem import Problem
 from bench.errors import Skip
 from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
+from bench.registry.plugins import by_name
 from bench.registry.specs import resolve
-from bench.shapley import trees
 from bench.subjects import task
 from bench.subjects.options import Options
 
@@ -149,13 +149,15 @@ def _players(case: Case) -> list[int]:
 def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:
     """Those of the methods whose declared needs this problem meets."""
     gradients, found = cache(partial(has_gradients, problem)), []
-    for method in resolve(METHODS, [s for s in specs.split(",") if s.partition("[")[0] in METHODS.all()]):
+    for method in resolve(
+        METHODS, [s for s in specs.split(",") if s.partition("[")[0] in METHODS.all()]
+    ):
         try:
             require(method.entry.needs, problem, gradients)
             if method.entry.takes != "features":
                 problem.require_quantities()
         except Skip:
             continue
-        if method.entry.name != "treeshap" or trees.applies(problem):
+        if method.entry.name != "treeshap" or by_name("bench.shapley.trees:applies")(problem):
             found.append(method)
     return found

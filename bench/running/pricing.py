@@ -95,7 +95,7 @@ class Passes:
         total = 2 + sum(passes for _, passes in shared)
         deciding = [metric for metric in metrics if metric.entry.role == "decides"]
         if deciding:
-            total += sum(map(yardsticks.passes, self.players)) / len(self.players)
+            total += sum(map(_yardstick_passes, self.players)) / len(self.players)
         return total * self.problem.reference.shape[1] + self.of_scoring(deciding)
 
     def _mean(self, bound: Bound[Method] | Bound[Metric]) -> float:
@@ -103,3 +103,8 @@ class Passes:
         assert declared is not None
         each = [declared(self.problem, players, **bound.resolved) for players in self.players]
         return sum(each) / len(each)
+
+
+def _yardstick_passes(players: int) -> int:
+    trip = 2 * min(players, yardsticks.MOST_STEPS)
+    return trip * max(1, yardsticks.COALITIONS // trip)

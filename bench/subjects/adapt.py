@@ -139,10 +139,8 @@ def _module_ways(module: nn.Module, rows: Tensor, probe: Tensor) -> list[Way]:
     forms = [probe.to(weights[0])] if weights and not lossy else []
     ways: list[Way] = [(module, form) for form in (*forms, *_precisions(rows, probe))]
     if _is_whole(rows):
-        inner = (
-            (module.model, module.method) if isinstance(module, Tidied) else (module, "__call__")
-        )
-        ways.append((Tidied(*inner, dtype=torch.long), probe.double()))
+        tidied = module if isinstance(module, Tidied) else Tidied(module)
+        ways.append((Tidied(tidied.model, tidied.method, torch.long), probe.double()))
     if lossy:
         ways.append((private(module).double(), probe.double()))
     return ways

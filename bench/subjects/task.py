@@ -10,7 +10,6 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from bench.core import coalitions
 from bench.core.case import Case, ShapleyPlan
 from bench.core.models import weights
 from bench.core.problem import Problem
@@ -185,7 +184,8 @@ def _task(found: Study, label: str, count: int, packed: bytes | str, more: list[
         *more,
     ]
     targets = None if case.targets is None else case.targets.cpu()
-    own = {key: None for key in found.loaded.options if isinstance(packed, str)}
+    # A worker that loads the model itself gets its tokenizer or processor with it.
+    own: dict[str, Any] = dict.fromkeys(found.loaded.options if isinstance(packed, str) else ())
     function = OnBaseline if len(found.subjects) > 1 else OwnModel
     settled = replace(options, target=None, **own)
     return Task(

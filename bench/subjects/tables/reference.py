@@ -6,6 +6,7 @@ output is as near as can be to the mean over all the candidates.
 """
 
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -37,17 +38,15 @@ def _hashes(rows: Any) -> np.ndarray:
     from pandas.util import hash_array, hash_pandas_object
 
     if is_pandas(rows):
-        return sum(
-            hash_pandas_object(cells.astype(float) if cells.dtype.kind in "iuf" else cells, False)
-            for _, cells in rows.items()
-        ).to_numpy()
+        columns = [c.astype(float) if c.dtype.kind in "iuf" else c for _, c in rows.items()]
+        return reduce(np.add, (hash_pandas_object(c, index=False).to_numpy() for c in columns))
     if hasattr(rows, "tocsr"):
         return np.asarray(rows.sum(1)).ravel()
     array = rows.double().numpy(force=True) if isinstance(rows, Tensor) else np.asarray(rows)
     flat = array.reshape(len(array), -1)
     flat = flat[:, :: max(1, flat.shape[1] // 1024)]
     flat = flat.astype(float) if flat.dtype.kind in "biuf" else flat.astype(object)
-    return sum(hash_array(np.ascontiguousarray(column)) for column in flat.T)
+    return reduce(np.add, (hash_array(np.ascontiguousarray(column)) for column in flat.T))
 
 
 def choose(pool: Problem, names: Names | None) -> Tensor:

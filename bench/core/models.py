@@ -14,6 +14,8 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bench.errors import UsageError
 
+from .recurrent import differentiable
+
 if TYPE_CHECKING:
     from .problem import Problem
 
@@ -37,7 +39,8 @@ ALL_ROWS = RowCounter()
 def call(model: Callable[..., Any], rows: Tensor, /, **arguments: Tensor) -> Any:
     """The model's whole answer. Any module that a plain function uses is in eval mode meanwhile."""
     if isinstance(model, nn.Module):
-        return model(rows, **arguments)
+        with differentiable(rows):
+            return model(rows, **arguments)
     switched: list[nn.Module] = []
 
     def switch(module: nn.Module, _: Any) -> None:
@@ -46,7 +49,7 @@ def call(model: Callable[..., Any], rows: Tensor, /, **arguments: Tensor) -> Any
             switched.append(module)
 
     try:
-        with register_module_forward_pre_hook(switch):
+        with register_module_forward_pre_hook(switch), differentiable(rows):
             return model(rows, **arguments)
     finally:
         for module in switched:

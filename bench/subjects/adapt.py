@@ -41,6 +41,8 @@ class Adapted:
 
 def adapted(model: Any, rows: Tensor, names: Names | None, *, tensors: bool) -> Adapted:
     """A module is copied. `tensors` says whether the user gave the rows as a tensor."""
+    if models.held_per_row(model):
+        raise UsageError("give a model's further inputs with the rows, in a tuple or a dict")
     # Not as many rows as columns, or a function of one row could pass for one of a batch.
     probe = rows[torch.arange(3 if rows.shape[1] == 2 else 2, device=rows.device) % len(rows)]
     takes: Sequence[Any] | None = None

@@ -82,4 +82,6 @@ def allowance(outputs: Tensor) -> float:
         narrowest = torch.float32  # whole numbers fit any type
     eps = torch.finfo(narrowest).eps
     rounding = min(16 * eps, 0.05) * float(wide.abs().max())
-    return 1e-3 * float(wide.max() - wide.min()) + rounding
+    spread = float(wide.max() - wide.min())
+    # An output near 0 is often a difference of numbers near 1, and has their rounding.
+    return max(1e-3 * spread, min(16 * eps, 0.05 * spread)) + rounding

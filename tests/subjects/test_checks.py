@@ -154,3 +154,11 @@ def test_logits_and_probabilities_give_the_same_output(classes, output):
     for model in (logits, shares):
         found = bench.explain(model, X, "shapley-exact", target=classes - 1, output=output)
         torch.testing.assert_close(found.sum(1), (ends[:-1] - ends[-1])[:, -1])
+
+
+def test_the_check_neither_trips_on_small_outputs_nor_is_blind_to_them():
+    rows = torch.stack([torch.ones(40), 1 - torch.logspace(-7.3, -1, 40)], 1)
+    found = bench.explain(lambda x: nn.functional.gelu(x[:, 0] - x[:, 1] - 4), rows, "ig")
+    assert found.shape == rows.shape
+    with pytest.raises(bench.UsageError, match="depends on the other rows"):
+        bench.explain(lambda x: 1e-9 * x.softmax(0).sum(1), X)

@@ -10,7 +10,7 @@ from ._libra import Rules
 from ._places import in_batches, on_inputs, rows_axis
 
 
-@bench.method("libragrad", needs="gradients", takes="features")
+@bench.method("libragrad", needs="gradients", takes="features", passes=lambda *_, **__: 2.7)
 def libragrad(problem: bench.Problem, *, blocks: bool = True) -> bench.Attribution:
     """Input × gradient, with rules that make it add up to the output less its bias terms.
 

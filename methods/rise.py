@@ -13,7 +13,13 @@ import bench
 from ._places import image_size, on_channels, on_pixels
 
 
-@bench.method("rise", returns="sensitivities", takes="rows", averages=False)
+@bench.method(
+    "rise",
+    returns="sensitivities",
+    takes="rows",
+    averages=False,
+    passes=lambda *_, budget, **__: budget,
+)
 def rise(
     problem: bench.Problem,
     *,

@@ -14,7 +14,12 @@ from ._watching import Call, Watcher
 
 
 @bench.method(
-    "attention-rollout", needs="gradients", returns="sensitivities", takes="rows", averages=False
+    "attention-rollout",
+    needs="gradients",
+    returns="sensitivities",
+    takes="rows",
+    averages=False,
+    passes=lambda *_, **__: 1.3,
 )
 def attention_rollout(
     problem: bench.Problem, *, residual: Annotated[float, Field(ge=0, lt=1)] = 0.5

@@ -89,6 +89,7 @@ class Case:
     unit: cases of one unit (an agent's ads, say) are averaged. The name by default.
     blocks: (rows,) integers. With them, each block of rows is a unit; for tasks with one model.
     row_numbers: (rows,), where each row stands in the user's data; saved with the attributions.
+    row_names: what the user calls each row, such as an image's file.
     facts: numbers about the unit that reports show, such as its accuracy.
     notes: lines that reports show with the task.
     noiseless: where `problem.model` draws noise, the model that metrics and references use.
@@ -115,11 +116,13 @@ class Case:
     show: Callable[[int], Shown] | None = None
     target_names: Sequence[str] | None = None
     both_given: bool = False
+    row_names: Sequence[str] | None = None
 
     def take(self, rows: Tensor) -> "Case":
         """The same case on some of its rows (ascending)."""
         if len(rows) == len(self.problem.inputs):
             return self
+        names = self.row_names
         return replace(
             self,
             problem=self.problem.take(rows),
@@ -127,6 +130,7 @@ class Case:
             targets=None if self.targets is None else self.targets[rows],
             blocks=None if self.blocks is None else self.blocks[rows],
             row_numbers=None if self.row_numbers is None else self.row_numbers[rows],
+            row_names=None if names is None else [names[row] for row in rows.tolist()],
             noiseless=None if self.noiseless is None else for_rows(self.noiseless, rows),
             show=None,
         )

@@ -124,7 +124,8 @@ def _from_source(path: Path, name: str) -> Loaded:
     others = plugins.neighbours(path.parent)
     files = sorted({path, *(Path(str(other.__file__)) for other in others)})
     label = path.stem if name in ("model", "load", "build", "make") else name
-    return Loaded(model, label, tuple(others), tuple(files), f"{path}:{name}")
+    extras = {key: vars(module)[key] for key in ("processor",) if key in vars(module)}
+    return Loaded(model, label, tuple(others), tuple(files), f"{path}:{name}", extras)
 
 
 def _candidates(module: ModuleType) -> list[str]:

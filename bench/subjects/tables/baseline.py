@@ -11,6 +11,7 @@ from torch import Tensor
 from bench.core import batching
 from bench.core.problem import Problem
 from bench.errors import UsageError, describe
+from bench.subjects.images.tensors import blur_width
 from bench.subjects.options import Options
 from bench.subjects.reading.sample import take
 from bench.subjects.reading.source import is_sparse
@@ -19,7 +20,7 @@ from bench.subjects.rows import as_tensor, is_pandas, names_of
 from . import reference
 from .encoding import Encoding
 
-WORDS = ("sample", "mean", "median", "zero", "zeros")
+WORDS = ("sample", "mean", "median", "zero", "zeros", "blur")
 _BACKGROUND_VALUES = 2**21
 
 
@@ -44,6 +45,7 @@ class Start:
     background: Tensor | None = None
     averaged: bool = False
     picks: tuple[int, ...] | None = None
+    blurs: bool = False
 
 
 def start_of(encoding: Encoding, data: Rows, options: Options, default: str) -> Start:
@@ -58,6 +60,10 @@ def start_of(encoding: Encoding, data: Rows, options: Options, default: str) -> 
     word = baseline.strip().lower() if isinstance(baseline, str) else None
     if word == "sample":
         return _sample(encoding, source, options, own=given is None)
+    if word == "blur":
+        about = f"each image itself, blurred over {blur_width(encoding.shape):.0f} pixels"
+        rows = None if given is None else _encoded(encoding, source.rows, "the background")
+        return Start(about, None, rows, blurs=True)
     whose = "the data" if given is None else "the background"
     if word in ("mean", "median"):
         row, about = _typical(encoding, source, word, whose)

@@ -13,6 +13,7 @@ from bench.core.case import Case, Shown
 from bench.core.problem import Kind, Problem
 from bench.errors import UsageError
 from bench.subjects import features
+from bench.subjects.images import tensors
 from bench.subjects.options import Options
 from bench.subjects.reading.sample import _joined, take
 from bench.subjects.reading.source import Drop, from_object, is_sparse
@@ -38,18 +39,24 @@ class Table(Subject):
         default: str = "sample",
         positions: Tensor | None = None,
     ) -> None:
-        options.refuse("tables and arrays", "tokenizer", "processor")
+        options.refuse("tables and arrays", "tokenizer")
+        if options.shape is None and features.image_axes(tuple(data.rows.shape[1:])) is None:
+            options.refuse("tables and arrays", "processor")
         self.encoding = encoding = encoding_of(model, data.rows, options, positions)
-        self.outputs = encoding.outputs
+        self.outputs = tensors.with_classes(encoding.outputs, model)
         self.features = features.choose(options, encoding.shape, encoding.names)
         self.sparse = is_sparse(data.rows)
         self.batch = options.batch or encoding.batch
+        if self.kind == "image":
+            tensors.prefer_channels_last(encoding.model, encoding.encode(take(data.rows, [0, 0])))
         self.start = start_of(encoding, data, options, default)
         statistic = options.word in ("sample", "mean", "median")
         given = options.baseline is not None and options.background is not None
         self.both_given = given and not statistic
         self.reference, self.picks = self.start.about, self.start.picks
         self.notes = [note for note in (self.features.note, *encoding.notes) if note]
+        if options.processor is not None:
+            self.notes.append("the rows are taken for the model's inputs, and are not processed")
 
     @property
     def kind(self) -> Kind:
@@ -62,10 +69,11 @@ class Table(Subject):
         return plain_rows(rows, options)
 
     def case(self, rows: Any, positions: Tensor | None = None) -> Case:
+        inputs = self.encoding.encode(rows, "the data", positions)
         problem = Problem(
             self.encoding.model,
-            self.encoding.encode(rows, "the data", positions),
-            self.start.baseline,
+            inputs,
+            tensors.blurred(inputs) if self.start.blurs else self.start.baseline,
             self.start.background,
             averaged=self.start.averaged,
             groups=self.features.groups,

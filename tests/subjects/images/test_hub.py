@@ -1,0 +1,43 @@
+"""On the real ResNet-18, where the hub answers."""
+
+import re
+from importlib.resources import files
+
+import pytest
+
+import bench
+
+
+@pytest.fixture(scope="module")
+def cat():
+    pytest.importorskip("skimage")
+    return str(files("skimage") / "data" / "chelsea.png")
+
+
+def explainer(method):
+    try:
+        return bench.Explainer("hf:microsoft/resnet-18", method=method)
+    except bench.UsageError as error:
+        pytest.skip(str(error))
+
+
+def test_resnet_sees_a_cat_and_the_values_add_up(cat):
+    explanation = explainer("deeplift-complete")(cat)
+    one = explanation[0]
+    assert "cat" in one.target
+    assert one.values.shape == (49,)
+    assert one.values.sum() + one.base_value == pytest.approx(one.output, abs=1e-3)
+    # 224 of 256 pixels, and of the 385 that 451 × 300 has at that height.
+    assert re.search("58% of the width and 8[78]% of the height", " ".join(explanation.notes))
+
+
+def test_gradcam_points_at_the_half_that_shows_the_target(cat):
+    from PIL import Image
+
+    pair = Image.new("RGB", (256, 256), "grey")
+    pair.paste(Image.open(cat).resize((128, 128)), (0, 64))
+    pair.paste(Image.open(cat.replace("chelsea", "coffee")).resize((128, 128)), (128, 64))
+    with pytest.warns(UserWarning, match="7 × 7 maps from layer resnet.encoder.stages.3"):
+        maps = explainer("gradcam")([pair, pair], ["tabby", "espresso"]).values
+    left, right = maps.argmax(1) % 7
+    assert left < 3 < right

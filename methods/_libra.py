@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from ._torch_names import viewed
 from ._watching import Call, Watcher
 
 # ReLU and max pooling need no rule: as they are, they equal their input times their gradient.
@@ -63,7 +64,7 @@ class Rules(Watcher):
         result = self._by_rule(call, varying)
         made = list(result) if isinstance(result, tuple | list) else [result]
         if call.in_place:
-            made += [call.args[0], call.args[0]._base]
+            made += [call.args[0], viewed(call.args[0])]
         for tensor in made:
             if isinstance(tensor, Tensor) and tensor.is_floating_point():
                 self._gates[tensor] = gate
@@ -101,7 +102,7 @@ class Rules(Watcher):
         result = call()
         if offset is None:
             return result
-        if not call.in_place and result._base is not None:
+        if not call.in_place and viewed(result) is not None:
             result = result.clone()  # a view loses its hooks if the model writes to it
         self._count_bias(call.args[0] if call.in_place else result, offset)
         return result

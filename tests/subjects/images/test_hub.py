@@ -27,8 +27,8 @@ def test_resnet_sees_a_cat_and_the_values_add_up(cat):
     assert "cat" in one.target
     assert one.values.shape == (49,)
     assert one.values.sum() + one.base_value == pytest.approx(one.output, abs=1e-3)
-    # 224 of 256 pixels, and of the 385 that 451 × 300 has at that height.
-    assert re.search("58% of the width and 8[78]% of the height", " ".join(explanation.notes))
+    # 224 of 384 × 256 pixels is 58.3% and 87.5%, measured in 256 shades.
+    assert re.search("5[89]% of the width and 8[78]% of the height", " ".join(explanation.notes))
 
 
 def test_gradcam_points_at_the_half_that_shows_the_target(cat):

@@ -1,0 +1,54 @@
+"""Shapley values of tree models, from their structure. Other models never load the kernels."""
+
+from torch import Tensor
+
+from bench.core.problem import Attribution, Problem
+from bench.errors import Skip
+
+PROCEDURE = "trees"
+TRIAL_ROWS = 64
+
+
+def applies(problem: Problem) -> bool:
+    """Whether `treeshap` can explain this problem."""
+    try:
+        _require_trees(problem)
+        from .reading import reading_of
+
+        reading_of(problem.take(slice(TRIAL_ROWS)))
+    except Skip:
+        return False
+    return True
+
+
+def exact(problem: Problem) -> Tensor | None:
+    """(rows, features): the Shapley values on the problem's reference, if the trees give them."""
+    if not applies(problem):
+        return None
+    from .reading import reading_of
+
+    try:
+        return None if reading_of(problem).rescaled else explain(problem).values
+    except Skip:
+        return None
+
+
+def explain(problem: Problem, *, paths: bool = False, stock: bool = False) -> Attribution:
+    """What `treeshap` returns. It raises Skip for a model that it cannot read."""
+    _require_trees(problem)
+    if stock:
+        from .stock import tree_explainer
+
+        return tree_explainer(problem, paths)
+    from .explaining import attribution
+
+    return attribution(problem, paths)
+
+
+def _require_trees(problem: Problem) -> None:
+    if hasattr(problem.adapter, "given"):  # a table's estimator
+        from . import readers, steps
+
+        if readers.reader_for(steps.unwrap(problem.original)[1]):
+            return
+    raise Skip("needs the trees of XGBoost, LightGBM, CatBoost or scikit-learn")

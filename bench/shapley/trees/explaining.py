@@ -1,0 +1,104 @@
+"""From a problem to the trees' values: in chunks, by grouping and by target, and checked."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.core.problem import Attribution, Problem
+from bench.errors import Skip
+
+from . import values
+from .layout import Layout
+from .reading import Reading, reading_of
+
+# A power of two would put a row's numbers, which lie this far apart, in one set of the cache.
+CHUNK_ROWS = 4000
+CHUNK_NUMBERS = 2**22
+
+BY_PATHS = "a removed feature follows the training data's paths, and the reference is not used"
+
+
+def attribution(problem: Problem, paths: bool) -> Attribution:
+    reading = reading_of(problem)
+    found = problem.inputs.new_zeros(len(problem.inputs), problem.features)
+    bases = problem.inputs.new_empty(len(problem.inputs))
+    for features, rows in _chunks(problem, len(reading.origins) + len(reading.forest.joints)):
+        part, layout = problem.take(rows), reading.layout(features)
+        shares, base = _explained(reading, layout, part, paths)
+        with torch.no_grad():
+            reading.check(base + shares.sum(0), part.model(part.inputs).cpu().double().numpy())
+        # Numbers of no feature equal their reference, so their player's values are zeros.
+        named = layout.players >= 0
+        by_feature = np.zeros((len(rows), problem.features))
+        by_feature[:, layout.players[named]] = shares[named].T
+        found[rows] = torch.from_numpy(by_feature).to(found)
+        bases[rows] = torch.from_numpy(base).to(found)
+    notes = [BY_PATHS] if paths else []
+    if reading.rescaled:
+        notes.append(rescaling_note(problem))
+    return Attribution(found, bases, tuple(notes))
+
+
+def rescaling_note(problem: Problem) -> str:
+    output = problem.adapter.output
+    note = f"the margin's values are rescaled to the {output}: they add up, but are not exact"
+    return f"{note}; with output=margin they are" if output == "probability" else note
+
+
+def _chunks(problem: Problem, columns: int) -> Iterator[tuple[np.ndarray, Tensor]]:
+    """Each column's feature, and some rows that are grouped so."""
+    each = problem.reference.shape[1] if len(problem.reference) > 1 else 1
+    widest = max(columns, problem.width)
+    size = max(1, min(CHUNK_ROWS, CHUNK_NUMBERS // (widest * each)))
+    count, device = len(problem.inputs), problem.inputs.device
+    groups = torch.arange(problem.width)[None] if problem.groups is None else problem.groups
+    groupings, of_row = groups.expand(-1, problem.width).unique(dim=0, return_inverse=True)
+    for index, features in enumerate(groupings.cpu().numpy()):
+        rows = (of_row == index).expand(count).nonzero()[:, 0].to(device)
+        for some in rows.split(size):
+            yield features, some
+
+
+def _explained(
+    reading: Reading, layout: Layout, problem: Problem, paths: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values (players, rows), and each row's base value."""
+    count = len(problem.inputs)
+    targets = np.zeros(count, int) if problem.targets is None else problem.targets.cpu().numpy()
+    numbers = reading.numbers(layout, problem.inputs)
+    if paths:
+        _require_paths(layout)
+        start = values.mean_margins(layout)
+        bases = reading.outputs(start[None])
+    else:
+        reference = reading.reference(layout, problem.reference)
+        bases = reading.outputs(reference.margins)
+        bases = bases.reshape(-1, reference.each, bases.shape[1]).mean(1)
+    bases = np.broadcast_to(bases, (count, bases.shape[1]))[np.arange(count), targets]
+
+    shares = np.empty((len(layout.players), count))
+    outputs = np.zeros_like(targets) if reading.mirrored else targets
+    for output in np.unique(outputs).tolist():
+        rows = np.flatnonzero(outputs == output)
+        own = numbers.take(rows, axis=1)
+        if paths:
+            shares[:, rows] = values.by_paths(layout, own, start, reading.link, output)
+        else:
+            shares[:, rows] = values.against(layout, own, reference.of(rows), reading.link, output)
+    if reading.mirrored:
+        shares[:, targets == 0] *= -1
+    return shares, bases
+
+
+def _require_paths(layout: Layout) -> None:
+    if any(len(members) > 1 for members in layout.members):
+        raise Skip(
+            "paths=true needs splits on one feature each, and this CatBoost model combines "
+            "categories; leave the option out, or train with max_ctr_complexity=1"
+        )
+    if (layout.players < 0).any():
+        raise Skip("paths=true needs every column that the trees read to belong to a feature")
+    if not layout.covered:
+        raise Skip("paths=true needs the training data's counts, which this model does not hold")

@@ -1,0 +1,117 @@
+"""Trees as one array of edges in depth-first order, so that every kernel is a plain loop."""
+
+import numpy as np
+
+from .compiling import compiled, inlined
+
+_SPLIT = [
+    ("threshold", "f8"),
+    ("column", "i4"),
+    ("set_start", "i4"),  # where the categories that go left begin, among all the sets' words
+    ("set_words", "i4"),  # 0 for a split on a threshold
+    ("missing_left", "?"),
+]
+NODE = np.dtype([*_SPLIT, ("left", "i4"), ("right", "i4"), ("cover", "f8")], align=True)
+EDGE = np.dtype(
+    [
+        *_SPLIT,
+        ("left", "?"),  # whether this is the split's left branch
+        ("leaf", "?"),
+        ("node", "i4"),  # where it leads, numbered within its tree
+        ("depth", "i4"),  # 1 below the root
+        ("end", "i4"),  # the first edge that is not below this one
+        ("player", "i4"),
+        ("earlier", "i4"),  # the depth of the nearest edge above with the same player, or 0
+        ("slot", "i4"),  # the player's number among those on the path, in order of appearance
+        ("width", "i4"),  # how many players the path has so far
+        ("share", "f8"),  # of the training data at the split, how much came this way
+    ],
+    align=True,
+)
+
+
+@compiled
+def lay_out(nodes: np.ndarray, players: np.ndarray, edges: np.ndarray, first: int) -> int:
+    """Write one tree's edges from `first` on, and return where they end. `players` is by column."""
+    path = np.empty(len(nodes) + 1, np.int64)  # by depth: the edge
+    level, at = 0, first
+    pending = [(0, False, 1), (0, True, 1)]
+    while pending:
+        parent, left, depth = pending.pop()
+        for closed in range(depth, level + 1):
+            edges[path[closed]].end = at
+        path[depth], level = at, depth
+        split, edge = nodes[parent], edges[at]
+        child = split.left if left else split.right
+        edge.threshold, edge.missing_left = split.threshold, split.missing_left
+        edge.set_start, edge.set_words = split.set_start, split.set_words
+        edge.column, edge.player = split.column, players[split.column]
+        edge.left, edge.node, edge.depth, edge.leaf = left, child, depth, nodes[child].left < 0
+        both = nodes[split.left].cover + nodes[split.right].cover
+        edge.share = nodes[child].cover / both if both > 0 else 0.5
+
+        earlier = depth - 1
+        while earlier > 0 and edges[path[earlier]].player != edge.player:
+            earlier -= 1
+        width = edges[path[depth - 1]].width if depth > 1 else 0
+        edge.earlier = earlier
+        edge.slot = edges[path[earlier]].slot if earlier else width
+        edge.width = width if earlier else width + 1
+        if not edge.leaf:
+            pending.append((np.int64(child), False, depth + 1))
+            pending.append((np.int64(child), True, depth + 1))
+        at += 1
+    for closed in range(1, level + 1):
+        edges[path[closed]].end = at
+    return at
+
+
+@inlined
+def takes(edge: np.record, sets: np.ndarray, number: float) -> bool:
+    """Whether a row with this number in the edge's column meets the edge's condition."""
+    if np.isnan(number):
+        left = edge.missing_left
+    elif edge.set_words == 0:
+        left = number <= edge.threshold
+    elif -1 < number < 32 * edge.set_words:
+        code = int(number)
+        left = (sets[edge.set_start + code // 32] >> (code % 32)) & 1 == 1
+    else:
+        left = False
+    return left == edge.left
+
+
+@compiled
+def fill_taken(edge: np.record, sets: np.ndarray, numbers: np.ndarray, taken: np.ndarray) -> None:
+    """`takes` for many rows. A threshold has a loop without branches, which is vectorised."""
+    if edge.set_words:
+        for row in range(len(numbers)):
+            taken[row] = takes(edge, sets, numbers[row])
+        return
+    threshold, missing_left, left = edge.threshold, edge.missing_left, edge.left
+    for row in range(len(numbers)):
+        number = numbers[row]
+        taken[row] = ((number <= threshold) | (np.isnan(number) & missing_left)) == left
+
+
+@compiled
+def add_leaves(
+    edges: np.ndarray,
+    sets: np.ndarray,
+    spans: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """Add to `sums` the value of each row's leaf in each tree. A span is a tree's edges."""
+    for tree in range(len(spans)):
+        for row in range(rows.shape[1]):
+            at = spans[tree, 0]
+            while True:
+                edge = edges[at]
+                if not takes(edge, sets, rows[edge.column, row]):
+                    at = edge.end
+                if edges[at].leaf:
+                    break
+                at += 1
+            sums[row] += values[at]

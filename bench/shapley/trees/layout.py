@@ -1,0 +1,153 @@
+"""A forest as the kernels take it, for one way of grouping its columns into players."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from .forest import Forest, Tree, check_size
+from .kernels import edges as edge_kernels
+
+TREE = np.dtype(
+    [
+        ("first", "i8"),  # its edges are first to last, less one
+        ("last", "i8"),
+        ("margin", "i8"),  # the first that it adds to
+        ("depth", "i8"),
+        ("width", "i8"),  # the most players on a path
+        ("joint", "?"),  # whether a split reads several players
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Part:
+    """Some trees, and what their leaves add to one margin.
+
+    arrays: the first arguments of every kernel: edges, sets, spans and values.
+    """
+
+    trees: np.ndarray
+    arrays: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
+    def __len__(self) -> int:
+        return len(self.trees)
+
+    def take(self, chosen: np.ndarray) -> "Part":
+        edges, sets, spans, values = self.arrays
+        return Part(self.trees[chosen], (edges, sets, spans[chosen], values))
+
+    @property
+    def depth(self) -> int:
+        return int(self.trees["depth"].max(initial=0))
+
+    @property
+    def width(self) -> int:
+        return int(self.trees["width"].max(initial=0))
+
+
+class Layout:
+    """`players` says, for each column that `forest.numbers` gives, which player it belongs to.
+
+    Only the columns that the trees read are kept, and numbered anew: plain ones, then joint ones.
+    Players are numbered anew too: `self.players` holds those that the trees read.
+    """
+
+    def __init__(self, forest: Forest, players: np.ndarray) -> None:
+        check_size(sum(len(tree.left) for tree in forest.trees))
+        self.forest = forest
+        grown = [tree for tree in forest.trees if tree.left[0] >= 0]
+        read = {c for tree in grown for c in np.unique(tree.column[tree.left >= 0]).tolist()}
+        joint = sorted(read & forest.joints.keys())
+        self.joints = [forest.joints[column] for column in joint]
+        plain = sorted(read.difference(joint).union(*(each.parts for each in self.joints)))
+        self.plain = np.array(plain, np.int64)
+        self.place = np.zeros(max(plain + joint, default=0) + 1, np.int64)
+        self.place[plain + joint] = np.arange(len(plain + joint))
+        self.players, self.player_of = np.unique(players[self.plain], return_inverse=True)
+        # For each column, the players that it reads.
+        self.members = [[player] for player in self.player_of.tolist()]
+        for each in self.joints:
+            self.members.append(np.unique(self.player_of[self.place[list(each.parts)]]).tolist())
+
+        self.intercept = forest.intercept.astype(np.float64)
+        for tree in forest.trees:
+            if tree.left[0] < 0:
+                self.intercept[tree.margin : tree.margin + tree.value.shape[1]] += tree.value[0]
+        self.covered = all(tree.cover[0] > 0 for tree in grown)
+        self.parts = self._parts(grown)
+        self.depth = max(part.depth for part in self.parts)
+        self.weights = _shapley_weights(self.depth * max(map(len, self.members), default=1))
+
+    def _parts(self, grown: list[Tree]) -> list[Part]:
+        """Set the edges, the sets and the reach, and return the trees of each margin."""
+        edges = np.zeros(sum(len(tree.left) - 1 for tree in grown), edge_kernels.EDGE)
+        values = np.zeros((self.forest.trees[0].value.shape[1] if grown else 1, len(edges)))
+        trees, first = np.zeros(len(grown), TREE), 0
+        first_members = np.array([members[0] for members in self.members], np.int64)
+        is_joint = np.array([len(members) > 1 for members in self.members])
+        self.sets, starts = _joined_sets(grown)
+        reach = np.abs(self.intercept)
+        for index, tree in enumerate(grown):
+            last = edge_kernels.lay_out(self._nodes(tree, starts), first_members, edges, first)
+            own = edges[first:last]
+            leaves = np.where(own["leaf"], tree.value[own["node"]].T, 0)
+            values[:, first:last] = leaves
+            reach[tree.margin : tree.margin + len(leaves)] += np.abs(leaves).max(1)
+            sizes = own["depth"].max(), own["width"].max()
+            trees[index] = first, last, tree.margin, *sizes, is_joint[own["column"]].any()
+            first = last
+        self.edges = edges[:first]  # pruning leaves nodes behind that no path reaches
+        self.reach = reach.max()  # no margin is larger
+
+        spans, parts = np.column_stack([trees["first"], trees["last"]]), []
+        for margin in range(len(self.intercept)):
+            among_values = margin % len(values)
+            every = Part(trees, (self.edges, self.sets, spans, values[among_values]))
+            parts.append(every.take(trees["margin"] + among_values == margin))
+        return parts
+
+    def _nodes(self, tree: Tree, starts: dict[int, int]) -> np.ndarray:
+        nodes = np.zeros(len(tree.left), edge_kernels.NODE)
+        for name in ("left", "right", "threshold", "missing_left", "cover"):
+            nodes[name] = getattr(tree, name)
+        nodes["column"] = self.place[np.where(tree.left >= 0, tree.column, 0)]
+        nodes["set_start"][list(tree.sets)] = [starts[id(words)] for words in tree.sets.values()]
+        nodes["set_words"][list(tree.sets)] = [len(words) for words in tree.sets.values()]
+        return nodes
+
+    def numbers(self, table: Any) -> np.ndarray:
+        """(columns, rows), from what the estimator is passed."""
+        numbers = np.empty((len(self.members), table.shape[0]))
+        numbers[: len(self.plain)] = self.forest.numbers(table, self.plain).T
+        for column, joint in enumerate(self.joints, len(self.plain)):
+            numbers[column] = joint.combine(list(numbers[self.place[list(joint.parts)]]))
+        return numbers
+
+    def margins(self, numbers: np.ndarray) -> np.ndarray:
+        """(rows, margins)."""
+        sums = np.repeat(self.intercept[:, None], numbers.shape[1], axis=1)
+        for part, found in zip(self.parts, sums, strict=True):
+            edge_kernels.add_leaves(*part.arrays, numbers, found)
+        return sums.T
+
+
+def _joined_sets(trees: list[Tree]) -> tuple[np.ndarray, dict[int, int]]:
+    """All the sets' words, and where each set starts, by its id: many nodes may share one."""
+    distinct = {id(words): words for tree in trees for words in tree.sets.values()}
+    starts = np.cumsum([0, *map(len, distinct.values())]).tolist()
+    joined = np.concatenate([np.zeros(0, np.uint32), *distinct.values()])
+    return joined, dict(zip(distinct, starts, strict=False))
+
+
+def _shapley_weights(most: int) -> np.ndarray:
+    """[a, b]: (a − 1)! b! / (a + b)!, or 0 where a is 0.
+
+    A game that pays 1 where a players are all present and b others all absent gives each of the
+    first [a, b], and each of the others −[b, a].
+    """
+    counts = np.arange(most + 1)
+    weights = np.zeros((most + 1, most + 1))
+    weights[1:] = special.beta(counts[1:, None], counts + 1)
+    return weights

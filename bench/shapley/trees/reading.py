@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.core.problem import Problem
-from bench.errors import Skip
+from bench.errors import Skip, UsageError, describe
 
 from . import TRIAL_ROWS, readers, steps
 from .layout import Layout
@@ -24,7 +24,14 @@ _readings: dict[int, "Reading"] = {}  # by the adapter's id
 def reading_of(problem: Problem) -> "Reading":
     adapter = problem.adapter
     if id(adapter) not in _readings:
-        _readings[id(adapter)] = Reading(adapter, problem.inputs[:TRIAL_ROWS])
+        try:
+            _readings[id(adapter)] = Reading(adapter, problem.inputs[:TRIAL_ROWS])
+        except UsageError:
+            raise
+        except (AttributeError, LookupError, ValueError) as error:
+            # A library may change how it stores its trees. The other methods still apply.
+            reason = describe(error)
+            raise Skip(f"cannot read this model's trees ({reason}); use shapley-gp") from error
         weakref.finalize(adapter, _readings.pop, id(adapter), None)
     return _readings[id(adapter)]
 
@@ -80,6 +87,8 @@ class Reading:
     def numbers(self, layout: Layout, rows: Tensor) -> np.ndarray:
         adapter: Any = self.adapter()
         table = steps.transform(self.steps, adapter.given(rows))
+        if table.shape[1] != len(self.step_origins):
+            raise Skip("cannot tell which columns the pipeline's steps make; use shapley-gp")
         return layout.numbers(table)
 
     def reference(self, layout: Layout, rows: Tensor) -> Reference:

@@ -1,6 +1,7 @@
 """A pipeline's steps, and which of the user's columns each column that they give is made from."""
 
 import inspect
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -34,8 +35,9 @@ def unwrap(model: Any) -> tuple[list[Any], Any]:
 
 
 def transform(steps: Sequence[Any], table: Any) -> Any:
-    for step in steps:
-        table = step.transform(table)
+    with warnings.catch_warnings(action="ignore"):  # as when the model itself is called
+        for step in steps:
+            table = step.transform(table)
     return table
 
 

@@ -58,7 +58,11 @@ SUMS = {
     "histogram": (histogram(), "holed", "amount"),
     "histogram with categories": (histogram(), "frame", "amount"),
     "xgboost": (xgb(), "holed", "amount"),
-    "xgboost, deep": (xgb(max_depth=30, tree_method="exact", gamma=0.3), "holed", "amount"),
+    "xgboost, deep": (
+        xgb(max_depth=30, tree_method="exact", gamma=0.3, enable_categorical=False),
+        "holed",
+        "amount",
+    ),
     "xgboost with categories": (xgb(), "frame", "amount"),
     "xgboost, zero is missing": (xgb(missing=0.0), "plain", "amount"),
     "xgboost, dart": (xgb(booster="dart", rate_drop=0.5), "holed", "amount"),

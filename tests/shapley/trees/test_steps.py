@@ -35,7 +35,9 @@ class Reverses(steps.StandardScaler):
 
 
 PREPARED = {
-    "one-hot": [by_type(steps.StandardScaler(), steps.OneHotEncoder(drop="first"))],
+    "one-hot": [
+        by_type(steps.StandardScaler(), steps.OneHotEncoder(drop="first"), sparse_threshold=0)
+    ],
     "rare categories": [by_type("passthrough", steps.OneHotEncoder(max_categories=6))],
     "target": [by_type(steps.RobustScaler(), steps.TargetEncoder(target_type="continuous"))],
     "imputed and selected": [

@@ -143,10 +143,8 @@ def test_paths_refuse_combined_categories(combined, data, problem_of):
 
 
 @pytest.mark.parametrize(("output", "scale"), [("margin", "raw"), ("probability", "probability")])
-def test_equal_to_shap(output, scale, data, problem_of):
-    # SHAP misplaces rows that lie exactly on a threshold of XGBoost's, so these are moved off them.
-    model = xgboost.XGBClassifier(n_estimators=20, n_jobs=1).fit(data.holed, data.two)
-    table = data.holed + 0.03
+def test_equal_to_shap(output, scale, boosted, data, problem_of):
+    model, table = boosted, data.holed
     explainer = shap.TreeExplainer(model, table[50:100], model_output=scale)
     problem = for_target(problem_of(model, table, output, rows=50, others=50), 1)
     found = trees.explain(problem).values
@@ -156,7 +154,7 @@ def test_equal_to_shap(output, scale, data, problem_of):
 @pytest.mark.parametrize("paths", [False, True])
 def test_stock_agrees(paths, forest, boosted, data, problem_of):
     for model, output in ((forest, None), (boosted, "margin"), (boosted, None)):
-        problem = problem_of(model, data.plain + 0.03, output, others=120)
+        problem = problem_of(model, data.plain, output, others=120)
         if paths and model is boosted and output is None:
             with pytest.raises(bench.Skip, match="only the margin"):
                 trees.explain(problem, paths=True, stock=True)
@@ -197,6 +195,14 @@ def test_values_that_would_not_add_up_are_refused(data, problem_of):
         with pytest.raises(bench.Skip, match="Clipped do not add up"):
             trees.explain(problem)
         assert trees.exact(problem) is None
+
+
+def test_an_unknown_way_of_storing_trees_is_a_skip(boosted, data, problem_of, monkeypatch):
+    problem = problem_of(boosted, data.holed)
+    monkeypatch.setattr(xgboost.Booster, "save_raw", lambda *_: b'{"model": {}}')
+    assert not trees.applies(problem)
+    with pytest.raises(bench.Skip, match="cannot read this model's trees"):
+        trees.explain(problem)
 
 
 def test_trees_are_read_once_and_kept_beside_the_adapter(

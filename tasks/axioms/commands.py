@@ -1,6 +1,7 @@
 """The command `check`."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import bench
@@ -52,6 +53,11 @@ def _contract(method: "Bound[Method]") -> list[Line]:
             found[name] = contract.findings(method, problem)
         except bench.Skip as skip:
             skipped[name] = describe(skip)
+    if not found:
+        from . import forest
+
+        with suppress(bench.Skip):
+            found["a forest"] = contract.findings(method, forest.problem())
     if not found:
         reason = next(iter(skipped.values()))
         raise bench.UsageError(f"{method.label} skips every problem of the check: {reason}")

@@ -70,7 +70,7 @@ class Reading:
         self.mirrored = (margins.shape[1], outputs.shape[1]) == (1, 2)
         # Some models answer with the margin itself, whatever their objective's link is.
         self.link: Link = IDENTITY
-        if adapter.output == "probability" or self._mismatch(self.outputs(margins), outputs):
+        if adapter.output == "probability" or self.mismatch(self.outputs(margins), outputs):
             self.link = self.forest.link
         self.check(self.outputs(margins), outputs)
 
@@ -113,13 +113,14 @@ class Reading:
 
     def check(self, ours: np.ndarray, real: np.ndarray) -> None:
         """Raise Skip unless what the trees add up to is the model's own output."""
-        if mismatch := self._mismatch(ours, real):
+        if mismatch := self.mismatch(ours, real):
             raise Skip(
                 f"the trees of this {self.name} do not add up to its output "
                 f"(they give {mismatch}); use shapley-gp"
             )
 
-    def _mismatch(self, ours: np.ndarray, real: np.ndarray) -> str | None:
+    def mismatch(self, ours: np.ndarray, real: np.ndarray) -> str | None:
+        """The largest difference in words, if rounding does not explain it."""
         if ours.shape != real.shape:
             return f"{ours.shape[1]} outputs in place of {real.shape[1]}"
         # No link is much steeper than 1 or, as the exponential is, than its own value.

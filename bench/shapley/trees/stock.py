@@ -26,8 +26,9 @@ def tree_explainer(problem: Problem, paths: bool) -> Attribution:
         by_column, bases = _by_column(problem, reading, paths)
     except Exception as error:  # SHAP refuses many models, each in a way of its own
         raise Skip(f"SHAP's TreeExplainer cannot explain this model: {describe(error)}") from None
-    with torch.no_grad():
-        reading.check(bases + by_column.sum(1), problem.outputs(problem.inputs).cpu().numpy())
+    outputs = problem.outputs(problem.inputs).cpu().numpy()
+    if mismatch := reading.mismatch(bases + by_column.sum(1), outputs):
+        raise Skip(f"SHAP's values add up to {mismatch}; leave out stock=true")
 
     origins = reading.step_origins
     summed = torch.zeros_like(problem.inputs).index_add_(

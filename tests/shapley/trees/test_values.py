@@ -153,8 +153,9 @@ def test_equal_to_shap(output, scale, boosted, data, problem_of):
 
 @pytest.mark.parametrize("paths", [False, True])
 def test_stock_agrees(paths, forest, boosted, data, problem_of):
+    """On rows that lie off the thresholds: on them, SHAP's values for a forest may not add up."""
     for model, output in ((forest, None), (boosted, "margin"), (boosted, None)):
-        problem = problem_of(model, data.plain, output, others=120)
+        problem = problem_of(model, data.plain + 0.03, output, others=120)
         if paths and model is boosted and output is None:
             with pytest.raises(bench.Skip, match="only the margin"):
                 trees.explain(problem, paths=True, stock=True)
@@ -163,6 +164,12 @@ def test_stock_agrees(paths, forest, boosted, data, problem_of):
         np.testing.assert_allclose(ours.values, stock.values, rtol=0, atol=1e-5)
         np.testing.assert_allclose(ours.base_value, stock.base_value, rtol=0, atol=1e-5)
         assert ours.notes == stock.notes
+
+
+def test_stock_values_that_do_not_add_up_are_refused(forest, data, problem_of, monkeypatch):
+    monkeypatch.setattr(shap.TreeExplainer, "shap_values", lambda *_, **__: np.zeros((6, 5, 3)))
+    with pytest.raises(bench.Skip, match="SHAP's values add up to"):
+        trees.explain(problem_of(forest, data.plain), stock=True)
 
 
 def test_paths_on_a_probability_start_from_the_mean_margin(boosted, data, problem_of):

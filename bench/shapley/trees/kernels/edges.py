@@ -11,7 +11,7 @@ _SPLIT = [
     ("set_words", "i4"),  # 0 for a split on a threshold
     ("missing_left", "?"),
 ]
-NODE = np.dtype([*_SPLIT, ("left", "i4"), ("right", "i4"), ("cover", "f8")], align=True)
+NODE = np.dtype([*_SPLIT, ("left", "i8"), ("right", "i8"), ("cover", "f8")], align=True)
 EDGE = np.dtype(
     [
         *_SPLIT,
@@ -58,8 +58,8 @@ def lay_out(nodes: np.ndarray, players: np.ndarray, edges: np.ndarray, first: in
         edge.slot = edges[path[earlier]].slot if earlier else width
         edge.width = width if earlier else width + 1
         if not edge.leaf:
-            pending.append((np.int64(child), False, depth + 1))
-            pending.append((np.int64(child), True, depth + 1))
+            pending.append((child, False, depth + 1))
+            pending.append((child, True, depth + 1))
         at += 1
     for closed in range(1, level + 1):
         edges[path[closed]].end = at

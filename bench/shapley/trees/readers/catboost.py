@@ -84,7 +84,8 @@ class Features:
         index = stored["split_index"]
         if index not in self.splits:
             if stored["split_type"] == "FloatFeature":
-                self.splits[index] = Split(self._column(stored), np.float32(stored["border"]))
+                border = float(np.float32(stored["border"]))
+                self.splits[index] = Split(self._column(stored), border)
             elif on_statistic := self.borders[index]:
                 self.splits[index] = self._on_statistic(*on_statistic)
             else:

@@ -4,7 +4,17 @@ import bench
 from bench.shapley import trees
 
 
-@bench.method("treeshap", takes="features", procedure=trees.PROCEDURE)
+def _passes(problem: bench.Problem, players: int, *, paths: bool, stock: bool) -> int:
+    """It makes one pass. The rest is its own time, as measured against the boosters' passes."""
+    if paths:
+        return 20
+    for_each_pair = 20 if stock else 3
+    if trees.combines_categories(problem):
+        for_each_pair = 200
+    return 10 + for_each_pair * problem.reference.shape[1]
+
+
+@bench.method("treeshap", takes="features", procedure=trees.PROCEDURE, passes=_passes)
 def treeshap(
     problem: bench.Problem, *, paths: bool = False, stock: bool = False
 ) -> bench.Attribution:

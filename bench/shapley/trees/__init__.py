@@ -33,6 +33,15 @@ def exact(problem: Problem) -> Tensor | None:
         return None
 
 
+def combines_categories(problem: Problem) -> bool:
+    """Whether the trees have splits that read several columns, which are slow to explain."""
+    if not applies(problem):
+        return False
+    from .reading import reading_of
+
+    return any(len(set(joint.parts)) > 1 for joint in reading_of(problem).forest.joints.values())
+
+
 def explain(problem: Problem, *, paths: bool = False, stock: bool = False) -> Attribution:
     """What `treeshap` returns. It raises Skip for a model that it cannot read."""
     _require_trees(problem)

@@ -185,10 +185,13 @@ def test_the_categories_of_scikit_learns_trees(kind, data, problem_of, assert_ex
     assert_exact(problem_of(model, data.frame))
 
 
-def test_catboost_combines_categories_in_these_tests(data):
+def test_catboost_combines_categories_in_these_tests(data, problem_of):
     model = cat(**COMBINED).fit(data.frame, data.amount)
     joints = readers.reader_for(model)(model).joints.values()
     assert {len(set(joint.parts)) for joint in joints} >= {1, 2, 3}
+    assert trees.combines_categories(problem_of(model, data.frame))
+    apart = cat(**NAMED, max_ctr_complexity=1).fit(data.frame, data.amount)
+    assert not trees.combines_categories(problem_of(apart, data.frame))
 
 
 def test_early_stopping_and_bare_boosters(data, problem_of, assert_exact):

@@ -10,11 +10,11 @@ from bench.core import coalitions
 from bench.core.case import Case
 from bench.core.models import has_gradients
 from bench.core.problem import Problem
-from bench.errors import Skip
+from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
 from bench.registry.plugins import by_name
 from bench.registry.specs import resolve
-from bench.subjects import task
+from bench.subjects import checks, task
 from bench.subjects.options import Options
 
 from . import budget, pricing
@@ -116,7 +116,7 @@ def _choose(
         heavy = problem.batch_rows < HEAVY_BATCH and problem.batch is not None
         heavy = heavy and isinstance(problem.adapter, torch.nn.Module) and not options.batch
         shapley = shapley and max(passes.players) <= SHAPLEY_FEATURES and not heavy
-    second = pricing.OVERHEAD * pricing.price(problem, request.threads)
+    second = pricing.OVERHEAD * _price(found, problem, request)
     enumerated = 2 ** min(max(passes.players), 30) * problem.reference.shape[1]
     plan = task.shapley_plan(problem)
     costs = budget.Costs(
@@ -138,6 +138,18 @@ def _choose(
         shapley=shapley,
         keep_shapley=bool(named_metrics or (named and options.rows)),
     )
+
+
+def _price(found: task.Study, problem: Problem, request: Request) -> float:
+    try:
+        return pricing.price(problem, request.threads)
+    except UsageError:
+        raise
+    except Exception as error:
+        checks.checked(*found.case(found.most_rows))  # which names the cause, if it can
+        raise UsageError(
+            f"the model fails on rows with some features removed: {describe(error)}"
+        ) from error
 
 
 def _players(case: Case) -> list[int]:

@@ -49,9 +49,13 @@ class _Sample:
     cells: list[pd.Series]
     uses: list[Use]
 
-    def parts(self, table: Table) -> Iterator[tuple[Tensor, Sequence[int]]]:
+    def first(self, table: Table) -> Tensor:
+        """A few rows encoded, to try the model on."""
+        return next(self.parts(table, _TRIAL_ROWS))[0]
+
+    def parts(self, table: Table, most: int = PASS_CELLS) -> Iterator[tuple[Tensor, Sequence[int]]]:
         """The rows encoded, a pass at a time, with their positions."""
-        step = max(2, PASS_CELLS // self.layout.width)
+        step = max(2, min(most, PASS_CELLS // self.layout.width))
         by_row = getattr(self.rows, "iloc", self.rows)
         for start in range(0, len(self.positions), step):
             positions = self.positions[start : start + step]
@@ -83,7 +87,7 @@ def adapt(
         for at, column in adapted.table.coded.items():
             codes = part[:, at].numpy()
             unseen[at].update(codes[column.unseen(codes)])
-    trial = next(sample.parts(adapted.table))[0][:_TRIAL_ROWS]
+    trial = sample.first(adapted.table)
     adapted.predictor = own_margin(predictor, lambda one: replace(adapted, predictor=one)(trial))
     if adapted.classes is not None and len(adapted.classes) != adapted(adapted.accepted).shape[1]:
         adapted.predictor.classes = None
@@ -202,7 +206,7 @@ def _first_that_works(
     errors: list[Exception] = []
     for columns in _readings(model, sample):
         try:
-            rows = next(sample.parts(Table(sample.layout, columns, forms[0])))[0]
+            rows = sample.first(Table(sample.layout, columns, forms[0]))
         except UsageError as error:
             errors.append(error)
             continue
@@ -262,9 +266,9 @@ def _respell(adapted: TableModel, sample: _Sample) -> None:
     places = [at for at, use in enumerate(sample.uses) if use.hashed and use.categories is None]
     if not places:
         return
-    rows = adapted.accepted.repeat(_TRIAL_ROWS, 1)
-    real = next(sample.parts(adapted.table))[0][:_TRIAL_ROWS]
-    rows[: len(real)] = real.where(real.isfinite(), adapted.accepted)
+    rows = sample.first(adapted.table)
+    adapted.check(rows, sample.positions)
+    rows = rows[torch.arange(_TRIAL_ROWS) % len(rows)]
     columns = list(adapted.table.columns)
     for at in places:
         columns[at] = respelt(adapted, at, sample.cells[at], rows)

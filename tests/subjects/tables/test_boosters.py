@@ -17,7 +17,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from bench.errors import UsageError
 from bench.subjects.tables import saved
@@ -139,6 +139,9 @@ def test_boosters_inside_other_estimators(library, people, score, through_csv, a
     margin = pipeline.predict(people, **RAW[library])
     adapted = agrees(pipeline, through_csv(people), np.c_[-margin, margin], "margin")
     assert adapted.codes == ("town", "plan", "size")
+    doubled = FunctionTransformer(lambda rows: rows.assign(twice=2 * rows.visits))
+    pipeline = make_pipeline(doubled, make(library)).fit(people, score > 0)
+    agrees(pipeline, through_csv(people), pipeline.predict_proba(people))
     search = GridSearchCV(make(library), {"learning_rate": [0.3]}, cv=2)
     for model in (search, CalibratedClassifierCV(make(library), cv=2)):
         model.fit(people, score > 0)

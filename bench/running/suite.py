@@ -14,12 +14,18 @@ import tomllib
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
 from bench.errors import UsageError, unknown
 
 MAX_BYTES = 1_000_000
-_KEYS = ("tasks", "methods", "metrics", "seeds")
+_MUST_BE = {
+    "seeds": "a whole number of at least 1",
+    "description": "a string",
+    "run": "[[run]] tables, one for each run",
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,38 @@ class Grid:
     seeds: int | None = None
 
 
+_Texts = Annotated[list[str], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
+
+class _Run(BaseModel, strict=True):
+    """A [[run]] table."""
+
+    description: str = ""
+    tasks: _Texts = []
+    methods: _Texts = []
+    metrics: _Texts = []
+    seeds: Annotated[int, Field(ge=1)] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_in_any_case(cls, table: Any) -> Any:
+        if not isinstance(table, dict):
+            return table
+        lowered = {}
+        for key, value in table.items():
+            if key.lower() not in cls.model_fields:
+                raise unknown("key", key, cls.model_fields)
+            if key.lower() in lowered:
+                raise UsageError(f"the key {key.lower()!r} is given twice")
+            lowered[key.lower()] = value
+        return lowered
+
+
+class _Suite(_Run):
+    include: _Texts = []
+    run: list[_Run] | None = None
+
+
 def builtin() -> dict[str, Path]:
     """The suites that ship with the tasks, by name."""
     (root,) = import_module("bench.tasks").__path__
@@ -39,7 +77,7 @@ def builtin() -> dict[str, Path]:
 
 
 def description(path: Path) -> str:
-    return str(_read(path).get("description", ""))
+    return _read(path).description
 
 
 def load(name: str | Path, parents: tuple[Path, ...] = ()) -> list[Grid]:
@@ -48,18 +86,16 @@ def load(name: str | Path, parents: tuple[Path, ...] = ()) -> list[Grid]:
     if path.resolve() in parents:
         raise UsageError(f"suite {path} includes itself")
     top = _read(path)
-    try:
-        _check_keys(top, (*_KEYS, "description", "include", "run"))
-        tables = top.get("run", [{}] if "tasks" in top or "include" not in top else [])
-        if not isinstance(tables, list) or not all(isinstance(t, dict) for t in tables):
-            raise UsageError("write each run as a [[run]] table")
-        for table in tables:
-            _check_keys(table, (*_KEYS, "description"))
-        grids = [_grid(top | table) for table in tables]
-        included = _texts(top, "include")
-    except UsageError as error:
-        raise UsageError(f"suite {path}: {error}") from None
-    return [grid for other in included for grid in load(other, (*parents, path.resolve()))] + grids
+    runs = top.run
+    if runs is None:  # the top is the one run, unless the file only includes others
+        runs = [_Run()] if top.tasks or not top.include else []
+    grids = [grid for other in top.include for grid in load(other, (*parents, path.resolve()))]
+    for own in runs:
+        run = top.model_copy(update=own.model_dump(exclude_unset=True))
+        if not run.tasks:
+            raise UsageError(f"suite {path}: 'tasks' is missing")
+        grids.append(Grid(tuple(run.tasks), tuple(run.methods), tuple(run.metrics), run.seeds))
+    return grids
 
 
 def _find(name: str, beside: Path) -> Path:
@@ -70,41 +106,24 @@ def _find(name: str, beside: Path) -> Path:
     raise unknown("suite", name, builtin())
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _read(path: Path) -> _Suite:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UsageError(f"suite {path} is over the limit of {MAX_BYTES:,} bytes")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        return _Suite.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     except OSError as error:
         raise UsageError(f"cannot read suite {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise UsageError(f"suite {path} is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise UsageError(f"suite {path} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise UsageError(f"suite {path}: {_first_fault(error)}") from None
 
 
-def _check_keys(table: dict[str, Any], known: tuple[str, ...]) -> None:
-    for key in list(table):
-        if key.lower() not in known:
-            raise unknown("key", key, known)
-        if key != key.lower():
-            if key.lower() in table:
-                raise UsageError(f"the key {key.lower()!r} is given twice")
-            table[key.lower()] = table.pop(key)
-
-
-def _texts(table: dict[str, Any], key: str) -> tuple[str, ...]:
-    value = table.get(key, [])
-    values = [value] if isinstance(value, str) else value
-    if not isinstance(values, list) or not all(isinstance(item, str) for item in values):
-        raise UsageError(f"{key!r} must be a string or a list of strings")
-    return tuple(values)
-
-
-def _grid(table: dict[str, Any]) -> Grid:
-    seeds = table.get("seeds")
-    if seeds is not None and (type(seeds) is not int or seeds < 1):
-        raise UsageError(f"'seeds' must be a whole number of at least 1, not {seeds!r}")
-    if not (tasks := _texts(table, "tasks")):
-        raise UsageError("'tasks' is missing")
-    return Grid(tasks, _texts(table, "methods"), _texts(table, "metrics"), seeds)
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    if fault["type"] == "value_error":
+        return str(fault["ctx"]["error"])
+    key = [part for part in fault["loc"] if isinstance(part, str)][-1]
+    return f"{key!r} must be {_MUST_BE.get(key, 'a string or a list of strings')}"

@@ -8,8 +8,9 @@ import pkgutil
 import sys
 import traceback
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import suppress
 from functools import cache
+from importlib.machinery import PathFinder
 from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
@@ -17,9 +18,16 @@ from typing import Any
 
 from bench.errors import UsageError, describe
 
+from . import sources
+from .sources import Source
+
+Plugins = dict[str, dict[str, Source]]  # by module: its file and the user's files that it imports
+
 _FILE_PREFIX = "bench_plugin_"
 _started: set[str] = set()
-_sources: dict[str, bytes] = {}
+_loaded: Plugins = {}
+_sources: dict[str, dict[str, Source]] = {}  # the same, of each file as `import_file` last ran it
+_folders: list[str] = []  # that `import_file` has put on the path, the latest first
 
 
 def by_name(address: str) -> Any:
@@ -42,43 +50,21 @@ def load_builtins(package: str) -> None:
             importlib.import_module(f"{package}.{found.name}")
 
 
-@dataclass(frozen=True)
-class Plugin:
-    """A loaded plugin, with the source of it and of the neighbouring files that it imported.
-
-    That is enough to load it on a machine that cannot see `root`, and to tell when it changes.
-    """
-
-    module: str
-    root: str
-    file: str
-    sources: dict[str, bytes]
-
-    @property
-    def fingerprints(self) -> dict[str, str]:
-        return {
-            f"plugin {Path(self.root, name)}": hashlib.sha256(source).hexdigest()
-            for name, source in self.sources.items()
-        }
-
-
-_loaded: dict[str, Plugin] = {}
-
-
-def loaded() -> list[Plugin]:
-    return list(_loaded.values())
+def loaded() -> Plugins:
+    return dict(_loaded)
 
 
 def load(names: Iterable[str | Path] = ()) -> None:
     """Load the plugins of the entry-point group `bench.plugins`, then these files or modules."""
+    for name, files in loaded().items():
+        if not Path(files[name].path).exists():  # its folder has moved, and may be loaded again
+            del _loaded[name]
     for name in (*_installed(), *map(str, names)):
-        is_file = names_file(name)
         try:
-            module = import_file(Path(name)) if is_file else _import_module(name)
+            module = import_file(Path(name)) if names_file(name) else _import_module(name)
         except (Exception, SystemExit) as error:
             raise UsageError(f"plugin {name} will not load: {cause(error)}") from error
-        if module.__file__:
-            _loaded[module.__name__] = _describe(module, Path(module.__file__), is_file)
+        _record(module.__name__)
 
 
 def names_file(name: str) -> bool:
@@ -87,11 +73,34 @@ def names_file(name: str) -> bool:
 
 def adopt(modules: Iterable[str]) -> None:
     """Count as plugins the modules that a program imported itself, so that workers get them too."""
-    for name in set(modules) - {"__main__", *_loaded}:
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if file and Path(file).is_file():
-            is_file = name.startswith(_FILE_PREFIX)
-            _loaded[name] = _describe(sys.modules[name], Path(file), is_file)
+    for name in set(modules) - {"__main__"}:
+        if name in sys.modules:
+            _record(name)
+
+
+def _record(module: str) -> None:
+    source = sources.find(module)
+    if source is None:
+        return
+    files = _sources.get(module) or sources.users_files([source])
+    others = [file for name, each in _loaded.items() if name != module for file in each.values()]
+    for theirs in others:
+        mine = files.get(theirs.module, theirs)
+        if mine.path != theirs.path and mine.content != theirs.content:
+            raise UsageError(
+                f"two plugins import different modules named {mine.module}: {theirs.path} and "
+                f"{mine.path}; rename one"
+            )
+    _loaded[module] = files
+
+
+def install(plugins: Plugins) -> None:
+    """Load in a worker what `loaded()` gave, from the very text that it holds."""
+    for files in plugins.values():
+        sources.receive(files.values())
+    for module in plugins:
+        importlib.import_module(module)
+    _loaded.update(plugins)
 
 
 @cache
@@ -106,28 +115,66 @@ def _import_module(name: str) -> ModuleType:
 
 
 def import_file(path: Path, name: str | None = None) -> ModuleType:
-    """Run a Python file, unless it has run as it is now, under a name that cannot clash."""
+    """Run a Python file under a name that cannot clash, unless it has run as it is now.
+
+    The neighbouring files that it imports are run again too, once one of them has been edited.
+    """
     path = path.resolve()
     name = name or f"{_FILE_PREFIX}{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
-    source = path.read_bytes()
-    if name in sys.modules and _sources.get(name) == source:
-        return sys.modules[name]
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None:
         raise UsageError(f"{path} is not a Python file")
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    _put_on_path(str(path.parent))
+    source = Source(name, str(path), path.read_bytes())
+    if name in sys.modules and _sources.get(name) == sources.users_files([source]):
+        return sys.modules[name]
+    _forget_outdated(source)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:
         # Not through the loader, whose bytecode cache can miss an edit made within a second.
-        exec(compile(source, path, "exec"), vars(module))
+        exec(compile(source.content, path, "exec"), vars(module))
     except BaseException:
         del sys.modules[name]
         raise
-    _sources[name] = source
+    _sources[name] = sources.users_files([source])
     return module
+
+
+def _put_on_path(folder: str) -> None:
+    """After the libraries, which a file in it must not hide, but before earlier files' folders."""
+    if folder in _folders or folder not in sys.path:
+        _folders[:] = dict.fromkeys([folder, *_folders])
+        sys.path[:] = [entry for entry in sys.path if entry not in _folders] + _folders
+    importlib.invalidate_caches()
+
+
+def _forget_outdated(source: Source) -> None:
+    """Unload the file's helpers if any was edited, or is another folder's of the same name."""
+    folder, before = source.root, _sources.get(source.module, {})
+    helpers = [
+        helper
+        for helper in sources.users_files([source]).values()
+        if helper != source and (helper.root.is_relative_to(folder) or str(helper.root) in _folders)
+    ]
+
+    def outdated(helper: Source) -> bool:
+        if sources.as_imported(helper) != helper or before.get(helper.module, helper) != helper:
+            return True
+        has_its_own = PathFinder.find_spec(sources.top(helper.module), [str(folder)]) is not None
+        return helper.root != folder and has_its_own
+
+    if any(map(outdated, helpers)):
+        packages = {sources.top(helper.module) for helper in helpers}
+        for name in [name for name in sys.modules if sources.top(name) in packages]:
+            del sys.modules[name]
+    for helper in helpers:
+        # Python would trust its bytecode after an edit of the same length in the same second.
+        with suppress(OSError):
+            bytecode = Path(importlib.util.cache_from_source(helper.path))
+            if bytecode.stat().st_mtime <= Path(helper.path).stat().st_mtime:
+                bytecode.unlink()
 
 
 def neighbours(root: Path) -> list[ModuleType]:
@@ -141,38 +188,6 @@ def neighbours(root: Path) -> list[ModuleType]:
         if Path(file) in (home.with_suffix(".py"), home / "__init__.py"):
             found.append(module)
     return found
-
-
-def _describe(module: ModuleType, file: Path, is_file: bool) -> Plugin:
-    depth = 0 if is_file else module.__name__.count(".") + (file.name == "__init__.py")
-    root = file.parents[depth]
-    others = neighbours(root)
-    if root.name in ("site-packages", "dist-packages"):
-        package = module.__name__.partition(".")[0]
-        others = [other for other in others if other.__name__.partition(".")[0] == package]
-    files = {file, *(Path(str(other.__file__)) for other in others)}
-    sources = {path.relative_to(root).as_posix(): path.read_bytes() for path in sorted(files)}
-    return Plugin(module.__name__, str(root), file.relative_to(root).as_posix(), sources)
-
-
-def install(plugin: Plugin, scratch: Path) -> None:
-    """Load a plugin in a worker: in place if the same files are there, otherwise from a copy."""
-    if plugin.module in sys.modules:
-        return
-    root = Path(plugin.root)
-    files = plugin.sources.items()
-    if not all((root / name).is_file() and (root / name).read_bytes() == s for name, s in files):
-        root = scratch / plugin.module
-        for name, source in files:
-            (root / name).parent.mkdir(parents=True, exist_ok=True)
-            (root / name).write_bytes(source)
-        sys.path.insert(0, str(root))
-    if plugin.module.startswith(_FILE_PREFIX):
-        import_file(root / plugin.file, plugin.module)
-    else:
-        sys.path.append(str(root))
-        importlib.import_module(plugin.module)
-    _loaded[plugin.module] = plugin
 
 
 def cause(error: BaseException) -> str:

@@ -6,7 +6,7 @@ Each is a pure function of its coordinates, so it can run in any process and in 
 import traceback
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 import torch
@@ -23,50 +23,57 @@ from bench.storage.records import CellRecord, Record, TaskRecord, same_cases
 from . import provenance
 from .calling import attribute, require
 from .export import exported
-from .measure import measure, pinned, warm_up
+from .measure import measure, warm_up
 from .plan import check_device
 from .prepare import Prepared, Ready, prepare
 from .rows import describe_cases
 from .scoring import Answer, Scores, on_players, references_of
 from .shipping import Parcel
+from .threads import pinned, usable
 from .yardsticks import add_yardsticks
 
 KEPT_BYTES = 256e6  # of prepared tasks in a worker, beyond the one in use
 MAX_IMPORTANCES = 4096  # features; beyond this a cell's importances are not stored
+SharedOutputs = dict[str, dict[str, Tensor]]  # by case, then by key
 
 
 @dataclass(frozen=True)
-class Work:
+class TaskSeed:
     """One seed of a task, with what the cells on it have in common.
 
     probe: of the cases that the run's other cells see, once that is known.
+    shared: the model's outputs that metrics have in common, as `describe_task` found them.
     """
 
     label: str
     name: str
-    task: Parcel[Task]
+    parcel: Parcel[Bound[Task]]
     seed: int
-    metrics: list[Parcel[Metric]]
+    metrics: list[Parcel[Bound[Metric]]]
     threads: int
     device: str
     probe: list[float]
+    shared: Parcel[SharedOutputs] | None = None
 
 
 _kept: OrderedDict[tuple[str, int], Prepared] = OrderedDict()
 
 
-def _prepared(work: Work) -> Prepared:
-    key = work.task.token, work.seed
+def _prepared(task: TaskSeed) -> Prepared:
+    key = task.parcel.token, task.seed
     if key not in _kept:
-        check_device(work.device)
+        check_device(task.device)
         while sum(kept.bytes for kept in _kept.values()) > KEPT_BYTES or len(_kept) > 32:
             _kept.popitem(last=False)
-        metrics = [metric.open() for metric in work.metrics]
+        metrics = [metric.open() for metric in task.metrics]
         # One thread whatever the run's setting, since sums in parallel would change the training.
         with pinned(1):
-            _kept[key] = prepare(work.task.open(), work.seed, metrics, work.device)
+            _kept[key] = prepare(task.parcel.open(), task.seed, metrics, task.device)
+        shared = task.shared.open() if task.shared else {}
+        for ready in _kept[key].cases:
+            ready.shared |= shared.get(ready.case.name, {})
     _kept.move_to_end(key)
-    if not same_cases(work.probe, _kept[key].probe):
+    if not same_cases(task.probe, _kept[key].probe):
         raise UsageError(
             "the task's models or rows differ from those of the run's other cells; it may draw "
             "without its seed, or have been trained again on another processor"
@@ -90,12 +97,13 @@ def _recording(record: Record) -> Iterator[None]:
         record.status, record.reason = "failed", describe(error)
 
 
-def describe_task(work: Work) -> TaskRecord:
+def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
     """Prepare the task, which fills the cache, and record its facts and yardsticks."""
-    record = TaskRecord(task=work.label, seed=work.seed)
-    with _recording(record), pinned(work.threads):
-        prepared = _prepared(work)
-        metrics = [metric.open() for metric in work.metrics]
+    record = TaskRecord(task=task.label, seed=task.seed)
+    shared: SharedOutputs = {}
+    with _recording(record), pinned(task.threads):
+        prepared = _prepared(task)
+        metrics = [metric.open() for metric in task.metrics]
         record.probe = prepared.probe
         record.figures, notes = prepared.figures, list(prepared.notes)
         facts: dict[tuple[str, str], float] = {}
@@ -114,31 +122,35 @@ def describe_task(work: Work) -> TaskRecord:
         record.facts = [(*key, value) for key, value in facts.items() if abs(value) < torch.inf]
         record.notes = [note for note in dict.fromkeys(notes) if note]
         describe_cases(record, prepared, metrics)
-        add_yardsticks(record, work.name, prepared, metrics)
-    return record
+        with prepared.protected() as private:
+            add_yardsticks(record, task.name, private, metrics)
+        # Not from a GPU, which the process that passes them on may lack.
+        if task.device == "cpu":
+            shared = {ready.case.name: ready.shared for ready in prepared.cases}
+    return record, shared
 
 
 def run_cell(
-    work: Work, label: str, method: Parcel[Method], export: bool
+    task: TaskSeed, label: str, method: Parcel[Bound[Method]], export: bool
 ) -> tuple[CellRecord, dict[str, bytes]]:
     """The cell's record and, if asked for, its attributions as files by suffix."""
-    record = CellRecord(task=work.label, method=label, seed=work.seed)
+    record = CellRecord(task=task.label, method=label, seed=task.seed)
     files: dict[str, bytes] = {}
-    with _recording(record):
-        prepared, bound = _prepared(work), method.open()
-        record.machine = provenance.machine(work.threads, work.device)
-        scores = Scores([m.open() for m in work.metrics], (work.name, work.seed))
+    with _recording(record), ExitStack() as stack:
+        prepared, bound = stack.enter_context(_prepared(task).protected()), method.open()
+        record.machine = provenance.machine(usable(task.threads), task.device)
+        scores = Scores([m.open() for m in task.metrics], (task.name, task.seed))
         kept, notes, warmed = [], list[str](), False
         skips: dict[str, list[str]] = defaultdict(list)  # the cases, by reason
         for ready in prepared.cases:
             try:
-                answer = _answer(work, bound, ready, warm=not warmed)
+                answer = _answer(task, bound, ready, warm=not warmed)
             except Skip as reason:
                 skips[str(reason)].append(ready.case.name)
                 scores.leave_out(ready, scores.metrics)
                 continue
             warmed = True
-            with pinned(work.threads):
+            with pinned(task.threads):
                 scores.add(answer)
             record.importance |= _importance(ready, answer.values)
             notes += answer.attribution.notes
@@ -158,14 +170,14 @@ def run_cell(
     return record, files
 
 
-def _answer(work: Work, method: Bound[Method], ready: Ready, *, warm: bool) -> Answer:
+def _answer(task: TaskSeed, method: Bound[Method], ready: Ready, *, warm: bool) -> Answer:
     case = ready.case
     require(method.entry.needs, case.problem, lambda: ready.gradients)
-    seed = stream("method", method.entry.name, work.name, work.seed, case.name)
+    seed = stream("method", method.entry.name, task.name, task.seed, case.name)
     if warm:
-        with pinned(work.threads):
+        with pinned(task.threads):
             warm_up(method, case, seed)
-    with pinned(work.threads):  # again, for any library that the warm-up imported
+    with pinned(task.threads):  # again, for any library that the warm-up imported
         attribution, cost = measure(method, case, seed)
 
     def again(problem: Problem) -> Tensor:

@@ -9,11 +9,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 import torch
-from threadpoolctl import ThreadpoolController
 
 from bench.core.case import Case
 from bench.core.evaluation import Cost
@@ -27,25 +26,7 @@ from .calling import attribute
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # a call is repeated until this much has been measured
 ONCE_SECONDS = 0.25  # a quicker call is repeated at least once, since one hiccup would swamp it
-
-
-@contextmanager
-def pinned(threads: int) -> Iterator[None]:
-    """Limit every library to `threads`, and undo what the code inside does to torch's settings."""
-    before, dtype = torch.get_num_threads(), torch.get_default_dtype()
-    torch.set_num_threads(threads)
-    try:
-        with _thread_pools(len(sys.modules)).limit(limits=threads):
-            yield
-    finally:
-        torch.set_num_threads(before)
-        torch.set_default_dtype(dtype)
-
-
-@lru_cache(maxsize=1)
-def _thread_pools(modules_imported: int) -> ThreadpoolController:
-    """Finding the pools takes milliseconds, and only an import can bring a new one."""
-    return ThreadpoolController()
+CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # seconds between steps of the CPU clock
 
 
 def warm_up(method: Bound[Method], case: Case, seed: int) -> None:
@@ -101,8 +82,11 @@ class _Meter:
         cpu, wall = self._clocks()
         yield
         cpu_after, wall_after = self._clocks()
-        self.cpu += cpu_after - cpu
-        self.wall += wall_after - wall
+        cpu, wall = cpu_after - cpu, wall_after - wall
+        # The true time is within a tick of the reading, and the wall clock tells where: a call of
+        # 3 ms reads as 0 or as 15.6 ms, and counts as 3.
+        self.cpu += min(max(wall, cpu - CPU_TICK), cpu + CPU_TICK)
+        self.wall += wall
         if held is not None:
             self.peak_mb = max(self.peak_mb or 0.0, (_peak(self.device) - held) / 1e6)
 

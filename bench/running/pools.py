@@ -1,54 +1,30 @@
-"""Where jobs run: in this process, or in a supervised worker for each core."""
+"""Where jobs run: in this process, in a supervised worker for each core, or on a cluster."""
 
 import io
 import math
 import sys
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, redirect_stderr, redirect_stdout
 from functools import partial
-from queue import SimpleQueue
-from typing import Any, Protocol, TypeVar
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
-import cloudpickle
-
-from bench.errors import UsageError, describe
+from bench.core.models import ALL_ROWS
+from bench.errors import UsageError
 from bench.registry import plugins
 
-from . import cells
-from .workers import Outcome, Setup, Worker, default_jobs
+from . import cells, shipping
+from .cluster import Cluster
+from .jobs import Job, JobResult, Pool, Setup, finished, sending
+from .shipping import Parcel
+from .workers import Workers, default_jobs
 
-Job = Callable[[], Any]
+WAKE_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 K = TypeVar("K")
 T = TypeVar("T")
-
-
-class Pool(Protocol):
-    @property
-    def capacity(self) -> int:
-        """How many jobs to hand over before waiting for one."""
-
-    def submit(self, job: Job, timeout: float) -> Future[Outcome]: ...
-
-    def close(self) -> None:
-        """Stop at once, and leave no process behind."""
-
-
-def finished(outcome: Outcome) -> Future[Outcome]:
-    future: Future[Outcome] = Future()
-    future.set_result(outcome)
-    return future
-
-
-def sending(job: Job, send: Callable[[bytes], Future[Outcome]]) -> Future[Outcome]:
-    try:
-        pickled = cloudpickle.dumps(job)
-    except Exception as error:
-        reason = f"cannot be sent to a worker ({describe(error)}); --jobs 0 runs it in this process"
-        return finished(Outcome(status="failed", reason=reason))
-    return send(pickled)
 
 
 class _Tee(io.StringIO):
@@ -67,39 +43,23 @@ class _Tee(io.StringIO):
 class InProcess:
     capacity = 1
 
-    def submit(self, job: Job, timeout: float) -> Future[Outcome]:
+    def __init__(self) -> None:
+        self.rows_before = ALL_ROWS.rows
+
+    def share(self, value: T) -> Parcel[T]:
+        return Parcel(lambda: value)
+
+    def submit(self, job: Job, timeout: float) -> Future[JobResult]:
         printed, errors = _Tee(), io.StringIO()
         with redirect_stdout(printed), redirect_stderr(errors):
             value = job()
-        return finished(Outcome(value, log=printed.getvalue() + errors.getvalue()))
+        return finished(JobResult(value, log=printed.getvalue() + errors.getvalue()))
+
+    def model_rows(self) -> int:
+        return ALL_ROWS.rows - self.rows_before
 
     def close(self) -> None:
         cells.forget()
-
-
-class Workers:
-    """A worker for each thread that asks, made on its first job."""
-
-    def __init__(self, setup: Setup, count: int) -> None:
-        self.make = partial(Worker, setup, count)
-        self.by_thread: dict[int, Worker] = {}
-        self.closed = False
-        self.lock = threading.Lock()
-
-    def run(self, job: bytes, timeout: float) -> Outcome:
-        with self.lock:
-            if self.closed:
-                return Outcome(status="failed", reason="the run was stopped")
-            thread = threading.get_ident()
-            if thread not in self.by_thread:
-                self.by_thread[thread] = self.make()
-        return self.by_thread[thread].run(job, timeout)
-
-    def close(self) -> None:
-        with self.lock:
-            self.closed = True
-        for worker in self.by_thread.values():
-            worker.close()
 
 
 class Local:
@@ -108,8 +68,14 @@ class Local:
         self.workers = Workers(setup, jobs)
         self.threads = ThreadPoolExecutor(jobs)
 
-    def submit(self, job: Job, timeout: float) -> Future[Outcome]:
-        return sending(job, lambda pickled: self.threads.submit(self.workers.run, pickled, timeout))
+    def share(self, value: T) -> Parcel[T]:
+        return shipping.packed(value, self.workers.folder, lambda path: partial(Path, path))
+
+    def submit(self, job: Job, timeout: float) -> Future[JobResult]:
+        return sending(job, lambda packed: self.threads.submit(self.workers.run, packed, timeout))
+
+    def model_rows(self) -> int:
+        return self.workers.model_rows()
 
     def close(self) -> None:
         self.workers.close()
@@ -121,18 +87,16 @@ def open_pool(
 ) -> Pool:
     setup = Setup(plugins.loaded(), threads, memory_mb)
     if scheduler is not None:
-        from .cluster import Cluster
-
         return Cluster(scheduler, setup)
     jobs = default_jobs(threads) if jobs is None else jobs
     return Local(setup, jobs) if jobs else InProcess()
 
 
-def drain(pool: Pool, waiting: deque[tuple[K, Job, float]]) -> Iterator[tuple[K, Outcome]]:
+def drain(pool: Pool, waiting: deque[tuple[K, Job, float]]) -> Iterator[tuple[K, JobResult]]:
     """Run each (key, job, timeout), and yield as they finish. The caller may add more meanwhile."""
-    done: SimpleQueue[tuple[K, Future[Outcome]]] = SimpleQueue()
+    done: SimpleQueue[tuple[K, Future[JobResult]]] = SimpleQueue()
 
-    def report(key: K, future: Future[Outcome]) -> None:
+    def report(key: K, future: Future[JobResult]) -> None:
         done.put((key, future))
 
     running = 0
@@ -141,7 +105,10 @@ def drain(pool: Pool, waiting: deque[tuple[K, Job, float]]) -> Iterator[tuple[K,
             key, job, timeout = waiting.popleft()
             pool.submit(job, timeout).add_done_callback(partial(report, key))
             running += 1
-        key, future = done.get()
+        try:
+            key, future = done.get(timeout=WAKE_SECONDS)
+        except Empty:
+            continue
         running -= 1
         yield key, future.result()
 
@@ -154,7 +121,7 @@ def parallel_map(
         (index, partial(function, item), math.inf) for index, item in enumerate(items)
     )
     with closing(open_pool(jobs)) as pool:
-        for index, outcome in drain(pool, waiting):
-            if outcome.status != "ok":
-                raise UsageError(outcome.reason)
-            yield index, outcome.value
+        for index, result in drain(pool, waiting):
+            if result.status != "ok":
+                raise UsageError(result.reason)
+            yield index, result.value

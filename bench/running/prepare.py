@@ -1,6 +1,8 @@
 """Preparing one seed of a task: its cases, with their references and the model's outputs."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +13,7 @@ from torch import Tensor, nn
 from bench.core import batching, coalitions
 from bench.core.case import Case, Reference
 from bench.core.figures import Figure
-from bench.core.isolation import isolate
+from bench.core.isolation import claim, frozen, isolate, outside_weights
 from bench.core.models import has_gradients
 from bench.core.problem import Problem
 from bench.core.seeding import seeded, stream
@@ -30,6 +32,7 @@ class Ready:
     case: Case
     missing: dict[str, str] = field(default_factory=dict)
     shared: dict[str, Tensor] = field(default_factory=dict)
+    _probed: dict[str, bool] = field(default_factory=dict)  # one for the case and its copies
 
     @property
     def unit(self) -> str:
@@ -57,13 +60,26 @@ class Ready:
             raise UsageError(f"the model of {self.case.name} gives NaN or infinite outputs")
         return output, start
 
-    @cached_property
+    @property
     def gradients(self) -> bool:
-        return has_gradients(self.case.problem)
+        if "gradients" not in self._probed:
+            self._probed["gradients"] = has_gradients(self.case.problem)
+        return self._probed["gradients"]
+
+    @cached_property
+    def outside_weights(self) -> list[Tensor]:
+        return outside_weights(self.case.problem)
+
+    def with_private_models(self) -> "Ready":
+        private = copy.copy(self)  # keeps what has been worked out
+        private.case = _isolated(self.case)
+        return private
 
 
 @dataclass
 class Prepared:
+    """One seed of a task, as a worker keeps it from cell to cell."""
+
     cases: list[Ready] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -73,6 +89,12 @@ class Prepared:
         """The first outputs and the mean output of each case."""
         outputs = [ready.outputs[0].double() for ready in self.cases]
         return [value for part in outputs for value in (*part[:3].tolist(), float(part.mean()))]
+
+    @contextmanager
+    def protected(self) -> Iterator["Prepared"]:
+        """A copy for one cell, so that what its metrics do to a model ends with the cell."""
+        with frozen([weight for ready in self.cases for weight in ready.outside_weights]):
+            yield replace(self, cases=[ready.with_private_models() for ready in self.cases])
 
     @property
     def bytes(self) -> int:
@@ -123,15 +145,16 @@ def _ready(case: Case) -> Ready:
         name: known if isinstance(known, Reference) else Reference(torch.as_tensor(known))
         for name, known in case.references.items()
     }
+    case = _isolated(case)
     return Ready(
-        replace(
-            case,
-            problem=batching.fitted(replace(case.problem, model=isolate(case.problem.model))),
-            noiseless=None if case.noiseless is None else isolate(case.noiseless),
-            references=references,
-            **labels,
-        )
+        replace(case, problem=batching.fitted(case.problem), references=references, **labels)
     )
+
+
+def _isolated(case: Case) -> Case:
+    problem = replace(case.problem, model=isolate(case.problem.model))
+    noiseless = None if case.noiseless is None else isolate(case.noiseless)
+    return replace(case, problem=problem, noiseless=noiseless)
 
 
 def _add_reference(ready: Ready, metric: Metric, seed: int) -> None:
@@ -139,7 +162,7 @@ def _add_reference(ready: Ready, metric: Metric, seed: int) -> None:
         return
     try:
         with seeded(seed):
-            made = metric.reference(ready.case)
+            made = metric.reference(_isolated(ready.case))
     except Skip as reason:
         ready.missing[name] = str(reason)
     else:
@@ -149,7 +172,7 @@ def _add_reference(ready: Ready, metric: Metric, seed: int) -> None:
 def _moved(value: Any, device: str) -> Any:
     """With every tensor and module in it on `device`."""
     if isinstance(value, Tensor | nn.Module):
-        return value.to(device)
+        return claim(value.to(device))
     if isinstance(value, dict):
         return {key: _moved(item, device) for key, item in value.items()}
     if isinstance(value, Case | Problem | Reference):

@@ -1,25 +1,27 @@
 """What a result depends on besides its coordinates: code, data, libraries and the machine."""
 
 import hashlib
-import inspect
 import platform
-from collections.abc import Iterator, Mapping
+import subprocess
+import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from types import CodeType
 from typing import Any
 
 import torch
 
 import bench
 from bench.core.seeding import digest
-from bench.registry.entries import Bound, Task
+from bench.registry import identity
+from bench.registry.entries import Bound, Method, Metric, Task
 from bench.storage.records import Machine
 
 _RESULT_PACKAGES = ("core", "methods", "metrics", "running", "shapley", "subjects", "tasks")
+_RUNNING_CELLS = ("calling", "cells", "measure", "prepare", "scoring", "yardsticks")
 LIBRARIES = ("torch", "numpy", "scipy", "captum", "shap", "scikit-learn")
 
 
@@ -39,6 +41,10 @@ def machine(threads: int, device: str) -> Machine:
 
 
 def _processor() -> str:
+    if sys.platform == "darwin":  # where Python calls every Apple chip "arm"
+        with suppress(OSError, subprocess.CalledProcessError):
+            asking = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            return subprocess.check_output(asking, text=True).strip()
     with suppress(OSError, KeyError):
         first = Path("/proc/cpuinfo").read_text().partition("\n\n")[0]
         facts = {k.strip(): v.strip() for k, _, v in (x.partition(":") for x in first.split("\n"))}
@@ -58,27 +64,35 @@ def named_files(bound: Bound[Any]) -> dict[str, Path]:
 
 
 def fingerprint(bound: Bound[Any]) -> dict[str, str]:
-    """Hashes of the files that options name and of a user's own function."""
+    """What merging and resuming compare: the code behind an entry, and the files it is given."""
     entry = bound.entry
     found = {
         f"{name} file": hashlib.sha256(path.read_bytes()).hexdigest()
         for name, path in named_files(bound).items()
     }
+    functions = [entry.function]
+    if isinstance(entry, Metric) and entry.reference is not None:
+        functions.append(entry.reference)
+    # A built-in task that holds a user's model has hashed it already, in its own fingerprint.
+    parts = identity.of(*functions, state=not entry.builtin)
     if isinstance(entry, Task):
-        found.update(entry.fingerprint)
-    if not entry.builtin and (code := getattr(inspect.unwrap(entry.function), "__code__", None)):
-        found["code"] = digest(list(_instructions(code)))
-    return found
+        found |= entry.fingerprint
+        # Its outputs are compared too, which shows whether another library made other cases.
+        parts = {name: part for name, part in parts.items() if not name.startswith("library ")}
+    # What every cell runs is counted once, with the method: two releases give two rows of a table.
+    parts = {name: part for name, part in parts.items() if name not in _behind_every_cell()}
+    if isinstance(entry, Method):
+        parts |= _behind_every_cell()
+    ours = {name: parts.pop(name) for name in list(parts) if name.startswith("file bench.")}
+    return found | parts | {"the code of attribution-bench": digest(ours)[:16]}
 
 
-def _instructions(code: CodeType) -> Iterator[Any]:
-    """What a function does, without where it stands. A notebook's function has no source file."""
-    yield code.co_code.hex(), code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-        else:
-            yield sorted(map(repr, constant)) if isinstance(constant, frozenset) else repr(constant)
+@cache
+def _behind_every_cell() -> dict[str, str]:
+    here = Path(__file__).parent
+    core = identity.of(files=sorted(here.with_name("core").glob("*.py")))
+    running = [(here / f"{name}.py").read_text(encoding="utf-8") for name in _RUNNING_CELLS]
+    return core | {"file bench.running": digest(running)}
 
 
 @cache

@@ -1,133 +1,173 @@
-"""One supervised worker process, which a job can hang, crash or fill and harm nothing else."""
+"""Supervised worker processes, which a job can hang, crash or fill and harm nothing else."""
 
-import faulthandler
 import os
 import pickle
-import re
 import shutil
 import signal
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
-from multiprocessing import resource_tracker
 from pathlib import Path
-from typing import Any, Literal
+from queue import Empty, SimpleQueue
+from typing import Any
 
 import psutil
-from loky import ProcessPoolExecutor, cpu_count, process_executor
+from loky import cpu_count
 
 from bench.errors import describe
-from bench.registry.plugins import Plugin, by_name, install
+
+from .jobs import JobResult, Setup
+from .processes import Launcher, Process, environment
+from .serving import GREETING, Arrival
 
 POLL_SECONDS = 0.02
-IDLE_SECONDS = 600  # then a process ends itself, in case a cluster's client has gone
 WORKER_BYTES = 10**9  # about what one holds with torch, Captum and SHAP loaded
 LOG_BYTES = 2**16  # the end of a job's output that is kept
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+_STOPPED = JobResult(status="failed", reason="the run was stopped")
 
 
-@dataclass(frozen=True)
-class Setup:
-    """What a worker needs before its first job."""
+class Workers:
+    """A worker for each thread that asks, made on its first job, and a folder for their files."""
 
-    plugins: list[Plugin] = field(default_factory=list)
-    threads: int = 1
-    memory_mb: float | None = None
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """A job's value, or else why it has none; and what it printed."""
-
-    value: Any = None
-    status: Literal["ok", "failed", "timeout"] = "ok"
-    reason: str = ""
-    log: str = ""
-
-
-class Worker:
-    """Runs pickled jobs one at a time, and starts a new process after losing one."""
-
-    def __init__(self, setup: Setup, neighbours: int) -> None:
-        self.setup = setup
-        self.memory_mb = setup.memory_mb or default_memory_mb(neighbours)
+    def __init__(self, setup: Setup, count: int) -> None:
+        self.setup = replace(setup, memory_mb=setup.memory_mb or default_memory_mb(count))
+        self.launcher = Launcher(setup.threads)
         self.folder = Path(tempfile.mkdtemp(prefix="bench-"))
-        self.log = self.folder / "log"
-        self.pool: ProcessPoolExecutor | None = None
-        self._tidy_bytes = 0.0
+        self.by_thread: dict[int, _Worker] = {}
         self.closed = False
         self.lock = threading.Lock()
 
-    def run(self, job: bytes, timeout: float) -> Outcome:
-        try:
-            self.log.write_bytes(b"")
-            # Starting up is not the job's time.
-            if not self._processes():
-                self._submit(_set_up, self.setup).result()
-                self._tidy_bytes = (_resident(self._processes()) + self.memory_mb * 1e6) / 2
-            outcome = self._watch(self._submit(_call, self.setup, job), timeout)
-        except process_executor.TerminatedWorkerError as error:
-            outcome = Outcome(status="failed", reason=_death(error))
-        except Exception as error:
-            outcome = Outcome(status="failed", reason=describe(error))
-        # What a job leaves behind must not push the next one over the limit.
-        if outcome.status != "ok" or _resident(self._processes()) > self._tidy_bytes:
-            self._kill()
-        return Outcome(outcome.value, outcome.status, outcome.reason, self._read_log())
-
-    def _submit(self, function: Any, *arguments: Any) -> Future[Any]:
+    def run(self, job: bytes, timeout: float) -> JobResult:
         with self.lock:
             if self.closed:
-                raise RuntimeError("the run was stopped")
-            if self.pool is None:
-                self.pool = ProcessPoolExecutor(
-                    1,
-                    timeout=IDLE_SECONDS,
-                    initializer=_start,
-                    initargs=(os.getpid(), self.folder),
-                    env=dict.fromkeys(_THREAD_VARIABLES, str(self.setup.threads)),
-                )
-            with _without_interrupts():
-                future: Future[Any] = self.pool.submit(function, *arguments)
-            return future
+                return _STOPPED
+            thread = threading.get_ident()
+            if thread not in self.by_thread:
+                folder = self.folder / str(len(self.by_thread))
+                self.by_thread[thread] = _Worker(self.setup, self.launcher, folder)
+        return self.by_thread[thread].run(job, timeout)
 
-    def _watch(self, future: Future[Any], timeout: float) -> Outcome:
-        deadline, polls, family = time.monotonic() + timeout, 0, self._processes()
-        while not wait([future], POLL_SECONDS).done:
+    def model_rows(self) -> int:
+        with self.lock:
+            return sum(worker.rows for worker in self.by_thread.values())
+
+    def close(self) -> None:
+        with self.lock:
+            self.closed = True
+        for worker in self.by_thread.values():
+            worker.close()
+        self.launcher.close()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class _Worker:
+    """Runs packed jobs one at a time, and starts a new process after losing one."""
+
+    def __init__(self, setup: Setup, launcher: Launcher, folder: Path) -> None:
+        self.setup = setup
+        self.launcher = launcher
+        self.memory_bytes = (setup.memory_mb or 0) * 1e6
+        self.tidy_bytes = 0.0
+        self.log = folder / "log"
+        self.rows = 0
+        self.process: Process | None = None
+        self.family: list[psutil.Process] = []  # the process, and any that it has started
+        self.replies: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+        self.closed = False
+        self.lock = threading.Lock()
+
+    def run(self, job: bytes, timeout: float) -> JobResult:
+        try:
+            self.log.parent.mkdir(exist_ok=True)
+            self.log.write_bytes(b"")
+            # Starting up is not the job's time.
+            result = JobResult() if self.process else self._start()
+            if result.status == "ok":
+                result = self._ask(job, timeout)
+        except Exception as error:
+            result = JobResult(status="failed", reason=describe(error))
+        # What a job leaves behind must not push the next one over the limit.
+        if result.status != "ok" or _resident(self.family) > self.tidy_bytes:
+            self._kill()
+        return replace(result, log=self._read_log())
+
+    def _start(self) -> JobResult:
+        process = self.launcher.start(self.log)
+        with self.lock:
+            self.process, self.family = process, [psutil.Process(process.pid)]
+        self.replies = SimpleQueue()
+        threading.Thread(target=self._listen, args=(process, self.replies), daemon=True).start()
+        if self.closed:
+            return _STOPPED
+        here = str(Path.cwd()), list(sys.path), environment(self.setup.threads)
+        result = self._ask(Arrival(os.getpid(), self.log.parent, *here, self.setup.plugins), None)
+        self._find_family()  # on Windows, a virtual environment's Python starts the real one
+        self.tidy_bytes = (_resident(self.family) + self.memory_bytes) / 2
+        return result
+
+    def _listen(self, process: Process, replies: SimpleQueue[tuple[str, Any]]) -> None:
+        with process.replies as pipe, suppress(EOFError, OSError, pickle.UnpicklingError):
+            while (line := pipe.readline()) and not line.endswith(GREETING):
+                pass
+            while True:
+                kind, content = pickle.load(pipe)
+                if kind == "rows":
+                    self.rows += content
+                else:
+                    replies.put((kind, content))
+        replies.put(("gone", None))
+
+    def _ask(self, message: Arrival | bytes, timeout: float | None) -> JobResult:
+        process = self.process
+        if process is None:
+            return _STOPPED
+        with suppress(OSError):  # if it has died, its replies will say so
+            pickle.dump(message, process.jobs)
+            process.jobs.flush()
+        begun, polls = time.monotonic(), 0
+        while True:
+            with suppress(Empty):
+                return self._result(*self.replies.get(timeout=POLL_SECONDS))
             polls += 1
             if polls % 25 == 0:
-                family = self._processes(children=True)
+                # A child that outlives it would keep its pipe open.
+                if not self._find_family():
+                    return self._result("gone", None)
                 if self.log.stat().st_size > 100 * LOG_BYTES:
-                    self.log.write_text(self._read_log())
-            if _resident(family) > self.memory_mb * 1e6:
-                reason = f"went over the memory limit of {self.memory_mb:,.0f} MB (--memory)"
-                return Outcome(status="failed", reason=reason)
-            if time.monotonic() > deadline:
+                    self.log.write_bytes(self._read_log().encode())
+            if _resident(self.family) > self.memory_bytes:
+                reason = f"went over the memory limit of {self.setup.memory_mb:,.0f} MB (--memory)"
+                return JobResult(status="failed", reason=reason)
+            if timeout is not None and time.monotonic() - begun > timeout:
                 self._log_stack()
                 reason = f"still running after {timeout:g} s (--timeout)"
-                return Outcome(status="timeout", reason=reason)
-        return Outcome(future.result())
+                return JobResult(status="timeout", reason=reason)
 
-    def _processes(self, children: bool = False) -> list[psutil.Process]:
-        found: list[psutil.Process] = []
-        # loky has no public way to say which processes are its own.
-        for pid in list(getattr(self.pool, "_processes", None) or ()):
-            with suppress(psutil.Error):
-                found.append(psutil.Process(pid))
-                found += found[-1].children(recursive=True) if children else []
-        return found
+    def _result(self, kind: str, content: Any) -> JobResult:
+        if kind == "value":
+            return JobResult(pickle.loads(content))
+        return JobResult(
+            status="failed", reason=_death(self._kill()) if kind == "gone" else content
+        )
+
+    def _find_family(self) -> bool:
+        """Whether the process still lives."""
+        with self.lock, suppress(psutil.Error):
+            if self.family and self.family[0].status() != psutil.STATUS_ZOMBIE:
+                self.family = [self.family[0], *self.family[0].children(recursive=True)]
+                return True
+        return False
 
     def _log_stack(self) -> None:
-        for process in self._processes():
-            with suppress(psutil.Error, AttributeError):
-                process.send_signal(signal.SIGUSR1)
-                time.sleep(0.1)
+        if sys.platform != "win32":
+            for process in self.family[:1]:
+                with suppress(psutil.Error):
+                    process.send_signal(signal.SIGUSR1)
+                    time.sleep(0.1)
 
     def _read_log(self) -> str:
         with suppress(OSError), self.log.open("rb") as file:
@@ -135,31 +175,26 @@ class Worker:
             return file.read().decode(errors="replace")
         return ""
 
-    def _kill(self) -> None:
+    def _kill(self) -> int | None:
+        """Returns the exit code, which is the process's own if it had already ended."""
+        self._find_family()
         with self.lock:
-            pool, self.pool = self.pool, None
-        if pool is not None:
-            pool.shutdown(kill_workers=True)
+            process, family = self.process, self.family
+            self.process, self.family = None, []
+        if process is None:
+            return None
+        for member in family:
+            with suppress(psutil.Error):
+                member.kill()
+        code = process.wait()
+        with suppress(OSError):
+            process.jobs.close()
+        return code
 
     def close(self) -> None:
         """Stop at once, even in the middle of a job. Safe from any thread."""
         self.closed = True
         self._kill()
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-
-@contextmanager
-def _without_interrupts() -> Iterator[None]:
-    """A process started in here is born deaf to Ctrl-C, which would break it while it imports."""
-    if sys.platform == "win32":
-        yield
-        return
-    resource_tracker.ensure_running()  # started any later, it would lift the mask
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def default_jobs(threads: int) -> int:
@@ -189,59 +224,9 @@ def _resident(processes: list[psutil.Process]) -> int:
     return total
 
 
-def _death(error: Exception) -> str:
-    codes = re.search(r"exit codes of the workers are \{(.+?)\}", str(error))
-    return f"its process died: {codes[1]}" if codes else "its process died"
-
-
-# What follows runs in the worker.
-
-_scratch = Path()
-
-
-def scratch() -> Path:
-    """This worker's folder for copies of files. It goes when the run ends."""
-    return _scratch
-
-
-def _start(parent: int, folder: Path) -> None:
-    global _scratch
-    _scratch = folder
-    # loky would restart a worker that has grown by 300 MB, as importing a few libraries does.
-    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
-    log = os.open(folder / "log", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    faulthandler.enable()
-    if hasattr(signal, "SIGUSR1"):
-        faulthandler.register(signal.SIGUSR1, all_threads=False)
-    threading.Thread(target=_die_with, args=(parent, folder), daemon=True).start()
-
-
-def _die_with(parent: int, folder: Path) -> None:
-    """A parent that is killed outright cannot stop its workers, so they watch for it."""
-    with suppress(psutil.Error):
-        watched = psutil.Process(parent)
-        while watched.is_running() and watched.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
-    for child in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error):
-            child.kill()
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
-
-
-def _set_up(setup: Setup) -> None:
-    by_name("bench.running.cells:run_cell")  # torch, and all else that a cell needs
-    for plugin in setup.plugins:
-        install(plugin, scratch())
-
-
-def _call(setup: Setup, job: bytes) -> Any:
-    _set_up(setup)  # anything to do only in a process that replaces an idle one
-    try:
-        return pickle.loads(job)()
-    finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
+def _death(code: int | None) -> str:
+    if code is None:
+        return "its process died"
+    with suppress(ValueError):
+        return f"its process died: {signal.Signals(-code).name}({code})"
+    return f"its process died: EXIT({code})"

@@ -2,8 +2,9 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch import Tensor
 
 from bench.core.seeding import digest
 from bench.errors import UsageError
+from bench.registry import identity
 
 from . import files
 
@@ -21,12 +23,18 @@ Tensors = dict[str, Tensor]
 _CHECKSUM = 64  # hexadecimal digits
 
 
-def _build_here(key: str, build: Callable[[], bytes]) -> bytes:
-    return build()
+Sharing = Callable[[str, Callable[[], bytes]], bytes]
+_sharing: ContextVar[Sharing | None] = ContextVar("sharing", default=None)
 
 
-obtain: Callable[[str, Callable[[], bytes]], bytes] = _build_here
-"""How a missing entry is got. On a cluster it is replaced, so that one worker builds for all."""
+@contextmanager
+def shared_through(obtain: Sharing) -> Iterator[None]:
+    """In here a missing entry comes from `obtain(key, build)`, so one machine can build for all."""
+    token = _sharing.set(obtain)
+    try:
+        yield
+    finally:
+        _sharing.reset(token)
 
 
 def folder() -> Path:
@@ -44,9 +52,11 @@ def cached(
 
     name: the kind of entry, as `bench cache` lists it; letters, digits and hyphens.
     key: the options and seed that the result depends on, as JSON-like values.
-    sources: the files whose code makes the result; editing one makes a new entry.
+    sources: files that the result depends on. An edit to one of them, to the code of `build` or to
+        anything that these import makes a new entry, and so does another version of a library.
     """
-    stem = f"{name}-{digest(key, [_file_digest(Path(path)) for path in sources])[:32]}"
+    code = identity.of(build, files=map(Path, sources), state=False)
+    stem = f"{name}-{digest(key, code)[:32]}"
     path = folder() / "entries" / f"{stem}.safetensors"
     if (found := _read(path)) is not None:
         return found
@@ -59,7 +69,8 @@ def cached(
     with lock:
         if (found := _read(path)) is not None:
             return found
-        content = obtain(stem, lambda: _encode(build()))
+        obtain = _sharing.get()
+        content = obtain(stem, lambda: _encode(build())) if obtain else _encode(build())
         files.write(path, content)
     return safetensors.torch.load(content)
 
@@ -67,11 +78,6 @@ def cached(
 def _made(path: Path) -> Path:
     path.mkdir(parents=True, exist_ok=True)
     return path
-
-
-@cache
-def _file_digest(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def _encode(tensors: Mapping[str, Tensor]) -> bytes:

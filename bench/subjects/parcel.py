@@ -1,24 +1,39 @@
-"""A model as bytes that a worker can open without the user's files. They are never stored."""
+"""Models and plugins as bytes that a worker can open without the user's files.
+
+A parcel is a pickle, then the user's modules that it names or may import, then where these start.
+Parcels last only as long as their run.
+"""
 
 import io
 import pickle
+import struct
 from collections.abc import Iterable
 from contextlib import ExitStack
-from types import ModuleType
-from typing import Any
+from types import FunctionType, ModuleType
+from typing import Any, BinaryIO
 
 import cloudpickle
 import torch
 
+from bench.core.isolation import claim
+from bench.registry import sources
+
 from . import exported
+
+_OFFSET = struct.Struct("<Q")
 
 
 class _Packer(cloudpickle.Pickler):
-    """Also takes TorchScript and exported programs, through torch's own formats."""
+    """Notes the modules that it meets. Takes TorchScript and exports through torch's formats."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        super().__init__(file)
+        self.modules: set[str] = set()
 
     def reducer_override(self, value: Any) -> Any:
+        self._note(value)
         content = io.BytesIO()
-        if isinstance(value, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        if _is_script(value):
             torch.jit.save(value, content)
             return _open_script, (content.getvalue(),)
         if exported.is_exported(value):
@@ -26,6 +41,24 @@ class _Packer(cloudpickle.Pickler):
             torch.export.save(value if is_program else _export_again(value), content)
             return _open_export, (content.getvalue(), is_program)
         return super().reducer_override(value)
+
+    def _note(self, value: Any) -> None:
+        if isinstance(value, ModuleType):
+            self.modules.add(value.__name__)
+        elif isinstance(value, type) or callable(value):
+            module = getattr(value, "__module__", None)
+            self.modules.add(module if isinstance(module, str) else "builtins")
+        if isinstance(value, FunctionType) and sources.top(value.__module__ or "") != "bench":
+            package = value.__globals__.get("__package__")
+            self.modules.update(sources.imports_in_code(value.__code__, package))
+
+
+def _is_script(value: Any) -> bool:
+    """Newer releases of torch have no TorchScript."""
+    jit = getattr(torch, "jit", None)
+    if jit is None or not hasattr(jit, "save"):
+        return False
+    return isinstance(value, jit.ScriptModule | jit.ScriptFunction)
 
 
 def _export_again(module: torch.fx.GraphModule) -> torch.export.ExportedProgram:
@@ -43,17 +76,33 @@ def _open_export(content: bytes, is_program: bool) -> Any:
     return program if is_program else program.module()
 
 
-def pack(model: Any, modules: Iterable[ModuleType]) -> bytes:
-    """What `modules` define goes by value, and installed libraries by name."""
-    content = io.BytesIO()
+def write(value: Any, file: BinaryIO, modules: Iterable[ModuleType] = ()) -> None:
+    """What `modules` define goes by value, as it is now. Other modules are imported on arrival."""
+    packer = _Packer(file)
     with ExitStack() as undo:
         for module in modules:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 undo.callback(cloudpickle.unregister_pickle_by_value, module)
-        _Packer(content).dump(getattr(model, "_orig_mod", model))
+        packer.dump(value)
+    start = file.tell()
+    pickle.dump(list(sources.users_modules(packer.modules).values()), file)
+    file.write(_OFFSET.pack(start))
+
+
+def read(file: BinaryIO) -> Any:
+    file.seek(-_OFFSET.size, io.SEEK_END)
+    file.seek(*_OFFSET.unpack(file.read()))
+    sources.receive(pickle.load(file))
+    file.seek(0)
+    return pickle.load(file)
+
+
+def pack(model: Any, modules: Iterable[ModuleType] = ()) -> bytes:
+    content = io.BytesIO()
+    write(getattr(model, "_orig_mod", model), content, modules)
     return content.getvalue()
 
 
 def unpack(content: bytes) -> Any:
-    return pickle.loads(content)
+    return claim(read(io.BytesIO(content)))

@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -7,6 +6,7 @@ import torch
 import bench
 from bench.registry import plugins
 from bench.registry.entries import METHODS
+from bench.running.pools import parallel_map
 
 SOURCE = "import bench\n@bench.method({name!r})\ndef {function}(problem): return {body}\n"
 
@@ -67,16 +67,18 @@ def test_an_installed_plugin_is_found_by_its_entry_point(tmp_path, start):
     assert "theirs" in start("-m", "bench", "list", "methods").communicate()[0]
 
 
-def test_a_plugin_and_its_neighbour_load_where_their_files_are_not(tmp_path, monkeypatch):
+def test_a_plugin_and_its_neighbours_load_where_their_files_are_not(tmp_path, monkeypatch):
     home = tmp_path / "home"
-    home.mkdir()
+    (home / "bare").mkdir(parents=True)
     (home / "toy_neighbour.py").write_text("FACTOR = 5")
-    (home / "p.py").write_text(source(body="FACTOR") + "from toy_neighbour import FACTOR")
+    (home / "bare" / "late.py").write_text("SHIFT = 2")
+    body = "FACTOR + __import__('bare.late').late.SHIFT"
+    (home / "p.py").write_text(source(body=body) + "from toy_neighbour import FACTOR")
     monkeypatch.setattr(sys, "path", list(sys.path))
     plugins.load([home / "p.py"])
-    (plugin,) = plugins.loaded()
     home.rename(tmp_path / "gone")
-    del sys.modules[plugin.module], sys.modules["toy_neighbour"]
-    plugins.install(plugin, tmp_path / "scratch")
-    assert METHODS["mine"].function(None) == 5
-    assert Path(sys.modules.pop("toy_neighbour").__file__).is_relative_to(tmp_path / "scratch")
+
+    def run_by_name(name):
+        return plugins.by_name("bench.registry.entries:METHODS")[name].function(None)
+
+    assert dict(parallel_map(run_by_name, ["mine"], jobs=1)) == {0: 7}

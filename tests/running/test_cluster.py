@@ -1,9 +1,8 @@
 import json
-import os
-import signal
 import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -46,7 +45,10 @@ def test_a_cluster_that_loses_a_worker_loses_and_doubles_nothing(
 
         wait_until(lambda: len(busy()) == 2 or running.done())
         assert not running.done()
-        os.killpg(workers[0].pid, signal.SIGKILL)
+        doomed = psutil.Process(workers[0].pid)
+        for process in [doomed, *doomed.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         results = running.result(timeout=180)
         assert client.list_datasets() == ()
 

@@ -17,6 +17,7 @@ from bench.running import workers
 from bench.storage import store
 
 SWEEP = "noisy[pause=0.06,tag=[1,2,3,4,5,6]]"
+posix = pytest.mark.skipif(os.name != "posix", reason="sends signals to a process group")
 
 
 def saved(folder):
@@ -56,11 +57,14 @@ def test_a_hang_a_crash_and_a_glutton_cost_only_their_own_cells(toy, tmp_path):
     assert cells.status[["exact", "noisy", "random"]].tolist() == ["ok"] * 3
     assert cells.status["bad[how=hang]"] == "timeout"
     reasons = {"hang": "after 8 s", "segfault": "SIGSEGV", "exit": "EXIT(3)", "eat": "1,500 MB"}
+    if os.name != "posix":  # ctypes catches the fault there, and no signal asks for the stack
+        del reasons["segfault"]
     for how, reason in reasons.items():
         assert reason in cells.reason[f"bad[how={how}]"]
         (log,) = (tmp_path / "out" / "logs").glob(f"*how-{how}*")
         assert "last words" in log.read_text()
-        assert how in ("exit", "eat") or "toy.py" in log.read_text()  # where it stood
+        if os.name == "posix" and how in ("hang", "segfault"):
+            assert "toy.py" in log.read_text()  # where it stood
 
 
 def test_a_run_killed_again_and_again_ends_with_the_same_scores(
@@ -89,33 +93,36 @@ def test_a_run_killed_again_and_again_ends_with_the_same_scores(
     assert scores(bench.load(out)) == scores(run_toy(SWEEP))
 
 
-def test_ctrl_c_stops_everything_and_says_how_to_go_on(start, toy, tmp_path, wait_until):
+@posix
+@pytest.mark.parametrize("stop", ["ctrl-c", "sigterm"])
+def test_a_signal_stops_everything_and_says_how_to_go_on(start, toy, tmp_path, wait_until, stop):
     line = f"-m bench run --plugin {toy} --tasks toy --seeds 1 --methods exact,bad[how=hang]"
     process = start(*line.split(), "--jobs", "2", "--out", "out")
     wait_until(lambda: len(saved(tmp_path / "out")) == 2)
     children = psutil.Process(process.pid).children(recursive=True)
     with pytest.raises(bench.UsageError, match="another process"):
         bench.resume(tmp_path / "out")
-    os.killpg(process.pid, signal.SIGINT)
+    os.killpg(process.pid, signal.SIGINT if stop == "ctrl-c" else signal.SIGTERM)
     _, err = process.communicate(timeout=30)
     assert process.returncode == 130
     assert "2 of 3 cells finished" in err
     assert err.endswith("python -m bench run --resume out\n")
-    assert "Traceback" not in err
+    assert "Traceback" not in err and "Warning" not in err
     wait_until(lambda: gone(children), 10)
 
 
-def test_ctrl_c_while_a_worker_starts_is_as_quiet(start_sweep, wait_until):
+@posix
+def test_ctrl_c_while_a_worker_starts_is_as_quiet(start_sweep, tmp_path, wait_until):
     process = start_sweep()
 
     def importing():
         with contextlib.suppress(psutil.Error):
             return any(
-                "popen_loky" in " ".join(child.cmdline()) and child.memory_info().rss > 12e6
+                "serving" in " ".join(child.cmdline()) and child.memory_info().rss > 12e6
                 for child in psutil.Process(process.pid).children()
             )
 
-    wait_until(importing)
+    wait_until(lambda: (tmp_path / "out" / "run.json").exists() and importing())
     os.killpg(process.pid, signal.SIGINT)
     _, err = process.communicate(timeout=30)
     assert (process.returncode, err.count("\n")) == (130, 2), err
@@ -184,7 +191,11 @@ def test_resume_names_what_changed_and_mixes_nothing(run_toy, toy, tmp_path, wha
         manifest["versions"]["captum"] = "0.1"
         (folder / "run.json").write_text(json.dumps(manifest))
     before = saved(folder)
-    named = {"plugin": "plugin .*toy.py", "library": r"captum \(0.1 then", "data": "reader.*file"}
+    named = {
+        "plugin": "file toy.py, of toy",
+        "library": r"captum \(0.1 then",
+        "data": "file file, of reader",
+    }
     with pytest.raises(bench.UsageError, match=named[what]):
         bench.resume(folder, jobs=0)
     assert saved(folder) == before

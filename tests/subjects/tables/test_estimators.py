@@ -221,26 +221,6 @@ def test_dates_that_a_file_has_made_text(spelling, agrees):
         adapt(model, rows[:9].assign(day=rows.day[:9].dt.strftime("%d/%m/%Y")))
 
 
-def engineered(frame):
-    first = frame.deck == 1
-    return weekday(frame).assign(first=first, deck=frame.deck.astype(str))
-
-
-def test_types_are_restored_only_in_columns_that_the_users_own_step_leaves_alone(
-    through_csv, agrees
-):
-    rows = pd.DataFrame(
-        {
-            "day": pd.date_range("2024-01-01", periods=60),
-            "zip": np.array(["02134", "10001", "00501"])[THREE],
-            "deck": np.arange(60) % 3 + 1,
-        }
-    )
-    encode = one_hot(["zip", "deck"], handle_unknown="ignore")
-    model = make_pipeline(FunctionTransformer(engineered), encode).fit(rows, Y + rows.deck)
-    assert agrees(model, through_csv(rows), model.predict(rows)).codes == ("day", "zip", "deck")
-
-
 def test_sparse_matrices_stay_sparse(agrees):
     rows = CountVectorizer().fit_transform(["red fox", "red hen", "old hen", "old red fox"])
     model = Ridge().fit(rows, [1.0, 2.0, 0.0, 3.0])

@@ -39,10 +39,9 @@ def test_the_model_has_learnt_and_is_explained_by_its_own_log_odds(credit):
 def test_arrears_are_the_top_reason_of_those_who_have_them(credit):
     table = applicants(5000, 0)[0]
     rows = table[:400].query("record == 'arrears'")
-    model = credit.problem.original
-    values = bench.explain(model, rows, background=table[1000:1020], output="margin")
+    values = bench.explain(credit.problem.original, rows, background=table[1000:], output="margin")
     assert len(rows) > 10
-    assert set(table.columns[values.numpy().argmax(1)]) == {"record"}
+    assert set(table.columns[values.argmax(1)]) == {"record"}
 
 
 def test_only_the_split_changes_the_case(credit):

@@ -1,0 +1,49 @@
+"""What the terminal and the operating system need of a command. It imports nothing heavy."""
+
+import io
+import os
+import re
+import shlex
+import signal
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+def set_up() -> None:
+    """For the command line, before it prints anything or imports torch."""
+    for stream in (sys.stdout, sys.stderr):
+        # Windows gives a pipe or a file its old code page, which has no arrows and few letters.
+        if isinstance(stream, io.TextIOWrapper):
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+    if sys.platform == "darwin":  # see `threads.usable`
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+def command_line(words: Iterable[str]) -> str:
+    """The words, quoted for this platform's shell."""
+    if sys.platform != "win32":
+        return shlex.join(words)
+    # cmd knows no single quotes, and PowerShell would read a comma or a bracket as its own.
+    return " ".join(word if re.fullmatch(r"[\w.:\\/-]+", word) else _quoted(word) for word in words)
+
+
+def _quoted(word: str) -> str:
+    """Backslashes are doubled only before a quote, the closing one included."""
+    return '"' + re.sub(r'(\\+)("|$)', r"\1\1\2", word).replace('"', '""') + '"'
+
+
+@contextmanager
+def sigterm_as_ctrl_c() -> Iterator[None]:
+    """Unless the program has a handler of its own, or this thread cannot set one."""
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

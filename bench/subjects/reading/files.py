@@ -37,12 +37,13 @@ def open_file(
         "".encode(encoding or "utf-8")
     except LookupError:
         raise UsageError(f"unknown encoding {encoding!r}; try cp1252 or utf-16") from None
-    with _named(path, encoding), _open(path, drop, one_row, encoding, decimal) as source:
+    with named(path, encoding), _open(path, drop, one_row, encoding, decimal) as source:
         yield source
 
 
 @contextmanager
-def _named(path: Path, encoding: str | None) -> Iterator[None]:
+def named(path: Path, encoding: str | None) -> Iterator[None]:
+    """Errors while reading become one line that names the file."""
     try:
         yield
     except UnicodeError:

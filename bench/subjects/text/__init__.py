@@ -1,0 +1,1 @@
+"""Models of text: networks with a tokenizer, and estimators or functions of strings."""

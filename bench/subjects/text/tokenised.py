@@ -1,0 +1,156 @@
+"""A network with a tokenizer."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.core import batching
+from bench.core.case import Case
+from bench.core.models import WithArguments, weights
+from bench.core.problem import Problem
+from bench.core.seeding import seeded
+from bench.errors import UsageError, describe
+from bench.subjects import adapt, embeddings
+from bench.subjects.options import Options
+from bench.subjects.scales import in_precision
+
+from . import tokens, words
+from .network import DELETED, InRowsType, Network
+from .outputs import scaled
+from .texts import Texts, baseline_of, text_case, unit_of
+
+_NO_LIMIT = 10**9
+
+
+class Tokenised(Texts):
+    """Explained through its embeddings where words are masked, and otherwise through its ids.
+
+    text: one of the user's texts or pairs, whose first words show how the model behaves.
+    """
+
+    def __init__(self, model: Any, tokenizer: Any, text: np.ndarray, options: Options) -> None:
+        self.tokenizer = tokenizer = tokens.usable(tokenizer)
+        self.unit = unit_of(options)
+        self.deleting = baseline_of(options, "mask") == "delete"
+        self.filler = tokens.filler(tokenizer)
+        self.batch = options.batch
+        self.pass_tokens: int | None = None
+        model = adapt.private(model) if isinstance(model, nn.Module) else model
+        self.device = next((part.device for part in weights(model)), torch.device("cpu"))
+        self.limit = _limit(model, tokenizer)
+        start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, self.filler)
+        self.network = Network(model, _padding(model, tokenizer), start)
+        self.notes = []
+        with seeded(0), torch.no_grad():
+            answer = self._learn(text)
+        on_scale, self.outputs = scaled(self.network, answer, tokenizer, options)
+        self.model = in_precision(InRowsType(on_scale), options.precision)
+        self.reference = "the text with its words deleted"
+        if not self.deleting:
+            self.reference = f"the text with {tokenizer.decode([self.filler])!r} for each token"
+
+    def case(self, rows: np.ndarray, positions: Tensor | None = None) -> Case:
+        found = self._tokens(rows)
+        self._require_fit(found, rows, positions)
+        removed = found.without_words(DELETED if self.deleting else self.filler)
+        if lookups := self.network.lookups:
+            vectors = partial(embeddings.vectors_of, self.network.model, lookups)
+            model = WithArguments(self.model, ids=removed, **found.arguments)
+            problem = Problem(
+                model, vectors(found.ids), vectors(removed), groups=found.groups[..., None]
+            )
+        else:
+            model = WithArguments(self.model, **found.arguments)
+            problem = Problem(model, found.ids, removed, groups=found.groups, codes=["the tokens"])
+        return text_case(replace(problem, batch=self._batch(problem, found.lengths)), found.names)
+
+    def _tokens(self, texts: np.ndarray) -> tokens.Tokens:
+        return tokens.tokenised(self.tokenizer, texts, self.unit, self.network.pad, self.device)
+
+    def _require_fit(self, found: tokens.Tokens, rows: np.ndarray, places: Tensor | None) -> None:
+        for row, length in enumerate(found.lengths.tolist()):
+            if length <= self.limit and found.names[row]:
+                continue
+            text = words.quoted(rows[row, 0], row if places is None else int(places[row]))
+            if length > self.limit:
+                raise UsageError(
+                    f"{text} has {length:,} tokens, and the model takes at most {self.limit:,}; "
+                    "shorten or split it"
+                )
+            raise UsageError(f"{text} holds nothing that the tokenizer keeps; remove it")
+
+    def _batch(self, problem: Problem, lengths: Tensor) -> int:
+        """Measured once, in tokens, since later texts may be of other lengths."""
+        longest = int(lengths.max())
+        if self.batch is None and self.pass_tokens is None:
+            widest = problem.take(lengths.argmax()[None])
+            self.pass_tokens = batching.fitted(widest).batch_rows * longest
+        return self.batch or max(1, (self.pass_tokens or 0) // longest)
+
+    def _learn(self, text: np.ndarray) -> Tensor:
+        """Find the quickest way to call the model that gives its own answer, and return that."""
+        network = self.network
+        short = [words.opening(part, 4) for part in text]
+        probe = np.array([short, [f"{part} {part}" for part in short]], dtype=object)
+        alone, both = self._tokens(probe[:1]), self._tokens(probe)
+        self._require_fit(alone, probe, None)
+        try:
+            run = partial(network.answer, alone.ids, **alone.arguments)
+            lookups = embeddings.lookups_of(network.model, run, alone.ids)
+            answer = run()
+        except UsageError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"the model fails on the tokenizer's ids ({describe(error)}); it must take them "
+                "first, and may take attention_mask and token_type_ids by those names"
+            ) from error
+        expected = answer[0, -1] if answer.ndim == 3 else answer.reshape(-1)
+        ways = [lookups, []] if lookups and not self.deleting else [[]]
+        for way in ways:
+            for ignores_padding in (True, False):
+                network.lookups, network.ignores_padding = way, ignores_padding
+                with suppress(Exception):  # the last way needs nothing that `run` did not
+                    if embeddings.agree(self._answers(both)[0], expected):
+                        return self._noted(answer)
+        return self._noted(answer)
+
+    def _answers(self, found: tokens.Tokens) -> Tensor:
+        network = self.network
+        if not network.lookups:
+            return network.forward(found.ids, **found.arguments)
+        vectors = embeddings.vectors_of(network.model, network.lookups, found.ids)
+        return network.forward(vectors, ids=found.without_words(self.filler), **found.arguments)
+
+    def _noted(self, answer: Tensor) -> Tensor:
+        if not self.network.lookups and not self.deleting:
+            self.notes.append(
+                "the model does not read its words through embedding layers alone, so it gives no "
+                "gradients"
+            )
+        return answer
+
+
+def _first_id(*ids: Any) -> int:
+    return next(token for token in ids if isinstance(token, int))
+
+
+def _padding(model: Any, tokenizer: Any) -> int:
+    config: Any = getattr(model, "config", None)
+    own = getattr(config, "pad_token_id", None)
+    pad = _first_id(own if own != -1 else None, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+    if isinstance(model, nn.Module) and own is None and hasattr(config, "pad_token_id"):
+        config.pad_token_id = pad  # without one, a classifier on GPT-2 takes one row at a time
+    return pad
+
+
+def _limit(model: Any, tokenizer: Any) -> int:
+    """The most tokens that the model takes."""
+    positions = getattr(getattr(model, "config", None), "max_position_embeddings", None)
+    known = [positions, tokenizer.model_max_length, _NO_LIMIT]
+    return min(limit for limit in known if isinstance(limit, int) and limit > 0)

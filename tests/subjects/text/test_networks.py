@@ -1,0 +1,215 @@
+"""Networks with a tokenizer, against the same networks called by hand on one text at a time."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import bench
+
+ALL = ["bert", "distilbert", "gpt2", "gpt2-classifier"]
+
+
+@torch.no_grad()
+def margin(model, ids, target, **more):
+    logits = model(torch.tensor([ids]), **more).logits[0]
+    if logits.ndim == 2:
+        return float(logits[-1, target] - logits[-1].mean())
+    return float(logits[target] - logits[1 - target])
+
+
+@pytest.mark.parametrize("attention", ["eager", "sdpa"])
+@pytest.mark.parametrize("name", ALL)
+def test_the_default_adds_up_to_the_models_own_margin(tiny, texts, name, attention):
+    model, tokenizer = tiny(name, attn_implementation=attention)
+    explanation = bench.Explainer(model, tokenizer=tokenizer)(texts)
+    assert explanation.method == "deeplift-complete"
+    filler = tokenizer.mask_token_id or tokenizer("...").input_ids[0]
+    for text, one, target in zip(texts, explanation, explanation.whole.case.targets, strict=True):
+        ids = tokenizer(text).input_ids
+        masked = [
+            i if i in (tokenizer.cls_token_id, tokenizer.sep_token_id) else filler for i in ids
+        ]
+        output, base = margin(model, ids, target), margin(model, masked, target)
+        assert output > 0
+        assert (one.output, one.base_value) == pytest.approx((output, base), abs=1e-4)
+        assert one.values.sum() == pytest.approx(output - base, abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["deeplift-complete", "ig[steps=4]", "perturbation"])
+@pytest.mark.parametrize("name", ALL)
+def test_a_text_is_explained_alike_alone_and_in_a_padded_batch(tiny, texts, name, method):
+    model, tokenizer = tiny(name)
+    explainer = bench.Explainer(model, method=method, tokenizer=tokenizer)
+    together = explainer(texts)
+    for row, text in enumerate(texts):
+        alone = explainer(text)[0].values
+        assert np.abs(alone).max() > 1e-3
+        np.testing.assert_allclose(together[row].values, alone, atol=1e-4)
+        assert not together.values[row, len(alone) :].any()
+
+
+@pytest.mark.parametrize("name", ["bert", "gpt2"])
+def test_words_are_the_same_for_any_tokenizer_and_sum_their_tokens(tiny, texts, name):
+    model, tokenizer = tiny(name)
+    by_word = bench.Explainer(model, tokenizer=tokenizer)(texts)
+    assert by_word.feature_names[1] == "a dull , slow and unbelievably bad story !".split()
+    assert by_word.feature_names[3] == "I don't like the food here".split()
+    by_token = bench.Explainer(model, tokenizer=tokenizer, by="token")(texts)[1]
+    assert len(by_token.values) > 10
+    assert by_token.values[5:-3].sum() == pytest.approx(by_word[1].values[5], abs=1e-5)
+
+
+@pytest.mark.parametrize("baseline", ["mask", "delete"])
+def test_removing_a_word_of_a_pair_is_rewriting_the_text(tiny, baseline):
+    model, tokenizer = tiny("bert")
+    options = {"tokenizer": tokenizer, "baseline": baseline, "target": "good"}
+    pairs = [("unbelievably good", "bad food"), ("a film", "the slow dull story was bad")]
+    one = bench.Explainer(model, method="perturbation", **options)(pairs)[0]
+    assert one.feature_names == ["unbelievably", "good", "bad", "food"]
+
+    def value(first, second):
+        given = tokenizer(first, second)
+        return margin(
+            model, given.input_ids, 1, token_type_ids=torch.tensor([given.token_type_ids])
+        )
+
+    gap = "[MASK] " * (baseline == "mask")
+    without = [value(3 * gap + "good", "bad food"), value("unbelievably good", gap + "food")]
+    expected = value(*pairs[0]) - np.array(without)
+    np.testing.assert_allclose(one.values[[0, 2]], expected, atol=1e-4)
+
+
+def test_a_language_model_with_all_deleted_starts_a_new_text(tiny, texts):
+    model, tokenizer = tiny("gpt2")
+    found = bench.Explainer(model, tokenizer=tokenizer, baseline="delete", target=7)(texts)
+    assert found.method == "shapley-gp"
+    assert found.base_value == pytest.approx([margin(model, [0], 7)] * 4, abs=1e-4)
+    np.testing.assert_allclose(found.values.sum(1), found.output - found.base_value, atol=1e-4)
+
+
+def test_a_language_models_target_is_the_next_word(tiny):
+    model, tokenizer = tiny("gpt2")
+    explainer = bench.Explainer(model, tokenizer=tokenizer, output="probability")
+    one = explainer("the film was", target="good")[0]
+    shares = model(torch.tensor([tokenizer("the film was").input_ids])).logits[0, -1].softmax(0)
+    assert one.target == " good"
+    assert one.output == pytest.approx(shares[tokenizer(" good").input_ids[0]].item(), rel=1e-4)
+    with pytest.raises(bench.UsageError, match=r"'quiz' is \d tokens, .*name the first"):
+        explainer("the film was", target="quiz")
+
+
+def test_a_pass_has_no_idle_padding_and_only_the_last_logits(tiny, texts):
+    model, tokenizer = tiny("gpt2")
+    seen = []
+    model.lm_head.register_forward_hook(lambda _, __, logits: seen.append(logits.shape[1]))
+    model.transformer.ln_f.register_forward_hook(lambda _, __, out: seen.append(out.shape[1]))
+    problem = bench.Explainer(model, tokenizer=tokenizer)(texts).whole.case.scored_problem
+    seen.clear()
+    short = problem.take(torch.tensor([0, 2]))
+    short.outputs(short.inputs)
+    assert seen == [4, 1]
+
+
+class Recurrent(nn.Module):
+    """It takes no mask, and puts the positions first."""
+
+    def __init__(self, leaks=False):
+        super().__init__()
+        self.words, self.steps, self.head = nn.Embedding(40, 8), nn.GRU(8, 8), nn.Linear(8, 3)
+        self.leaks = leaks
+
+    def forward(self, ids):
+        logits = self.head(self.steps(self.words(ids.T))[0][-1])
+        return logits + self.leaks * ids.sum(1, keepdim=True) * torch.arange(3) / 20
+
+
+@pytest.mark.parametrize(("leaks", "method"), [(False, "deeplift-complete"), (True, "shapley-gp")])
+def test_any_module_gives_its_own_answer_on_each_text(pieces, texts, leaks, method):
+    torch.manual_seed(0)
+    model = Recurrent(leaks)
+    found = bench.Explainer(model, tokenizer=pieces, target=2)(texts)
+    assert found.method == method
+    assert any("no gradients" in note for note in found.notes) == leaks
+    logits = torch.cat([model(torch.tensor([pieces(text).input_ids])) for text in texts]).detach()
+    np.testing.assert_allclose(found.output, logits[:, 2] - logits.mean(1), atol=1e-5)
+    np.testing.assert_allclose(found.values.sum(1), found.output - found.base_value, atol=1e-4)
+
+
+def test_a_pipeline_a_folder_and_a_module_agree_and_stay_as_they_were(tiny, texts, tmp_path):
+    from transformers import pipeline
+
+    model, tokenizer = tiny("gpt2-classifier")
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    expected = bench.explain(model, texts, tokenizer=tokenizer)
+    piped = pipeline("text-classification", model=model, tokenizer=tokenizer)
+    pad = model.config.pad_token_id
+    for given in (piped, f"hf:{tmp_path}"):
+        torch.testing.assert_close(bench.explain(given, texts), expected)
+    assert model.config.pad_token_id == pad
+    assert not model.transformer.wte._forward_hooks
+
+
+@pytest.mark.parametrize(
+    ("settings", "output", "scale"),
+    [
+        ({"problem_type": "multi_label_classification"}, None, lambda logits: logits),
+        ({"problem_type": "multi_label_classification"}, "probability", torch.sigmoid),
+        ({"problem_type": "regression"}, None, lambda logits: logits),
+        ({}, "probability", lambda logits: logits.softmax(0)),
+    ],
+)
+def test_the_scale_suits_what_the_model_was_trained_for(tiny, settings, output, scale):
+    model, tokenizer = tiny("bert", **settings)
+    found = bench.Explainer(model, tokenizer=tokenizer, output=output, target=1)("good food")
+    logits = model(torch.tensor([tokenizer("good food").input_ids])).logits[0]
+    assert found.output == pytest.approx([scale(logits)[1].item()], abs=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:deeplift-complete")
+@pytest.mark.parametrize("name", ["distilbert", "gpt2"])
+@pytest.mark.parametrize("stored", [False, True])
+def test_bfloat16_is_near_float32(tiny, texts, name, stored):
+    model, tokenizer = tiny(name)
+    options = {"tokenizer": tokenizer, "target": 1}
+    exact = bench.explain(model, texts, **options)
+    if stored:
+        rough = bench.explain(model.bfloat16(), texts, **options)
+    else:
+        rough = bench.explain(model, texts, precision="bfloat16", **options)
+    assert 1e-4 < (rough - exact).norm() / exact.norm() < 0.2
+
+
+@pytest.mark.parametrize("method", ["attention-rollout", "libragrad", "shapley-gp"])
+@pytest.mark.parametrize("name", ["distilbert", "gpt2"])
+def test_other_methods_do_not_notice_trimmed_padding(tiny, texts, name, method):
+    model, tokenizer = tiny(name)
+    explainer = bench.Explainer(model, method=method, tokenizer=tokenizer, batch=1)
+    alone = explainer(texts[0])[0].values
+    np.testing.assert_allclose(explainer(texts)[0].values, alone, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "options", "message"),
+    [
+        ("bert", ["good", "bad " * 40], {}, r"text 1 .*'bad bad.* has 42 tokens, .* at most 32"),
+        ("bert", ["good", " "], {}, "text 1 .* is empty"),
+        ("bert", ["good", None], {}, "text 1 .* is empty"),
+        ("bert", ["good", "\u200b"], {}, "text 1 .* holds nothing that the tokenizer keeps"),
+        ("bert", ["good", ("a", "b")], {}, "a list of texts, or a list of pairs"),
+        ("bert", torch.ones(2, 3), {}, "text 0 .* is of type Tensor"),
+        ("bert", ["good"], {"target": "great"}, "not one of the model's classes: 'bad', 'good'"),
+        ("bert", ["good"], {"baseline": "mean"}, "must be mask or delete"),
+        ("bert", ["good"], {"by": "patch"}, "must be word or token"),
+        ("bert", ["good"], {"background": ["bad"]}, "background does not apply to texts"),
+        ("bert", ["good"], {"tokenizer": None}, "needs its tokenizer"),
+        ("bert", ["good"], {"tokenizer": str.split}, "must come from transformers or tokenizers"),
+        ("masked", ["good"], {}, "is no causal language model"),
+    ],
+)
+def test_bad_input_gets_one_line(tiny, name, rows, options, message):
+    model, tokenizer = tiny(name)
+    with pytest.raises(bench.UsageError, match=message) as caught:
+        bench.explain(model, rows, **{"tokenizer": tokenizer} | options)
+    assert "\n" not in str(caught.value)

@@ -24,7 +24,7 @@ def test_the_default_adds_up_to_the_models_own_margin(tiny, texts, name, attenti
     model, tokenizer = tiny(name, attn_implementation=attention)
     explanation = bench.Explainer(model, tokenizer=tokenizer)(texts)
     assert explanation.method == "deeplift-complete"
-    filler = tokenizer.mask_token_id or tokenizer("...").input_ids[0]
+    filler = tokenizer.mask_token_id or tokenizer("...").input_ids[-1]
     for text, one, target in zip(texts, explanation, explanation.whole.case.targets, strict=True):
         ids = tokenizer(text).input_ids
         masked = [
@@ -53,8 +53,8 @@ def test_a_text_is_explained_alike_alone_and_in_a_padded_batch(tiny, texts, name
 def test_words_are_the_same_for_any_tokenizer_and_sum_their_tokens(tiny, texts, name):
     model, tokenizer = tiny(name)
     by_word = bench.Explainer(model, tokenizer=tokenizer)(texts)
-    assert by_word.feature_names[1] == "a dull , slow and unbelievably bad story !".split()
-    assert by_word.feature_names[3] == "I don't like the food here".split()
+    assert by_word.feature_names[1] == ["a", "dull", ",", "slow", "and", "unbelievably", "bad", "story", "!"]
+    assert by_word.feature_names[3] == ["I", "don't", "like", "the", "food", "here"]
     by_token = bench.Explainer(model, tokenizer=tokenizer, by="token")(texts)[1]
     assert len(by_token.values) > 10
     assert by_token.values[5:-3].sum() == pytest.approx(by_word[1].values[5], abs=1e-5)

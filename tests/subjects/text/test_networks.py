@@ -53,7 +53,17 @@ def test_a_text_is_explained_alike_alone_and_in_a_padded_batch(tiny, texts, name
 def test_words_are_the_same_for_any_tokenizer_and_sum_their_tokens(tiny, texts, name):
     model, tokenizer = tiny(name)
     by_word = bench.Explainer(model, tokenizer=tokenizer)(texts)
-    assert by_word.feature_names[1] == ["a", "dull", ",", "slow", "and", "unbelievably", "bad", "story", "!"]
+    assert by_word.feature_names[1] == [
+        "a",
+        "dull",
+        ",",
+        "slow",
+        "and",
+        "unbelievably",
+        "bad",
+        "story",
+        "!",
+    ]
     assert by_word.feature_names[3] == ["I", "don't", "like", "the", "food", "here"]
     by_token = bench.Explainer(model, tokenizer=tokenizer, by="token")(texts)[1]
     assert len(by_token.values) > 10

@@ -12,8 +12,8 @@ from bench.core.models import has_gradients
 from bench.core.problem import Problem
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
-from bench.registry.plugins import by_name
 from bench.registry.specs import resolve
+from bench.shapley import trees
 from bench.subjects import checks, task
 from bench.subjects.options import Options
 
@@ -170,6 +170,6 @@ def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:
                 problem.require_quantities()
         except Skip:
             continue
-        if method.entry.name != "treeshap" or by_name("bench.shapley.trees:applies")(problem):
+        if method.entry.name != "treeshap" or trees.applies(problem):
             found.append(method)
     return found

@@ -87,7 +87,7 @@ def test_a_warm_cache_needs_no_scikit_learn():
     code = f"""import sys
 from bench.registry.entries import TASKS
 for name in {NAMES}: list(TASKS[name].function(0))
-sys.exit(any(name in sys.modules for name in ("sklearn", "duckdb")))"""
+sys.exit(any(name in sys.modules for name in ("sklearn", "pyarrow")))"""
     assert (
         subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3]).returncode == 0
     )

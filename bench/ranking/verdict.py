@@ -11,7 +11,7 @@ from .phrases import change, listed, number, percent, with_interval
 
 SAVING = 3  # a cheaper method takes at most a third of the time
 SMALL_LOSS = 0.05  # of the scale; on an error, a small loss is a factor of 2
-GOOD_FAITHFULNESS = 0.9
+NEAR_YARDSTICK = 0.01
 GOOD_ERROR = 0.5  # of the error of all zeros
 MANY_BAD_ROWS = 0.02
 
@@ -95,6 +95,8 @@ def decide(
         reasons.append(_offer(column, cheaper, best, costs))
     if not good:
         reasons.append("Try others, with --methods all.")
+    elif column.top == YARDSTICK and _reach(column, best) < 1 - NEAR_YARDSTICK:
+        reasons.append("It falls short of the yardstick, so a method not in this run may do better.")
     return Verdict(headline, tuple(reasons), best, specs[best], tied, cheaper, question, good)
 
 
@@ -111,11 +113,16 @@ def _obstacle(column: Column, rivals: list[str], control: str | None) -> str | N
 
 
 def _is_good(column: Column, best: str) -> bool:
-    """False if the whole interval falls short of the yardstick, or is near the error of zeros."""
-    score = column.entries[best]
+    """False if the whole interval is well short of the yardstick, or near the error of zeros."""
     if column.top == YARDSTICK:
-        return score.mean + score.half >= GOOD_FAITHFULNESS
-    return not column.zeros or score.mean - score.half <= GOOD_ERROR * column.zeros
+        return _reach(column, best) >= 1 - SMALL_LOSS
+    return not column.zeros or _reach(column, best) <= GOOD_ERROR * column.zeros
+
+
+def _reach(column: Column, method: str) -> float:
+    """The better end of the method's interval."""
+    score = column.entries[method]
+    return score.mean + column.sign * score.half
 
 
 def _score(column: Column, best: str, costs: Costs) -> str:

@@ -80,7 +80,7 @@ def mean_effects(problem: Problem) -> Tensor:
     def solver_for(players: int) -> Solver:
         steps = min(players, MOST_STEPS)
         step_of = torch.arange(players) * steps // players
-        trips = max(1, COALITIONS // (2 * steps))
+        trips = max(1, COALITIONS // (2 * steps)) if steps > 2 else 1  # two have only one order
 
         def solve(game: Game) -> Tensor:
             effects = [_round_trip(game, step_of, problem.generator) for _ in range(trips)]

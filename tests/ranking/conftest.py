@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
+import torch
 
+import bench
 from bench.ranking.leaderboard import build
 from bench.ranking.sources import TaskResults
 from bench.storage.records import (
@@ -75,3 +77,28 @@ def board_of():
         )
 
     return make
+
+
+@pytest.fixture
+def run_model(run_toy):
+    """run_model(model, rows, methods): a run on one model, whose units are 20 blocks of rows."""
+
+    def run(model, rows, methods, name="model", **options):
+        def task(seed, *, baseline: float = 0.0):
+            problem = bench.Problem(model, rows, baseline)
+            yield bench.Case("rows", problem, blocks=torch.arange(len(rows)) % 20)
+
+        plain = name.partition("[")[0]
+        bench.task(plain, seeds=1, shared_units=True, extra_metrics=("infidelity",))(task)
+        return run_toy(methods, name, **options)
+
+    return run
+
+
+@pytest.fixture
+def mlp():
+    """A small network whose features interact, and 100 rows for it."""
+    torch.manual_seed(0)
+    first, last = torch.nn.Linear(8, 16), torch.nn.Linear(16, 1)
+    first.weight.data *= 3
+    return torch.nn.Sequential(first, torch.nn.Tanh(), last), torch.randn(100, 8)

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -74,15 +75,16 @@ def test_one_name_with_other_defaults_is_another_method(run_toy, toy):
     assert merged.methods["exact (run 2)"].spec == "exact"
 
 
-def test_cells_scored_on_other_models_are_never_mixed(run_toy):
-    weight = [1.0]
+def test_cells_scored_on_other_models_are_never_mixed(run_toy, monkeypatch):
+    monkeypatch.setenv("WEIGHT", "1")
 
     @bench.task("retrained", metrics="local_accuracy", seeds=1)
     def retrained(seed):
-        yield bench.Case("f", bench.Problem(lambda x: weight[0] * x.sum(1), torch.ones(4, 2)))
+        weight = float(os.environ["WEIGHT"])
+        yield bench.Case("f", bench.Problem(lambda x: weight * x.sum(1), torch.ones(4, 2)))
 
     (first,) = run_toy("exact,bad", "retrained").folders
-    weight[0] = 1.01
+    monkeypatch.setenv("WEIGHT", "1.01")
     merged = bench.load(first, *run_toy("noisy", "retrained").folders)
     assert list(merged.verdicts) == ["retrained", "retrained (run 2)"]
     cells = bench.resume(first, jobs=0, quiet=True).cells.set_index("method")

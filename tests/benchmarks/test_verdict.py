@@ -108,3 +108,15 @@ def test_false_alarms_on_other_seeds(benchmark, ratio, tmp_path, tasks, seeds):
     runs = benchmark.pedantic(lambda: [rerun(number) for number in range(12)], rounds=1)
     alarms = [compare(old, new).failed for old, new in itertools.permutations(runs, 2)]
     ratio(f"share of {len(alarms)} comparisons", np.mean(alarms), at_most=0.05)
+
+
+def test_the_bidder_separates_the_five_core_methods_from_random(benchmark, ratio, tmp_path):
+    methods = ["deeplift", "ig", "deepliftshap", "kernelshap", "perturbation"]
+    place = {"quiet": True, "out": tmp_path / "run", "jobs": 0}
+    results = benchmark.pedantic(bench.run, ("bidder", methods, "total_ordering"), place, rounds=1)
+    column = results.boards[0].decider
+    # Perturbation is the reference's own procedure, so it has no rank.
+    assert column.above_control == set(methods) - {"perturbation"}
+    for name in methods:
+        t = scipy.stats.ttest_rel(*column.scores([name, "random"]).T).statistic
+        ratio(f"paired t of {name} against random", t, at_least=3)

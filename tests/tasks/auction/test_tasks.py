@@ -70,16 +70,6 @@ def test_the_five_core_methods_beat_random_on_both_tasks(tmp_path):
             assert scores[name].circular or name in board.decider.above_control
 
 
-def test_the_bidders_own_table_separates_the_five_core_methods_from_random(tmp_path):
-    methods = ["deeplift", "ig", "deepliftshap", "kernelshap[budget=64]", "perturbation"]
-    results = bench.run("bidder", methods, "total_ordering", jobs=0, quiet=True, out=tmp_path / "a")
-    column = results.boards[0].decider
-    assert column.above_control == set(methods) - {"perturbation"}
-    # The reference's own procedure has no rank, so it is held to its interval.
-    perturbation, random = column.entries["perturbation"], column.entries["random"]
-    assert perturbation.mean - perturbation.half > random.mean + random.half
-
-
 def test_the_allocator_truth_weighs_each_feature_by_its_spread():
     setting = Setting(dim=5, iterations=5, rounds=2000, context="mixed")
     agent = trained.agents(setting.simulation(0))[0]

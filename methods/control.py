@@ -8,7 +8,7 @@ import bench
 from bench.core import coalitions
 
 
-@bench.method("random", control=True, takes="features")
+@bench.method("random", control=True, takes="features", passes=lambda problem, players: 1)
 def random(problem: bench.Problem) -> torch.Tensor:
     """Normal noise on the model's scale: the floor that a useful method must beat."""
     inputs = problem.inputs

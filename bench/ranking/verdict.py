@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Literal
 
 from bench.registry.entries import YARDSTICK
@@ -32,7 +33,8 @@ class Costs:
 
     def of(self, method: str) -> str:
         """As in "0.35 s"."""
-        return f"{number(float(f'{self.amounts[method]:.2g}'))} {self.unit}"
+        two_digits = Decimal(f"{self.amounts[method]:.2g}")
+        return f"{two_digits:,f} {self.unit}"
 
 
 @dataclass(frozen=True)

@@ -142,10 +142,12 @@ class Scores:
 
     def chance_rows(self) -> dict[str, list[int]]:
         """By case, where both `insertion` and `deletion` were scored."""
+        labels = {metric.entry.name: metric.label for metric in self.metrics}
+        insertion, deletion = labels.get("insertion", ""), labels.get("deletion", "")
         return {
-            case: chance_rows(found["insertion"], found["deletion"])
+            case: chance_rows(found[insertion], found[deletion])
             for case, found in self.by_row.items()
-            if {"insertion", "deletion"} <= set(found)
+            if insertion in found and deletion in found
         }
 
     def values(self) -> list[Value]:

@@ -8,12 +8,12 @@ from itertools import combinations
 from statistics import fmean
 
 from bench.registry.options import spell
-from bench.storage.records import CellRecord, same_cases
+from bench.storage.records import same_cases
 
 from .leaderboard import Board
 
 MOST_METHODS = 6  # in the table between methods
-CellPairs = Iterable[tuple[CellRecord | None, CellRecord | None]]
+Tops = list[list[int]]  # each row's top features
 
 
 @dataclass(frozen=True)
@@ -30,15 +30,13 @@ class Agreement:
     shares: dict[str, dict[str, float]]
 
 
-def overlap(pairs: CellPairs) -> float | None:
-    """The mean share of a row's top features that two cells on the same rows have in common."""
+def overlap(pairs: Iterable[tuple[Tops, Tops]]) -> float | None:
+    """The mean share of a row's top features that two answers on the same rows have in common."""
     shares = [
         len(set(mine) & set(theirs)) / max(len(mine), len(theirs))
         for one, other in pairs
-        if one is not None and other is not None
-        for case, rows in one.top.items()
-        if len(rows) == len(other.top.get(case, ()))
-        for mine, theirs in zip(rows, other.top[case], strict=True)
+        if len(one) == len(other)
+        for mine, theirs in zip(one, other, strict=True)
         if mine or theirs
     ]
     return fmean(shares) if shares else None
@@ -104,12 +102,10 @@ def _same_rows(one: Board, other: Board) -> bool:
 
 
 def _overlap(one: Board, method: str, other: Board, other_method: str) -> float | None:
-    mine, theirs = one.source.cells.get(method, {}), other.source.cells.get(other_method, {})
-    return overlap((cell, theirs.get(seed)) for seed, cell in mine.items())
+    mine, theirs = one.source.tops(method), other.source.tops(other_method)
+    return overlap((mine[case], theirs[case]) for case in mine if case in theirs)
 
 
 def _top_size(boards: list[Board], methods: list[str]) -> int:
-    cells = [cell for board in boards for name in methods for cell in board.source.finished(name)]
-    return max(
-        (len(row) for cell in cells for rows in cell.top.values() for row in rows), default=0
-    )
+    cases = [rows for b in boards for name in methods for rows in b.source.tops(name).values()]
+    return max((len(row) for rows in cases for row in rows), default=0)

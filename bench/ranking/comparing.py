@@ -15,6 +15,7 @@ from .columns import Column
 from .leaderboard import TIMES, Board
 from .phrases import listed
 from .results import Results
+from .sources import Unit
 
 
 @dataclass(frozen=True)
@@ -63,14 +64,15 @@ class Comparison:
 
 @dataclass(frozen=True)
 class _Score:
-    """A score that both runs have. `factor` puts the new one in the old one's units."""
+    """A score that both runs have. `model_changed` also holds where only the rows did."""
 
-    board: Board
+    before: Board
+    after: Board
     method: str
     old: Column
     new: Column
     judged: bool
-    factor: float = 1.0
+    model_changed: bool
 
 
 def compare(old: Results, new: Results, tolerance: float = 0.02) -> Comparison:
@@ -80,19 +82,21 @@ def compare(old: Results, new: Results, tolerance: float = 0.02) -> Comparison:
             f"--tolerance must be a share of at least 0, such as 0.02, not {tolerance}"
         )
     found = Comparison(tolerance)
-    # What the new run was never asked for, or had no time for, is not lost.
-    expected = _asked(old) == _asked(new) and not any(m.chosen for m in new.manifests)
+    no_time = {name for run in new.manifests for name in run.chosen.get("left_out", ())}
     absent, scores = [], list[_Score]()
     for before, after in _pairs(old, new):
         if after is None:
             absent.append(before.task)
             continue
         methods = [name for name in after.methods if name in before.methods]
-        absent += [f"{name} on {after.task}" for name in before.methods if name not in methods]
+        missing = [name for name in before.methods if name not in (*methods, *no_time)]
+        absent += [f"{name} on {after.task}" for name in missing]
         found.lost += [line for name in methods for line in _lost(before, after, name)]
         found.moved[after.task] = dict(_moved(before, after, methods))
         scores += _scores(before, after, methods, found.notes)
-    if expected:
+    if no_time:
+        found.notes.append(f"The new run's --time left out {listed(sorted(no_time))}.")
+    if _asked(old) == _asked(new):
         found.lost += [f"{name}: not in the new run" for name in absent]
     elif absent:
         found.notes.append(f"Only in the old run, so not compared: {listed(absent)}.")
@@ -161,13 +165,17 @@ def _same_seeds(before: Board, after: Board) -> list[tuple[int, int]]:
 
 def _moved(before: Board, after: Board, methods: list[str]) -> Iterator[tuple[str, float]]:
     was, now = before.source, after.source
-    seeds = [
-        (one, other)
-        for one, other in _same_seeds(before, after)
-        if was.prepared[one].cases == now.prepared[other].cases
+    same_rows = [
+        ((old_seed, old_name), (new_seed, new_name))
+        for old_seed, new_seed in _same_seeds(before, after)
+        for (old_name, old), (new_name, new) in zip(
+            was.prepared[old_seed].cases.items(), now.prepared[new_seed].cases.items(), strict=False
+        )
+        if old.digest == new.digest
     ]
     for method in methods:
-        kept = overlap((was.cells[method].get(a), now.cells[method].get(b)) for a, b in seeds)
+        old_tops, new_tops = was.tops(method), now.tops(method)
+        kept = overlap((old_tops.get(one, []), new_tops.get(other, [])) for one, other in same_rows)
         if kept is not None:
             yield method, 1 - kept
 
@@ -203,17 +211,25 @@ def _scores(before: Board, after: Board, methods: list[str], notes: list[str]) -
         for old, new in columns:
             if method in old.entries and method in new.entries:
                 judged = new.role != "cost" and not (changed and combined and new.role == "decides")
-                factor = old.zeros / new.zeros if changed and old.zeros and new.zeros else 1.0
-                scores.append(_Score(after, method, old, new, judged, factor))
+                scores.append(_Score(before, after, method, old, new, judged, changed))
     return scores
 
 
+def _by_unit(board: Board, column: Column, method: str) -> dict[Unit, float]:
+    """Without the model's name, which a user's units begin with and which may have changed."""
+    name, values = board.source.info.name, column.values[method]
+    return {(seed, unit.removeprefix(name)): value for (seed, unit), value in values.items()}
+
+
 def _change(score: _Score, tests: int, tolerance: float) -> Change:
-    was, now = score.old.values[score.method], score.new.values[score.method]
+    was = _by_unit(score.before, score.old, score.method)
+    now = _by_unit(score.after, score.new, score.method)
     common = sorted(was.keys() & now.keys())
     paired = len(common) == min(len(was), len(now))
     old = np.array([was[unit] for unit in (common if paired else was)])
-    new = np.array([now[unit] for unit in (common if paired else now)]) * score.factor
+    new = np.array([now[unit] for unit in (common if paired else now)])
+    if score.model_changed and score.old.zeros and score.new.zeros:
+        new *= score.old.zeros / score.new.zeros
     if not score.judged:
         change, half = float(new.mean() - old.mean()), math.nan
     elif paired:
@@ -221,11 +237,14 @@ def _change(score: _Score, tests: int, tolerance: float) -> Change:
     else:
         change, half = stats.unpaired(old, new, tests)
     # An area under the output has no natural 0, so its size is its distance from chance.
-    chance = score.old.entries.get(score.board.control or "")
+    chance = score.old.entries.get(score.before.control or "")
     size = abs(old.mean() - (chance.mean if chance and score.old.role == "decides" else 0.0))
     allowed = (tolerance + stats.RELATIVE_NOISE) * size + score.old.rounding
+    if score.model_changed and score.old.top:
+        # What lies above 1 is the yardstick's own error, which differs from model to model.
+        allowed += max(0.0, old.mean() - 1)
     return Change(
-        task=score.board.task,
+        task=score.after.task,
         method=score.method,
         metric=score.new.label,
         better=score.new.better,

@@ -72,6 +72,11 @@ class TaskResults:
                 rows[seed, case.unit] += case.rows
         return dict(rows)
 
+    def tops(self, method: str) -> dict[tuple[int, str], list[list[int]]]:
+        """By seed and case, the top features of a sample of its rows."""
+        cells = self.finished(method)
+        return {(cell.seed, case): rows for cell in cells for case, rows in cell.top.items()}
+
     def bad_rows(self) -> dict[str, float]:
         """By method, the share of rows that are all zeros or no better than chance.
 

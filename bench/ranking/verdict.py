@@ -98,7 +98,7 @@ def decide(
     if not good:
         reasons.append("Try others, with --methods all.")
     elif column.top == YARDSTICK and _reach(column, best) < 1 - NEAR_YARDSTICK:
-        reasons.append("It falls short of the yardstick, so a method not in this run may do better.")
+        reasons.append("It falls short of the yardstick, so another method may do better.")
     return Verdict(headline, tuple(reasons), best, specs[best], tied, cheaper, question, good)
 
 

@@ -100,6 +100,8 @@ def test_a_method_may_be_left_out_only_on_purpose(run_toy):
     assert found.notes == ["Only in the old run, so not compared: noisy on toy."]
     new.manifests[0].request = old.manifests[0].request
     assert compare(old, new).lost == ["noisy on toy: not in the new run"]
+    new.manifests[0].chosen = {"left_out": {"noisy": 200.0}}
+    assert not compare(old, new).failed
 
 
 @pytest.mark.parametrize("factor", [1000, 0.001])
@@ -112,6 +114,14 @@ def test_a_model_in_other_units_passes(run_model, mlp, factor):
     found = compare(run_model(model, rows, methods), run_model(scaled, rows, methods))
     assert not found.failed
     assert "the model or its rows have changed" in found.notes[0]
+
+
+def test_a_model_that_the_yardstick_finds_easier_passes(run_model):
+    rows = torch.randn(100, 20, generator=bench.generator("easier"))
+    old = run_model(lambda x: torch.tanh(x.sum(1)), rows, "shapley-gp")
+    found = compare(old, run_model(lambda x: x.sum(1), rows, "shapley-gp"))
+    assert found.changes[0].old > 1.1 > found.changes[0].new
+    assert "faithfulness" not in worse(found)
 
 
 def test_a_new_model_that_breaks_a_method_fails_under_any_name(tmp_path, mlp):
@@ -128,7 +138,15 @@ def test_a_new_model_that_breaks_a_method_fails_under_any_name(tmp_path, mlp):
         place = {"out": tmp_path / kind.__name__, "jobs": 0, "quiet": True}
         return bench.run(methods="gradient-x-input", **own, **place)
 
-    assert {"faithfulness", "local_accuracy"} <= worse(compare(run(Before), run(After)))
+    class Renamed(torch.nn.Linear):
+        pass
+
+    old = run(Before)
+    found = compare(old, run(After))
+    assert {"faithfulness", "local_accuracy"} <= worse(found)
+    assert found.moved["After"]["gradient-x-input"] > 0.3
+    same = compare(old, run(Renamed))
+    assert max(change.half for change in same.changes if change.judged) < 1e-9  # so paired
 
 
 def test_bad_use_is_refused(run_toy):

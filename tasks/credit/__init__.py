@@ -16,6 +16,7 @@ BLOCKS = 20
 
 @bench.task(
     "credit",
+    methods=("treeshap", "shapley-gp", "shapley-sampling", "perturbation"),
     metrics=("deletion", "shapley_error", "local_accuracy"),
     extra_metrics=("sparseness",),
     units="blocks of rows",

@@ -161,8 +161,6 @@ class Coded:
             raise BadCell("is no category's code; take the baseline from real rows")
         if self.strict and self.unseen(numbers).any():
             raise BadCell("is not among the model's categories")
-        if self.fitted is not None and isinstance(self.dtype, pd.CategoricalDtype):
-            places[self.unseen(numbers)] = -1  # as pandas and LightGBM have it
         return places
 
     def given(self, numbers: np.ndarray) -> Any:
@@ -176,7 +174,7 @@ class Coded:
     def _typed(self) -> Any:
         """The values as an array to take from, or as a pandas category's type."""
         if isinstance(self.dtype, pd.CategoricalDtype):
-            values = self.values if self.fitted is None else self.fitted.values
+            values = self.fitted.values if self.fitted and self.strict else self.values
             return pd.CategoricalDtype(values, self.dtype.ordered)
         series = pd.Series(self.values, dtype=self.dtype)
         return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array

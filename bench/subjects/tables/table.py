@@ -1,6 +1,5 @@
 """Users' rows as a float64 tensor, and the tensor as what their model is passed."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +12,11 @@ from torch import Tensor
 
 from bench.errors import UsageError
 
-from ..rows import Names, as_tensor
+from ..reading.source import is_sparse
+from ..rows import as_tensor
 from .cells import EXACT, BadCell, plain
 from .columns import Coded, Column, Quantity
-from .matching import Unfit, are_names, described, find, lacking
+from .matching import Layout
 
 # "codes" is an array in which a category is the booster's own code for it.
 Form = Literal["frame", "array", "codes", "csr_matrix", "csr_array"]
@@ -24,11 +24,6 @@ Form = Literal["frame", "array", "codes", "csr_matrix", "csr_array"]
 _FEW = 32
 # The most cells of a sparse matrix that are made dense at once: 4 GB.
 DENSE_LIMIT = 500_000_000
-
-
-def is_sparse(rows: Any) -> bool:
-    # Whoever holds one has imported SciPy's module already.
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(rows)
 
 
 def as_rows(rows: Any, what: str) -> Any:
@@ -61,46 +56,6 @@ def bad_cell(what: str, row: int, column: Any, cell: Any, why: str) -> UsageErro
     return UsageError(
         f"row {row} of {what} (counting from 0) has {shown} in column {column!r}, which {why}"
     )
-
-
-@dataclass(frozen=True)
-class Layout:
-    """Where the columns in use lie. All but `order` and `fitted` go in the data's order.
-
-    width, positions, labels: the sample's width, their places in it, and its labels for them.
-    names: what reports call them.
-    order, fitted: the model's order of them, and its own labels in that order.
-    """
-
-    width: int
-    positions: tuple[int, ...]
-    labels: tuple[Any, ...] | None
-    names: Names | None
-    order: tuple[int, ...]
-    fitted: tuple[Any, ...]
-
-    def places(self, labels: list[Any] | None, width: int, what: str) -> Sequence[int]:
-        """Where they lie in other rows."""
-        if labels is not None:
-            if tuple(labels) == self.labels:
-                return range(width)
-            named = are_names(labels) and self.names is not None
-            wanted = self.names if named else self.labels
-            if wanted is not None and (named or not are_names(self.labels)):
-                wanted = tuple(map(str, wanted))
-                found = find(wanted, labels)
-                if None not in found and (named or width in (len(wanted), self.width)):
-                    return [place for place in found if place is not None]
-                if named:
-                    raise lacking(wanted, found, labels, what)
-        if width == len(self.positions):
-            return range(width)
-        if width == self.width:
-            return self.positions
-        raise Unfit(
-            f"the model takes {len(self.positions)} columns, "
-            f"but {what} has {described(labels, width)}"
-        )
 
 
 @dataclass(frozen=True)
@@ -192,7 +147,8 @@ class Table:
     def _booster_codes(self, at: int, numbers: np.ndarray) -> np.ndarray:
         cells = self._cells(at, numbers)
         if isinstance(cells, pd.Categorical):
-            return np.where(cells.codes < 0, np.nan, cells.codes)
+            # To LightGBM, a category that it has not seen is a missing one.
+            return np.where((cells.codes < 0) | self.coded[at].unseen(numbers), np.nan, cells.codes)
         return np.asarray(cells, dtype=np.float64)
 
     def _typed(self, numbers: np.ndarray) -> list[Any]:

@@ -3,6 +3,7 @@
 import json
 import pickle
 import sys
+import warnings
 
 import catboost
 import joblib
@@ -17,7 +18,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from bench.errors import UsageError
 from bench.subjects.tables import saved
@@ -139,6 +140,9 @@ def test_boosters_inside_other_estimators(library, people, score, through_csv, a
     margin = pipeline.predict(people, **RAW[library])
     adapted = agrees(pipeline, through_csv(people), np.c_[-margin, margin], "margin")
     assert adapted.codes == ("town", "plan", "size")
+    doubled = FunctionTransformer(lambda rows: rows.assign(twice=2 * rows.visits))
+    pipeline = make_pipeline(doubled, make(library)).fit(people, score > 0)
+    agrees(pipeline, through_csv(people), pipeline.predict_proba(people))
     search = GridSearchCV(make(library), {"learning_rate": [0.3]}, cv=2)
     for model in (search, CalibratedClassifierCV(make(library), cv=2)):
         model.fit(people, score > 0)
@@ -167,12 +171,13 @@ def test_the_best_iteration_counts_where_the_librarys_own_predict_stops_there(
     [{"objective": "multi:softmax"}, {"booster": "dart"}, {"booster": "gblinear"}],
     ids=str,
 )
-@pytest.mark.filterwarnings("ignore:.*booster=.* is deprecated:UserWarning")
 def test_xgboosts_other_boosters_and_objectives(options, people, score, agrees):
     rows = people.iloc[:, :3] if options.get("booster") == "gblinear" else people
-    model = make("xgboost", **options).fit(rows, np.digitize(score, [0, 1.5]))
+    with warnings.catch_warnings(action="ignore"):  # newer releases deprecate the two boosters
+        model = make("xgboost", **options).fit(rows, np.digitize(score, [0, 1.5]))
+        expected = model.predict_proba(rows)
     for form in (model, model.get_booster(), model.get_booster().predict):
-        assert agrees(form, rows, model.predict_proba(rows)).precision == torch.float32
+        assert agrees(form, rows, expected).precision == torch.float32
 
 
 def test_an_unseen_category_is_refused_for_xgboost_and_missing_for_lightgbm(
@@ -265,6 +270,19 @@ def test_catboost_gets_the_spelling_that_it_was_fitted_on(spelt, people, through
     adapted = agrees(model, lost, model.predict(rows))
     assert bool(adapted.notes) == lost.kind.hasnans
     agrees(model, lost.astype(object).fillna("?"), model.predict(rows))
+
+
+def test_a_cell_rejected_on_the_way_to_catboost_is_named(people, score, through_csv):
+    encode = make_column_transformer(
+        (OneHotEncoder(sparse_output=False), ["town"]),
+        ("passthrough", ["plan"]),
+        verbose_feature_names_out=False,
+    ).set_output(transform="pandas")
+    model = make_pipeline(encode, make("catboost", False, ["plan"])).fit(people, score)
+    rows = through_csv(people)
+    rows.loc[3, "town"] = "Hull"
+    with pytest.raises(UsageError, match=r"row 3 .* 'Hull' in column 'town'"):
+        adapt(model, rows)
 
 
 @pytest.mark.parametrize("library", LIBRARIES)

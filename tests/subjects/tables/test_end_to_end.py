@@ -87,7 +87,7 @@ def test_exact_values_on_a_csv_equal_brute_force_on_the_training_frame(
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("columns", ["as they are", "one-hot", "one-hot in a group"])
 def test_a_rare_category_that_dominates_the_risk_is_the_top_reason(kind, columns):
-    rng, count = np.random.default_rng(0), 1500
+    rng, count = np.random.default_rng(0), 1200
     rows = pd.DataFrame(rng.normal(size=(count, 3)), columns=["income", "debt", "age"])
     rows["record"] = pd.Categorical(
         rng.choice(["clean", "late", "arrears"], count, p=[0.8, 0.17, 0.03])
@@ -99,7 +99,8 @@ def test_a_rare_category_that_dominates_the_risk_is_the_top_reason(kind, columns
         rows = pd.get_dummies(rows)  # the first of the new columns is record_arrears
     if columns == "one-hot in a group":
         options = {"groups": {"record": ["record_*"]}}
-    values = bench.explain(fit(kind, rows, labels), rows[rare], background=rows, **options)
+    with pytest.warns(UserWarning, match="real rows, chosen to stand for"):
+        values = bench.explain(fit(kind, rows, labels), rows[rare], background=rows, **options)
     assert (values.argmax(1) == top).double().mean() > 0.9
 
 

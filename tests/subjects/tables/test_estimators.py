@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse
 import torch
 from scipy.special import logit
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import (
@@ -219,6 +220,44 @@ def test_dates_that_a_file_has_made_text(spelling, agrees):
     assert torch.equal(adapted.encode(text[1:2]), adapted.encode(rows[1:2]))
     with pytest.raises(UsageError, match="may have the day or the month first"):
         adapt(model, rows[:9].assign(day=rows.day[:9].dt.strftime("%d/%m/%Y")))
+
+
+def engineered(frame):
+    first = frame.deck == 1
+    return weekday(frame).assign(first=first, deck=frame.deck.astype(str))
+
+
+def test_types_are_restored_only_in_columns_that_the_users_own_step_leaves_alone(
+    through_csv, agrees
+):
+    rows = pd.DataFrame(
+        {
+            "day": pd.date_range("2024-01-01", periods=60),
+            "zip": np.array(["02134", "10001", "00501"])[THREE],
+            "deck": np.arange(60) % 3 + 1,
+        }
+    )
+    encode = one_hot(["zip", "deck"], handle_unknown="ignore")
+    model = make_pipeline(FunctionTransformer(engineered), encode).fit(rows, Y + rows.deck)
+    assert agrees(model, through_csv(rows), model.predict(rows)).codes == ("day", "zip", "deck")
+
+
+class Doubling(TransformerMixin, BaseEstimator):
+    """A step that keeps no record of its columns."""
+
+    def fit(self, rows, labels):
+        return self
+
+    def transform(self, rows):
+        return rows.assign(visits=2 * rows.visits)
+
+
+def test_columns_in_another_order_behind_a_step_without_names(people, score, through_csv, agrees):
+    people["plan"] = people.plan.astype(str)
+    encode = one_hot(["town", "plan", "size"], handle_unknown="ignore")
+    model = make_pipeline(Doubling(), encode).fit(people, score)
+    adapted = agrees(model, through_csv(people).iloc[:, ::-1], model.predict(people))
+    assert (adapted.codes, adapted.notes) == (("size", "plan", "town"), ())
 
 
 def test_sparse_matrices_stay_sparse(agrees):

@@ -39,9 +39,10 @@ def test_the_model_has_learnt_and_is_explained_by_its_own_log_odds(credit):
 def test_arrears_are_the_top_reason_of_those_who_have_them(credit):
     table = applicants(5000, 0)[0]
     rows = table[:400].query("record == 'arrears'")
-    values = bench.explain(credit.problem.original, rows, background=table[1000:], output="margin")
+    model = credit.problem.original
+    values = bench.explain(model, rows, background=table[1000:1020], output="margin")
     assert len(rows) > 10
-    assert set(table.columns[values.argmax(1)]) == {"record"}
+    assert set(table.columns[values.numpy().argmax(1)]) == {"record"}
 
 
 def test_only_the_split_changes_the_case(credit):
@@ -54,7 +55,7 @@ def test_only_the_split_changes_the_case(credit):
 
 def test_single_removals_fall_well_short_of_shapley_values(tmp_path):
     results = bench.run(
-        "credit[rows=40]", "shapley-gp,perturbation", jobs=0, quiet=True, out=tmp_path / "run"
+        "credit[rows=40]", "treeshap,perturbation", jobs=0, quiet=True, out=tmp_path / "run"
     )
     scores = results.leaderboard().set_index("method").faithfulness
-    assert scores["shapley-gp"] - scores["perturbation"] > 0.05
+    assert scores["treeshap"] - scores["perturbation"] > 0.05

@@ -14,7 +14,7 @@ from ._places import in_batches, on_inputs, rows_axis
 def libragrad(problem: bench.Problem, *, blocks: bool = True) -> bench.Attribution:
     """Input × gradient, with rules that make it add up to the output less its bias terms.
 
-    blocks: on a transformer, average it with the same product at each block's input (FullGrad+).
+    blocks: on a transformer, take its mean over the blocks' inputs, by token, as FullGrad+ does.
     """
     problem.require_quantities()
     answers = list(in_batches(problem, lambda part: _explain(part, blocks)))
@@ -36,12 +36,13 @@ def _explain(part: bench.Problem, blocks: bool) -> tuple[Tensor, Tensor]:
     gradients = torch.autograd.grad(output.sum(), sources, materialize_grads=True)
     values, *deeper = (x.detach() * g for x, g in zip(sources, gradients, strict=True))
     _check(values, output.detach(), rules)
-    layers = [values]
+    layers = []
     for products in deeper:
         if (axis := rows_axis(products, len(inputs))) is not None:
             placed = on_inputs(part, products.sum(2).movedim(axis, 0))
-            layers += [] if placed is None else [placed]
-    return sum(layers[1:], values) / len(layers), output.detach().to(values)
+            if placed is not None:
+                layers.append(placed)
+    return torch.stack(layers or [values]).mean(0), output.detach().to(values)
 
 
 def _check(values: Tensor, output: Tensor, rules: Rules) -> None:

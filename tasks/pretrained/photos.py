@@ -97,7 +97,8 @@ def planted(name: str, model: Any, processor: Any, rows: int, patch: int) -> ben
         f"{rows} of {numbers[-1] + 1} grids are kept: those where that class is among the model's "
         f"{LIKELIEST} likeliest for the grid, and for none of its other photos",
         f"the reference is {subject.reference}, and a feature is {patch} × {patch} pixels",
-        f"the grids are crops of {len(PHOTOS)} photos, so intervals hold for these alone: "
+        f"the grids show {len(chosen['targets'].unique())} target classes in crops of "
+        f"{len(PHOTOS)} photos, so intervals hold for these alone: "
         + "; ".join(credit for _, _, credit in PHOTOS),
     )
     mask = problem.by_feature(inside) > 0

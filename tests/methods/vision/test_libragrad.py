@@ -77,7 +77,7 @@ def test_it_equals_the_papers_rules_written_by_hand(torch_vit, run):
     def by_patch(values):
         return values.view(5, 3, 2, 4, 2, 4).sum((1, 3, 5)).flatten(1)
 
-    mean = (by_patch(pixels) + sum(each[:, 1:].sum(2) for each in tokens)) / 3
+    mean = sum(each[:, 1:].sum(2) for each in tokens) / 2
     torch.testing.assert_close(by_patch(run("libragrad", problem).values), mean)
 
 

@@ -63,7 +63,10 @@ def on_grid(values: Tensor, grid: tuple[int, int]) -> Tensor:
 def on_inputs(problem: bench.Problem, values: Tensor) -> Tensor | None:
     """(rows, tokens), each shared by the numbers that it stands for. None if that is not known."""
     inputs, tokens = problem.inputs, values.shape[1]
-    if inputs.ndim == 3 and inputs.shape[1] == tokens:
+    if problem.kind == "text" and tokens < inputs.shape[1]:
+        # A pass leaves out the padding that all its rows have.
+        values = functional.pad(values, (0, inputs.shape[1] - tokens))
+    if inputs.ndim == 3 and inputs.shape[1] == values.shape[1]:
         return _shared(values[..., None], problem)
     if inputs.ndim != 4 or (grid := token_grid(tokens, image_size(problem))) is None:
         return None

@@ -87,7 +87,8 @@ def read_references(kind: str, data: Any, options: Options) -> Options:
     files = [str(v).lower() for v in (data, options.baseline, options.background) if is_file(v)]
     if all(name.endswith((".parquet", ".pq", ".npy", ".npz")) for name in files):
         options.refuse("data that is not a text file or a sheet", "encoding", "decimal")
-    drop, read = Drop(options.dropped, optional=True), {}
+    drop = Drop(options.dropped, optional=True)
+    read: dict[str, Any] = {}
     baseline, background = options.baseline, options.background
     if is_pandas(baseline, "Series"):
         baseline = baseline.to_frame().T.infer_objects()
@@ -133,7 +134,7 @@ def build(kind: str, model: Any, sample: Sample, options: Options, *, command: b
         default = "sample" if flat else "mean"
     else:
         real = is_pandas(rows) or estimators.is_estimator(model)
-        default = "sample" if real and flat else "zero"
+        default = "sample" if real and flat and options.baseline is None else "zero"
     plain = options.by is None and options.groups is None and not options.group
     if command and plain and features.is_large_image(features.row_shape(options.shape, shape)):
         options = replace(options, by="patch")

@@ -60,7 +60,7 @@ def load(model: Any) -> Loaded:
         name = text.removeprefix(hub.PREFIX)
         found = hub.load(name)
         address = hub.PREFIX + (str(Path(name).absolute()) if Path(name).is_dir() else name)
-        extras = {found.takes: found.preparer}
+        extras: dict[str, Any] = {found.takes: found.preparer}
         return Loaded(found.model, Path(name).name, address=address, options=extras)
     if text.lower().endswith(tuple(saved.SUFFIXES)):
         return _from_saved(Path(text))
@@ -124,7 +124,7 @@ def _from_source(path: Path, name: str) -> Loaded:
     others = plugins.neighbours(path.parent)
     files = sorted({path, *(Path(str(other.__file__)) for other in others)})
     label = path.stem if name in ("model", "load", "build", "make") else name
-    extras = {key: vars(module)[key] for key in ("processor",) if key in vars(module)}
+    extras = {key: vars(module)[key] for key in ("processor", "tokenizer") if key in vars(module)}
     return Loaded(model, label, tuple(others), tuple(files), f"{path}:{name}", extras)
 
 

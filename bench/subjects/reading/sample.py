@@ -71,12 +71,12 @@ def draw(source: Source, size_for: Callable[[int], int]) -> Sample:
 
 
 def _smallest(parts: list[tuple[Tensor, Tensor, Any]], size: int) -> tuple[Tensor, Tensor, Any]:
-    lots, positions, rows = (_joined(pieces) for pieces in zip(*parts, strict=True))
+    lots, positions, rows = (joined(pieces) for pieces in zip(*parts, strict=True))
     best = lots.argsort()[:size]
     return lots[best], positions[best], take(rows, best)
 
 
-def _joined(pieces: tuple[Any, ...]) -> Any:
+def joined(pieces: tuple[Any, ...]) -> Any:
     if isinstance(pieces[0], Tensor):
         return torch.cat(pieces)
     if is_pandas(pieces[0]):

@@ -15,7 +15,7 @@ from bench.errors import UsageError
 from bench.subjects import features
 from bench.subjects.images import tensors
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import _joined, take
+from bench.subjects.reading.sample import joined, take
 from bench.subjects.reading.source import Drop, from_object, is_sparse
 from bench.subjects.rows import is_pandas, names_of, spelt_as
 from bench.subjects.subject import Subject
@@ -152,7 +152,7 @@ def plain_rows(data: Any, options: Options) -> Any:
     if usable and not options.dropped and data.ndim >= 2 and 0 not in data.shape:
         return data
     chunks = tuple(from_object(data, Drop(options.dropped), "the inputs").chunks)
-    return chunks[0] if len(chunks) == 1 else _joined(chunks)
+    return chunks[0] if len(chunks) == 1 else joined(chunks)
 
 
 def _cell(value: Any) -> str:

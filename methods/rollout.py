@@ -31,9 +31,21 @@ def attention_rollout(
     return torch.cat([_rollout(part, residual) for part in problem.chunks()])
 
 
+def has_attention(problem: bench.Problem) -> bool:
+    """Whether a pass of a model with gradients computes any attention, in windows or not."""
+    try:
+        return _watched(problem.take(slice(1)))[0].last is not None
+    except bench.Skip:
+        return True
+
+
+def _watched(part: bench.Problem) -> tuple["_Attention", Tensor]:
+    with torch.enable_grad(), _Attention(len(part.inputs)) as seen:
+        return seen, part.model(leaf(part.inputs).clone())
+
+
 def _rollout(part: bench.Problem, residual: float) -> Tensor:
-    with _Attention(len(part.inputs)) as seen:
-        output = part.model(leaf(part.inputs).clone())
+    seen, output = _watched(part)
     if seen.last is None:
         raise bench.Skip("needs self-attention, and this model has none")
     # It starts from the tokens that the output reads, which are those with a gradient: a class

@@ -3,6 +3,7 @@ import torch
 from torch import nn
 
 import bench
+from bench.methods.rollout import has_attention
 
 
 def rolled_out(attentions):
@@ -48,3 +49,4 @@ def test_it_sees_into_torchs_own_attention_and_averages_pooled_tokens(run):
 def test_it_skips_with_the_reason(build, run, name, reason):
     with pytest.raises(bench.Skip, match=reason):
         run("attention-rollout", build(name))
+    assert has_attention(build(name)) == (name == "Swin")

@@ -38,7 +38,7 @@ def of(*functions: Any, files: Iterable[Path] = (), state: bool = True) -> dict[
 
     state: also count the objects that the functions hold on to, and not only code and constants.
     """
-    tracer = _Tracer(state, {top(getattr(f, "__module__", None) or "") for f in functions})
+    tracer = _Tracer(state, {top(f.__module__ or "") for f in functions if inspect.isfunction(f)})
     held = [tracer.describe(function) for function in functions]
     for path in files:
         with _importable(path.absolute().parent):

@@ -1,4 +1,4 @@
-"""The two jobs that a worker does: describe one seed of a task, and run one cell.
+"""The jobs that a worker does: describe one seed of a task, score its yardstick, and run a cell.
 
 Each is a pure function of its coordinates, so it can run in any process and in any order.
 """
@@ -8,20 +8,21 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import torch
 from torch import Tensor
 
 from bench.core.evaluation import global_importance
 from bench.core.isolation import isolate
-from bench.core.problem import Problem
+from bench.core.problem import Attribution, Problem
 from bench.core.seeding import stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Method, Metric, Task
 from bench.storage.records import CellRecord, Record, TaskRecord, same_cases
 
 from . import provenance
-from .calling import attribute, require
+from .calling import attribute, require, unused_reference
 from .export import exported
 from .measure import measure, warm_up
 from .plan import check_device
@@ -98,7 +99,7 @@ def _recording(record: Record) -> Iterator[None]:
 
 
 def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
-    """Prepare the task, which fills the cache, and record its facts and yardsticks."""
+    """Prepare the task, which fills the cache, and record its facts and its references' scores."""
     record = TaskRecord(task=task.label, seed=task.seed)
     shared: SharedOutputs = {}
     with _recording(record), pinned(task.threads):
@@ -123,11 +124,39 @@ def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
         record.notes = [note for note in dict.fromkeys(notes) if note]
         describe_cases(record, prepared, metrics)
         with prepared.protected() as private:
-            add_yardsticks(record, task.name, private, metrics)
+            others = [metric for metric in metrics if not decides(metric)]
+            add_yardsticks(record, task.name, private, others)
+            _find_shared_outputs(task, private, metrics)
         # Not from a GPU, which the process that passes them on may lack.
         if task.device == "cpu":
             shared = {ready.case.name: ready.shared for ready in prepared.cases}
     return record, shared
+
+
+def _find_shared_outputs(task: TaskSeed, prepared: Prepared, metrics: list[Bound[Metric]]) -> None:
+    """They are the same for any answer, so scoring all zeros finds them."""
+
+    def no_method(_: Problem) -> NoReturn:
+        raise Skip("these are no method's attributions")
+
+    scores = Scores([metric for metric in metrics if metric.entry.shares], (task.name, task.seed))
+    for ready in prepared.cases if scores.metrics else ():
+        problem = ready.case.problem
+        zeros = problem.inputs.new_zeros(len(problem.inputs), *problem.feature_shape)
+        scores.add(Answer(ready, Attribution(zeros), "contributions", no_method))
+
+
+def decides(metric: Bound[Metric]) -> bool:
+    return metric.entry.role == "decides"
+
+
+def score_yardstick(task: TaskSeed) -> TaskRecord:
+    """The yardstick of the deciding metrics. It costs as much as a cell, so it runs beside them."""
+    record = TaskRecord(task=task.label, seed=task.seed)
+    with _recording(record), pinned(task.threads), _prepared(task).protected() as private:
+        metrics = [metric.open() for metric in task.metrics]
+        add_yardsticks(record, task.name, private, list(filter(decides, metrics)))
+    return record
 
 
 def run_cell(
@@ -179,6 +208,9 @@ def _answer(task: TaskSeed, method: Bound[Method], ready: Ready, *, warm: bool) 
             warm_up(method, case, seed)
     with pinned(task.threads):  # again, for any library that the warm-up imported
         attribution, cost = measure(method, case, seed)
+        if case.both_given:
+            unused = unused_reference(method, ready.with_private_models().case, seed)
+            attribution = replace(attribution, notes=(*attribution.notes, *unused))
 
     def again(problem: Problem) -> Tensor:
         values = attribute(method, replace(problem, model=isolate(problem.model)), seed=seed).values

@@ -18,7 +18,7 @@ from bench.core.case import Case
 from bench.core.evaluation import Cost
 from bench.core.isolation import isolate
 from bench.core.models import RowCounter
-from bench.core.problem import Attribution
+from bench.core.problem import Attribution, Problem
 from bench.registry.entries import Bound, Method
 
 from .calling import attribute
@@ -26,12 +26,17 @@ from .calling import attribute
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # a call is repeated until this much has been measured
 ONCE_SECONDS = 0.25  # a quicker call is repeated at least once, since one hiccup would swamp it
+HEAVY_BATCH = 64  # rows; a model that takes fewer in a pass is too slow to warm up on two
 CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # seconds between steps of the CPU clock
 
 
+def warm_up_rows(problem: Problem) -> int:
+    return 1 if problem.batch_rows < HEAVY_BATCH else 2
+
+
 def warm_up(method: Bound[Method], case: Case, seed: int) -> None:
-    """Pay for imports and first calls on two rows."""
-    few = case.take(torch.arange(min(2, len(case.problem.inputs))))
+    """Pay for imports and first calls."""
+    few = case.take(torch.arange(min(warm_up_rows(case.problem), len(case.problem.inputs))))
     # A method may need more rows than this. Any real fault shows in the measured call.
     with suppress(Exception):
         _call(method, few, seed, _Meter(case.problem.inputs.device))

@@ -13,8 +13,9 @@ from torch import Tensor
 from bench.core.case import Case, ShapleyPlan
 from bench.core.models import weights
 from bench.core.problem import Problem
-from bench.core.seeding import content_digest
+from bench.core.seeding import content_digest, digest
 from bench.errors import UsageError, describe
+from bench.registry import identity
 from bench.registry.entries import TASKS, Bound, Task
 
 from . import checks, kinds, loading, parcel
@@ -195,7 +196,7 @@ def _task(found: Study, label: str, count: int, packed: bytes | str, more: list[
         seeds=1,
         shared_units=True,
         fingerprint={
-            "model source": _hash(*(file.read_bytes() for file in found.loaded.files)),
+            "model source": _source_hash(found.loaded),
             "model weights": _hash(*weights(problem.model)),
             "model outputs": _hash(outputs.float()),
             "data": _hash(repr((case.feature_names, sample.total)).encode(), problem.inputs),
@@ -266,6 +267,17 @@ def _packed(loaded: loading.Loaded, notes: list[str]) -> bytes | str:
             ) from error
         notes.append("the model cannot be pickled, so each worker runs its file again")
         return loaded.address
+
+
+def _source_hash(loaded: loading.Loaded) -> str:
+    """Of the model's files and all that they import or, without a file, of its own code."""
+    if loaded.files:
+        parts = identity.of(files=loaded.files)
+    else:
+        layers = loaded.model.modules() if isinstance(loaded.model, torch.nn.Module) else ()
+        parts = identity.of((loaded.model, *map(type, layers)), state=False)
+    # A library's part shows in the outputs, which are hashed too.
+    return digest(sorted(v for k, v in parts.items() if not k.startswith("library ")))[:16]
 
 
 def _hash(*parts: bytes | Tensor) -> str:

@@ -77,5 +77,5 @@ def test_the_main_job(benchmark, ratio, start, tmp_path):
         assert process.returncode == 0
         return time.perf_counter() - begun
 
-    ratio("seconds cold", call(), at_most=60)
-    ratio("seconds cached", benchmark.pedantic(call, rounds=1), at_most=20)
+    ratio("seconds cold", call(), at_most=25)
+    ratio("seconds cached", benchmark.pedantic(call, rounds=1), at_most=7)

@@ -10,6 +10,8 @@ import bench
 from bench.registry import plugins, sources
 from bench.registry.entries import METHODS, TASKS, Bound
 from bench.running import provenance
+from bench.subjects import task
+from bench.subjects.options import Options
 
 PLUGIN = """
 import torch
@@ -159,3 +161,18 @@ def test_the_cache_sees_a_file_change_under_a_live_process(tmp_path):
     for number in (1, 2):
         (tmp_path / "n.txt").write_text(str(number))
         assert get() == number
+
+
+def test_a_models_late_import_is_part_of_its_source(home, monkeypatch):
+    monkeypatch.chdir(home)
+    (home / "m.py").write_text("def f(x):\n    import late\n    return x.sum(1)")
+
+    def source():
+        found = task.study("m.py:f", torch.eye(2), Options(baseline="zero"))
+        return task.tasks(found, 2)[0].entry.fingerprint["model source"]
+
+    before = source()
+    edit(home / "early.py", "EARLY = 1")
+    assert source() == before
+    edit(home / "late.py", "LATE = 1")
+    assert source() != before

@@ -13,7 +13,9 @@ import pytest
 
 import bench
 from bench.cli import main
-from bench.running import workers
+from bench.core.models import ALL_ROWS
+from bench.running import runner, workers, yardsticks
+from bench.running.cells import forget, run_cell
 from bench.storage import store
 
 SWEEP = "noisy[pause=0.06,tag=[1,2,3,4,5,6]]"
@@ -218,3 +220,27 @@ def test_a_disk_that_stops_taking_files_leaves_finished_cells_whole(
     assert "--resume" in str(caught.value)
     assert len(store.read_cells(out)) == len(list((out / "cells").iterdir())) == 3
     assert scores(bench.resume(out, jobs=0, quiet=True)) == scores(run_toy("exact,noisy"))
+
+
+def test_a_yardstick_that_was_lost_is_named_and_scored_on_resuming(run_toy, scores, monkeypatch):
+    metrics = "deletion,faithfulness_correlation"
+    with monkeypatch.context() as patch:
+        patch.setattr(yardsticks, "mean_effects", lambda problem: 1 / 0)
+        first = run_toy("exact", "toy[rows=20]", metrics=metrics, seeds=1)
+    assert "the yardstick is not scored yet: ZeroDivisionError" in " ".join(first.text().split())
+    resumed = bench.resume(first.folders[0], jobs=0, quiet=True)
+    assert "not scored" not in resumed.text()
+    assert scores(resumed) == scores(run_toy("exact", "toy[rows=20]", metrics=metrics, seeds=1))
+
+
+def test_shared_outputs_are_not_found_again_by_another_worker(run_toy, monkeypatch):
+    def rows_evaluated(forgetting):
+        if forgetting:  # as a worker that meets the task for the first time in a cell
+            monkeypatch.setattr(runner, "run_cell", lambda *a: forget() or run_cell(*a))
+        before = ALL_ROWS.rows
+        run_toy("exact", "toy[rows=20]", metrics="faithfulness_correlation", seeds=1)
+        return ALL_ROWS.rows - before
+
+    # Each of 2 cells evaluates 3 models on the rows and the baseline, and on none of the subsets.
+    alone = rows_evaluated(False)
+    assert 0 < rows_evaluated(True) - alone <= 2 * 3 * 2 * 20

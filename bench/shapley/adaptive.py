@@ -20,13 +20,13 @@ from .design import draw_pairs
 from .process import HEAVIEST, Array, Process, Terms, kernel
 
 ROUNDS = 2  # each ends with a fit to all coalitions, and a search for triples
-STEPS = 3  # on the weights, in each round
-BLOCK_PAIRS = 230  # beyond the single players
+STEPS = 2  # on the weights, in each round
+BLOCK_PAIRS = 350  # beyond the single players
 VARIANCE_STEPS = 3
 TRIPLES = 0.06  # new ones in each round, as a share of the pairs beyond the single players
-CAUTION = 0.1
+CAUTION = 1.0
 _ROUNDING = 1e-6  # of the output's range: what a linear fit may leave, and be taken as exact
-_SURE = 1e9  # makes the prior flat on a player that moves the output by over 1e-4 of its range
+REACH = 0.25  # the spread of a player's own term, for what it adds at the two ends
 
 
 def estimator(players: int, budget: int, seed: int, device: torch.device) -> Solver:
@@ -93,22 +93,27 @@ def _learn(
     blocks = _blocks(players, drawn)
     weights = _first_weights(np.abs(direction) + np.abs(first - last))
     # A player that changes nothing at either end is taken as ignored, unless the kernel sees more.
-    lines = terms.lines(signs, _SURE * (np.abs(first) + np.abs(last)) ** 2)
+    spreads = REACH * (np.abs(first) + np.abs(last))
+    scale = np.mean((odd - signs @ direction / 2) ** 2) / np.sinh(weights.sum())
     wave_variances = terms.first_wave_variances(weights)
     of_waves, of_triples = slice(players, players + terms.WAVES), slice(players + terms.WAVES, None)
     triples, coefficients = terms.triples(signs, np.empty((0, 3), np.intp), weights), np.empty(0)
     for _ in range(ROUNDS):
         without_triples = odd - triples.columns @ coefficients
         for block in itertools.islice(blocks, STEPS):
-            smooth = lines + terms.waves(signs, direction, wave_variances)
+            smooth = terms.lines(signs, spreads**2 / scale) + terms.waves(
+                signs, direction, wave_variances
+            )
             process = Process(signs[block], without_triples[block], weights, smooth.on(block))
             process.learn_variances()
-            weights = process.better_weights(CAUTION)
+            weights, scale = process.better_weights(CAUTION), process.scale
             wave_variances = process.terms.variances[of_waves]
             if len(block) == len(fitted):
                 direction = process.shapley() + coefficients @ triples.shapley
 
-        smooth = lines + terms.waves(signs, direction, wave_variances)
+        smooth = terms.lines(signs, spreads**2 / scale) + terms.waves(
+            signs, direction, wave_variances
+        )
         process = Process(signs[fitted], odd[fitted], weights, (smooth + triples).on(fitted))
         more = terms.triples(signs, terms.strongest_triples(process, int(TRIPLES * drawn)), weights)
         process.add(more.on(fitted))

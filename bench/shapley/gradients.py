@@ -18,73 +18,66 @@ from . import draws, setups, solvers
 OTHER_ROWS = 3  # passes besides the pairs: both ends, and the test of players without gradients
 LEAST_BUDGET = OTHER_ROWS + 2
 _UNSEEN = 0.01  # the share of the values' mass that players without gradients may move
-_BLOCK = 8  # pairs of similar sizes, over which each player's presence is balanced
 
 
 def estimator(players: int, budget: int, seed: int, device: torch.device) -> Solver:
     """The solver that spends at most `budget` model rows on each row, most with a backward pass."""
     solvers.check_budget(players, budget, LEAST_BUDGET)
     solvers.check_entries(players, budget)
-    (present,) = setups.prepared(_design, players, (budget - OTHER_ROWS) // 2, seed, device)
+    (pairs,) = setups.prepared(_design, players, (budget - OTHER_ROWS) // 2, seed, device)
 
     def shares(game: Game) -> Tensor:
-        slopes = _gradients(game, present)
-        mean = slopes.mean(1, dtype=torch.float64)
+        mean, square = _moments(game, pairs)
         none, everyone = solvers.ends(game).unbind(1)
-        doubts = (slopes - mean.to(slopes)[:, None]).square_().mean(1, dtype=torch.float64)
-        _require_gradients(game, (mean == 0) & (doubts == 0), mean, everyone)
-        # The second part decides only where no gradient varies, and keeps ignored players at 0.
-        found = solvers.with_gap_shared(mean, doubts + 1e-12 * mean**2, everyone - none)
+        _require_gradients(game, square == 0, mean, everyone)
+        # The variance between pairs. Its floor decides only where no gradient varies.
+        doubts = (square - mean**2).maximum(1e-5 * square)
+        found = solvers.with_gap_shared(mean, doubts, everyone - none)
         return solvers.adding_up(game, found, none, everyone)
 
-    return solvers.in_parts(draws.shuffling(shares), len(present) * players)
+    return solvers.in_parts(draws.shuffling(shares), players)
 
 
 def _design(players: int, count: int, seed: int, device: torch.device) -> tuple[Tensor]:
-    """(2 · count, players): complementary pairs, whose smaller sides hold 0 to half the players."""
-    rng = draws.design_generator(seed, players)
+    """(count, players): one side of each pair, holding from none to half of the players."""
     chances = (np.arange(count) + 0.5) / (2 * count)
-    # A Latin hypercube within each block: a player's draws there are spread evenly over [0, 1).
-    strata = [
-        (rng.random((len(block), players)).argsort(0) + rng.random(players)) / len(block)
-        for block in np.array_split(chances, -(-count // _BLOCK))
-    ]
-    side = torch.from_numpy(np.concatenate(strata) < chances[:, None])
-    return (torch.cat([side, ~side]).to(device),)
+    drawn = draws.design_generator(seed, players).random((count, players))
+    return (torch.from_numpy(drawn < chances[:, None]).to(device),)
 
 
-def _gradients(game: Game, present: Tensor) -> Tensor:
-    """(rows, coalitions, players): the gradient with respect to the switches."""
-    problem, player_of = game.problem, game.player_of()
-    rows, batch = len(game.rows), problem.batch_rows
-    height = max(1, batch // len(present))
-    slopes = problem.inputs.new_empty(rows, len(present), game.size)
-    for top in range(0, rows, height):
-        some = slice(top, top + height)
-        part = problem.take(some)
-        for left in range(0, len(present), batch):
-            switches = present[left : left + batch].to(slopes.dtype)
-            shape = len(part.inputs), len(switches), -1
-            on_features = switches.expand(shape).gather(2, player_of[some, None].expand(shape))
-            found = _at_switches(part, on_features)
-            slopes[some, left : left + batch] = found.gather(
-                2, game.features[some, None].expand(shape)
-            )
-    return slopes
+def _moments(game: Game, pairs: Tensor) -> tuple[Tensor, Tensor]:
+    """Each (rows, players): the mean over pairs of a pair's mean gradient, and of its square."""
+    problem, player_of = game.problem, game.player_of()[:, None]
+    total = torch.zeros_like(player_of[:, 0], dtype=torch.float64)
+    squares = torch.zeros_like(total)
+    height = max(1, problem.batch_rows // len(pairs))
+    for some_pairs in pairs.to(problem.inputs.dtype).split(problem.batch_rows):
+        for top in range(0, len(total), height):
+            rows = slice(top, top + height)
+            index = player_of[rows].expand(-1, len(some_pairs), -1)
+            switches = some_pairs.expand(len(index), -1, -1).gather(2, index)
+            both = _on_both_sides(problem.take(rows), switches).double()
+            total[rows] += both.sum(1)
+            squares[rows] += both.square_().sum(1)
+    mean, square = total / (2 * len(pairs)), squares / (4 * len(pairs))
+    return mean.gather(1, game.features), square.gather(1, game.features)
 
 
-def _at_switches(problem: Problem, switches: Tensor) -> Tensor:
-    """The gradient with respect to `switches`, which are (rows, coalitions, features)."""
+def _on_both_sides(problem: Problem, switches: Tensor) -> Tensor:
+    """The gradient at `switches` (rows, pairs, features), plus that at their complements."""
     rows, count = switches.shape[:2]
     copies = problem.take(torch.arange(rows, device=switches.device).repeat_interleave(count))
-    inputs, baseline = problem.inputs.detach()[:, None], problem.baseline.detach()[:, None]
-    on_numbers = copies.by_number(switches.flatten(0, 1)).unflatten(0, (rows, count))
-    mixed = torch.lerp(baseline, inputs, on_numbers).flatten(0, 1).requires_grad_()
-    with torch.enable_grad():
-        # The copy is for models that work in place on their input.
-        (gradient,) = torch.autograd.grad(copies.model(mixed.clone()).sum(), mixed)
-    moved = gradient.unflatten(0, (rows, count)) * (inputs - baseline)
-    return copies.by_feature(moved.flatten(0, 1)).reshape(switches.shape)
+    inputs, baseline = copies.inputs.detach(), copies.baseline.detach()
+    on = copies.by_number(switches.flatten(0, 1))
+
+    def gradient(mixed: Tensor) -> Tensor:
+        with torch.enable_grad():
+            # The copy is for models that work in place on their input.
+            output = copies.model(mixed.requires_grad_().clone())
+            return torch.autograd.grad(output.sum(), mixed)[0]
+
+    both = gradient(baseline.lerp(inputs, on)) + gradient(inputs.lerp(baseline, on))
+    return copies.by_feature(both.mul_(inputs - baseline)).reshape(switches.shape)
 
 
 def _require_gradients(game: Game, flat: Tensor, mean: Tensor, everyone: Tensor) -> None:

@@ -94,9 +94,7 @@ class Process:
         """One step of MacKay's fixed point for the marginal likelihood."""
         old, hurdles = self.terms.variances, self.terms.hurdles
         learnt = hurdles > 0
-        wanted = self.coefficients**2 / (
-            self._scale * self._freedoms * np.where(learnt, hurdles, 1)
-        )
+        wanted = self.coefficients**2 / (self.scale * self._freedoms * np.where(learnt, hurdles, 1))
         new = np.where(learnt, wanted.clip(old / 30, old * 30), old)
         self.terms = replace(self.terms, variances=new)
         self._fit()
@@ -109,7 +107,7 @@ class Process:
         signs, weights = self.signs, self.weights
         slope = np.cosh((signs * weights) @ signs.T)
         pulls = signs * self.kernel_coefficients()[:, None]
-        shown = ((slope @ pulls) * pulls).sum(0) / self._scale
+        shown = ((slope @ pulls) * pulls).sum(0) / self.scale
         # The lower triangle of the inverse covariance, of the kernel and the terms together.
         precision, _ = lapack.dpotri(self._lower, lower=True)
         spanned = self._unwhitened(self._columns @ self._root.T)
@@ -139,7 +137,7 @@ class Process:
         # How far the data, and not the prior, decide each coefficient.
         self._freedoms = (1 - (inverse**2).sum(0)).clip(1e-12)
         left = len(self._odd) - self._freedoms.sum()
-        self._scale = max(self._residual @ self._residual / max(left, 1), 1e-100)
+        self.scale = max(self._residual @ self._residual / max(left, 1), 1e-100)
 
     def _whitened(self, values: Array) -> Array:
         return solve_triangular(self._lower, values, lower=True, check_finite=False)

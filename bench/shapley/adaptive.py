@@ -19,12 +19,13 @@ from . import draws, gp, setups, solvers, terms
 from .design import draw_pairs
 from .process import HEAVIEST, Array, Process, Terms, kernel
 
-ROUNDS = 2  # each ends with a fit to all coalitions, and a search for triples
+ROUNDS = 2  # each ends with a fit to all coalitions, and searches for products
 STEPS = 2  # on the weights, in each round
-BLOCK_PAIRS = 350  # beyond the single players
-VARIANCE_STEPS = 3
-TRIPLES = 0.06  # new ones in each round, as a share of the pairs beyond the single players
-CAUTION = 1.0
+BLOCK_PAIRS = 280  # beyond the single players
+VARIANCE_STEPS = 2  # after each search
+SEARCHES = 2  # for products, in each round
+PRODUCTS = 0.04  # new ones in each search, as a share of the pairs beyond the single players
+CAUTION = 1.0  # in degrees of freedom: the evidence for leaving a weight as it is
 _ROUNDING = 1e-6  # of the output's range: what a linear fit may leave, and be taken as exact
 REACH = 0.25  # the spread of a player's own term, for what it adds at the two ends
 
@@ -66,8 +67,7 @@ def shapley_values(pairs: Tensor, side: Array, other: Array) -> Array:
     linear = 2 * np.linalg.solve(signs.T @ signs, signs.T @ odd)
     if np.abs(odd - signs @ linear / 2).max() < _ROUNDING:
         return span * linear
-    first, last = side[1 : players + 1] - side[0], other[0] - other[1 : players + 1]
-    process, explicit = _learn(signs, odd, linear, first, last)
+    process, explicit = _learn(signs, side, other, linear)
     found = process.shapley()
     if len(process.signs) < len(signs):
         # As in the plain method, a stratified mean estimates what the fit leaves unexplained.
@@ -79,50 +79,51 @@ def shapley_values(pairs: Tensor, side: Array, other: Array) -> Array:
     return span * found
 
 
-def _learn(
-    signs: Array, odd: Array, direction: Array, first: Array, last: Array
-) -> tuple[Process, Terms]:
+def _learn(signs: Array, side: Array, other: Array, linear: Array) -> tuple[Process, Terms]:
     """The process on as many pairs as a fit takes, and its terms on all pairs.
 
-    direction: a first estimate of the values.
-    first, last: what each player adds to nobody, and to everybody else.
+    linear: the Shapley values of a linear fit.
     """
-    players = signs.shape[1]
+    players, odd = signs.shape[1], (side - other) / 2
     fitted = np.arange(min(len(signs), players + 1 + gp.FITTED_PAIRS))
     drawn = len(fitted) - players - 1
     blocks = _blocks(players, drawn)
-    weights = _first_weights(np.abs(direction) + np.abs(first - last))
+    # What each player adds to nobody, and to everybody else.
+    first, last = side[1 : players + 1] - side[0], other[0] - other[1 : players + 1]
+    weights = _first_weights(np.abs(linear) + np.abs(first - last))
     # A player that changes nothing at either end is taken as ignored, unless the kernel sees more.
     spreads = REACH * (np.abs(first) + np.abs(last))
-    scale = np.mean((odd - signs @ direction / 2) ** 2) / np.sinh(weights.sum())
-    wave_variances = terms.first_wave_variances(weights)
-    of_waves, of_triples = slice(players, players + terms.WAVES), slice(players + terms.WAVES, None)
-    triples, coefficients = terms.triples(signs, np.empty((0, 3), np.intp), weights), np.empty(0)
+    scale = np.mean((odd - signs @ linear / 2) ** 2) / np.sinh(weights.sum())
+    direction = terms.best_direction(signs, side, other, linear)
+    waves = terms.waves(signs, direction, terms.first_wave_variances(weights))
+    of_waves, of_products = (
+        slice(players, players + terms.WAVES),
+        slice(players + terms.WAVES, None),
+    )
+    members, coefficients = np.empty((0, players), bool), np.empty(0)
+    products = terms.products(signs, members, weights)
     for _ in range(ROUNDS):
-        without_triples = odd - triples.columns @ coefficients
+        rest = odd - products.columns @ coefficients
         for block in itertools.islice(blocks, STEPS):
-            smooth = terms.lines(signs, spreads**2 / scale) + terms.waves(
-                signs, direction, wave_variances
-            )
-            process = Process(signs[block], without_triples[block], weights, smooth.on(block))
+            smooth = terms.lines(signs, spreads**2 / scale) + waves
+            process = Process(signs[block], rest[block], weights, smooth.on(block))
             process.learn_variances()
             weights, scale = process.better_weights(CAUTION), process.scale
-            wave_variances = process.terms.variances[of_waves]
-            if len(block) == len(fitted):
-                direction = process.shapley() + coefficients @ triples.shapley
+            waves = replace(waves, variances=process.terms.variances[of_waves])
 
-        smooth = terms.lines(signs, spreads**2 / scale) + terms.waves(
-            signs, direction, wave_variances
-        )
-        process = Process(signs[fitted], odd[fitted], weights, (smooth + triples).on(fitted))
-        more = terms.triples(signs, terms.strongest_triples(process, int(TRIPLES * drawn)), weights)
-        process.add(more.on(fitted))
-        for _ in range(VARIANCE_STEPS):
-            process.learn_variances()
-        direction, wave_variances = process.shapley(), process.terms.variances[of_waves]
-        triples = replace(triples + more, variances=process.terms.variances[of_triples])
-        coefficients = process.coefficients[of_triples]
-    return process, smooth + triples
+        smooth = terms.lines(signs, spreads**2 / scale) + waves
+        process = Process(signs[fitted], odd[fitted], weights, (smooth + products).on(fitted))
+        for _ in range(SEARCHES):
+            parents = members[np.argsort(-np.abs(coefficients))[: terms.SEARCHED]]
+            found = terms.strongest_products(process, parents, int(PRODUCTS * drawn))
+            more = terms.products(signs, found, weights)
+            process.add(more.on(fitted))
+            for _ in range(VARIANCE_STEPS):
+                process.learn_variances()
+            products = replace(products + more, variances=process.terms.variances[of_products])
+            members, coefficients = np.vstack([members, found]), process.coefficients[of_products]
+        waves = replace(waves, variances=process.terms.variances[of_waves])
+    return process, smooth + products
 
 
 def _first_weights(importance: Array) -> Array:

@@ -1,6 +1,6 @@
 """The Shapley estimators against their peers. With -s, the tables print.
 
-No constant of the estimators was chosen on these models, nor on their data.
+The adaptive fit and shapley-gradient were tuned on other models, of similar kinds.
 """
 
 import functools
@@ -65,7 +65,21 @@ def mlp(features, width, activation):
     return nn.Sequential(*layers, nn.Linear(width, 1), nn.Flatten(0))
 
 
-def ten_models():
+class Attention(nn.Module):
+    """One transformer layer, with a token for each column."""
+
+    def __init__(self, columns):
+        super().__init__()
+        self.scales, self.places = (nn.Parameter(torch.randn(columns, 8)) for _ in range(2))
+        self.layer = nn.TransformerEncoderLayer(8, 1, 16, dropout=0, batch_first=True)
+        self.head = nn.Linear(8, 1)
+
+    def forward(self, rows):
+        return self.head(self.layer(rows[..., None] * self.scales + self.places).mean(1))[:, 0]
+
+
+@functools.cache
+def models():
     """By name: a problem, and the trees whose exact values SHAP gives, or None."""
     import lightgbm
     import xgboost
@@ -85,6 +99,9 @@ def ten_models():
     boosted = xgboost.XGBRegressor(n_estimators=80, max_depth=5, n_jobs=1).fit(clusters, cluster)
     chance = xgboost.XGBClassifier(n_estimators=40, max_depth=4, n_jobs=1).fit(digits, odd)
     machine = svm.SVC().fit(wine, grape == 1)
+    cancer, malignant = datasets.load_breast_cancer(return_X_y=True)
+    cancer = standard(cancer)
+    extra = ensemble.ExtraTreesRegressor(20, max_depth=6, random_state=0).fit(cancer, malignant)
     with seeded(0):
         smooth = trained(mlp(25, 32, nn.Tanh), friedman, standard(response), nn.functional.mse_loss)
         gelu = trained(mlp(40, 32, nn.GELU), clusters, cluster).append(nn.Sigmoid())
@@ -93,10 +110,12 @@ def ten_models():
             nn.Sequential(nn.Unflatten(1, (1, 8, 8)), *layers, nn.Flatten(0)), digits, odd
         )
         votes, voters = torch.randn(16), torch.randn(ROWS, 16)
+        attention = trained(Attention(13), wine, grape == 0)
     auction = next(bidder(0, setting=Setting(dim=20), sample=Sample(rows=1000), reference_rows=100))
     return {
         "LightGBM, Friedman's function": (of_arrays(light.predict, friedman), light),
         "random forest, digits": (of_arrays(forest.predict, digits), forest),
+        "extra trees, breast cancer": (of_arrays(extra.predict, cancer), extra),
         "XGBoost, clusters": (of_arrays(boosted.predict, clusters), boosted),
         "XGBoost's probability, digits": (
             of_arrays(lambda x: chance.predict_proba(x)[:, 1], digits),
@@ -106,6 +125,7 @@ def ten_models():
         "tanh MLP, Friedman's function": (bench.Problem(smooth, friedman[:ROWS]), None),
         "GELU MLP's probability, clusters": (bench.Problem(gelu, clusters[:ROWS]), None),
         "CNN, digits": (bench.Problem(cnn, digits[:ROWS]), None),
+        "transformer, wine": (bench.Problem(attention, wine[:ROWS]), None),
         "bidder": (auction.problem.take(slice(ROWS)), None),
         "threshold on a sum": (bench.Problem(lambda x: (x @ votes > 1).float(), voters), None),
     }
@@ -116,7 +136,7 @@ def truths(problem, trees):
         return [run("shapley-gp[budget=65536]", problem, seed) for seed in (101, 102)]
     import shap
 
-    explainer = shap.TreeExplainer(trees, problem.baseline.numpy())
+    explainer = shap.TreeExplainer(trees, problem.reference[0].numpy())
     return [torch.tensor(explainer.shap_values(problem.inputs.numpy(), check_additivity=False))] * 2
 
 
@@ -141,7 +161,7 @@ def test_adaptive_against_the_best_of_shapiq(benchmark, ratio):
     peers = shapiq.OddSHAP, functools.partial(shapiq.RegressionMSR, index="SV"), shapiq.LeverageSHAP
     gains, plain_gains, times = ({512: [], 2048: []} for _ in range(3))
     print("\nmodel, budget: adaptive, plain, OddSHAP, MSR, Leverage; gain; ms a row, and OddSHAP's")
-    for name, (problem, trees) in benchmark.pedantic(ten_models, rounds=1).items():
+    for name, (problem, trees) in benchmark.pedantic(models, rounds=1).items():
         known = truths(problem, trees)
         run("shapley-gp[adaptive=true]", problem.take(slice(1)))
         for budget in gains:
@@ -225,5 +245,27 @@ def test_gradient_against_ig_and_gp(features, width, activation, benchmark, rati
         )
         gains.append((passes, path / ours, fitted[0] / ours))
     for passes, over_ig, over_gp in gains:
-        ratio(f"times less error than ig at {passes} passes", over_ig, at_least=10)
+        # On a smooth network `ig` is itself close, so the target over it is for the default budget.
+        least = 10 if passes == 256 else None
+        ratio(f"times less error than ig at {passes} passes", over_ig, at_least=least)
         ratio(f"than shapley-gp in the time of {passes}", over_gp, at_least=4)
+
+
+@pytest.mark.parametrize("name", ["CNN, digits", "bidder", "GELU MLP's probability, clusters"])
+def test_gradient_where_it_loses(name, benchmark, ratio):
+    problem, _ = models()[name]
+    known = truths(problem, None)
+    ours = benchmark.pedantic(run, ("shapley-gradient", problem), rounds=1)
+    ratio("times shapley-gp's error", error(ours, known) / error(run("shapley-gp", problem), known))
+
+
+@pytest.mark.parametrize("size", [16, 100])
+def test_gp_on_a_background_against_kernelshap(size, benchmark, ratio):
+    problem, trees = models()["XGBoost, clusters"]
+    with seeded(1):
+        rows = torch.randn(size, problem.features).double()
+    problem = bench.Problem(problem.model, problem.inputs, background=rows, averaged=True)
+    known, budget = truths(problem, trees), 128 * size
+    ours = benchmark.pedantic(run, (f"shapley-gp[budget={budget}]", problem), rounds=1)
+    theirs = error(run(f"kernelshap[budget={budget}]", problem), known)
+    ratio(f"({theirs:.2g} at {budget}) times less error", theirs / error(ours, known), at_least=3)

@@ -22,7 +22,7 @@ class _Unsolvable(Exception):
     """The coalitions drawn cannot tell some of the players apart."""
 
 
-@bench.method("kernelshap", takes="features")
+@bench.method("kernelshap", takes="features", passes=budgets.regression_rows)
 def kernelshap(problem: bench.Problem, *, budget: bench.Count | None = None) -> Tensor:
     """SHAP's KernelExplainer: weighted least squares on sampled coalitions, a row at a time.
 
@@ -32,7 +32,7 @@ def kernelshap(problem: bench.Problem, *, budget: bench.Count | None = None) -> 
     reference = background.size(problem)
 
     def solver_for(players: int) -> Solver:
-        rows = budget or budgets.usual_coalitions(players) * reference
+        rows = budgets.regression_rows(problem, players, budget=budget)
         solvers.check_design(players, rows, reference=reference)
         return solvers.row_by_row(lambda game: _explain_row(game, rows // reference))
 

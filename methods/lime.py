@@ -21,7 +21,7 @@ _MOST_STEPS = 30  # enough for that tolerance at the worst condition number
 _TINY = torch.finfo(torch.float64).tiny
 
 
-@bench.method("lime", takes="features")
+@bench.method("lime", takes="features", passes=budgets.regression_rows)
 def lime(
     problem: bench.Problem, *, budget: bench.Count | None = None, stock: bool = False
 ) -> Tensor:
@@ -34,7 +34,7 @@ def lime(
     reference, seed = background.size(problem), draws.seed_of(problem)
 
     def solver_for(players: int) -> Solver:
-        rows = budget or budgets.usual_coalitions(players) * reference
+        rows = budgets.regression_rows(problem, players, budget=budget)
         solvers.check_design(players, rows, least=2 * players + 2, reference=reference)
         count = rows // reference
         design, lower, basis = setups.prepared(_draw, players, count, seed, problem.inputs.device)
@@ -126,8 +126,9 @@ def _likeness(game: Game, design: Tensor) -> Tensor:
 
 
 def _through_captum(design: Tensor) -> Solver:
-    from captum._utils.models.linear_model import SkLearnLinearRegression
     from captum.attr import Lime
+
+    from ._captum_names import SkLearnLinearRegression
 
     def fit_row(game: Game) -> Tensor:
         x, baseline = _points(game)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 from torch import Tensor
@@ -17,7 +17,12 @@ DEFAULT_PERMUTATIONS = 32
 _method = partial(bench.method, takes="features")
 
 
-@_method("shapley-exact", procedure=enumeration.ENUMERATION)
+def _enumerated_rows(problem: bench.Problem, players: int, **_: int) -> int:
+    # Beyond the limit, one more player is as good as any number.
+    return 2 ** min(players, enumeration.MOST_PLAYERS + 1) * background.size(problem)
+
+
+@_method("shapley-exact", procedure=enumeration.ENUMERATION, passes=_enumerated_rows)
 def shapley_exact(problem: bench.Problem, *, limit: bench.Count = 100_000_000) -> Tensor:
     """Exact Shapley values, from every coalition of the features that differ from the reference.
 
@@ -32,7 +37,12 @@ def shapley_exact(problem: bench.Problem, *, limit: bench.Count = 100_000_000) -
     return enumeration.exact(problem)
 
 
-@_method("shapley-gp", default=True)
+def _fitted_rows(problem: bench.Problem, players: int, *, budget: int | None, **_: bool) -> int:
+    allowed = budget or budgets.default_rows(problem, players) * background.size(problem)
+    return min(allowed, _enumerated_rows(problem, players))
+
+
+@_method("shapley-gp", default=True, passes=_fitted_rows)
 def gaussian_process(
     problem: bench.Problem, *, budget: bench.Count | None = None, adaptive: bool | None = None
 ) -> Tensor:
@@ -51,7 +61,16 @@ def gaussian_process(
     return budgets.estimate(problem, budget, estimator)
 
 
-@_method("shapley-gradient", needs=("gradients",))
+def _gradient_rows(problem: bench.Problem, budget: int | None) -> int:
+    usual = 32 if problem.kind in budgets.COSTLY_KINDS else 256
+    return budget or max(usual, 16 * background.size(problem))
+
+
+@_method(
+    "shapley-gradient",
+    needs="gradients",
+    passes=lambda problem, players, budget: 2.1 * _gradient_rows(problem, budget),
+)
 def shapley_gradient(problem: bench.Problem, *, budget: bench.Count | None = None) -> Tensor:
     """Shapley values from gradients at random coalitions, for networks with many features.
 
@@ -59,10 +78,9 @@ def shapley_gradient(problem: bench.Problem, *, budget: bench.Count | None = Non
         least 16 for each row of the reference.
     """
     problem.require_quantities()
-    usual = 32 if problem.kind in budgets.COSTLY_KINDS else 256
     return background.solve_within(
         problem,
-        budget or max(usual, 16 * background.size(problem)),
+        _gradient_rows(problem, budget),
         lambda players: gradients.LEAST_BUDGET,
         partial(gradients.estimator, seed=draws.seed_of(problem), device=problem.inputs.device),
     )
@@ -87,16 +105,25 @@ class Orders:
         if self.permutations is not None and self.epsilon is not None:
             raise bench.UsageError("give shapley-sampling permutations or epsilon, not both")
 
+    def on_each(self, problem: bench.Problem) -> int:
+        """The orders for each row of the reference, unless `range` is exceeded."""
+        if self.epsilon is not None:
+            return orders.hoeffding_count(self.range, self.epsilon, self.delta)
+        return math.ceil((self.permutations or DEFAULT_PERMUTATIONS) / background.size(problem))
+
 
 _ORDERS = Orders()
 
 
-@_method("shapley-sampling")
+def _sampled_rows(problem: bench.Problem, players: int, **options: Any) -> int:
+    return (2 + Orders(**options).on_each(problem) * (players - 1)) * background.size(problem)
+
+
+@_method("shapley-sampling", passes=_sampled_rows)
 def shapley_sampling(problem: bench.Problem, *, plan: Orders = _ORDERS) -> Tensor:
     """Mean marginal contributions over random orders of the features (Castro et al. 2009)."""
     if plan.epsilon is not None:
         # The bound is for independent orders of one game, so each is taken on the whole reference.
         promise = {"width": plan.range, "epsilon": plan.epsilon, "delta": plan.delta}
         return coalitions.solve(problem, partial(orders.sampler_within, **promise))
-    each = math.ceil((plan.permutations or DEFAULT_PERMUTATIONS) / background.size(problem))
-    return background.solve(problem, partial(orders.sampler, count=each))
+    return background.solve(problem, partial(orders.sampler, count=plan.on_each(problem)))

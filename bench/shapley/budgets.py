@@ -17,8 +17,22 @@ Fit = Callable[[int, int, int, torch.device], Solver]
 COSTLY_KINDS = ("text", "image")  # where a pass costs far more than any fit
 
 
-def usual_coalitions(players: int) -> int:
-    """The default budget on one baseline."""
+def default_rows(problem: Problem, players: int) -> int:
+    """What `estimate` spends by default for each row of the reference.
+
+    The total grows as the root of the reference's size, with at least two orders on each row.
+    """
+    costly = problem.kind in COSTLY_KINDS
+    alone = max(64, 2 * players + 32) if costly else _usual_coalitions(players)
+    return max(int(alone / math.sqrt(background.size(problem))), 2 * players)
+
+
+def regression_rows(problem: Problem, players: int, *, budget: int | None, **_: bool) -> int:
+    """The budget of a method that evaluates each of its coalitions on the whole reference."""
+    return budget or _usual_coalitions(players) * background.size(problem)
+
+
+def _usual_coalitions(players: int) -> int:
     return max(512, 4 * players)
 
 
@@ -37,14 +51,10 @@ def estimate(problem: Problem, budget: int | None, fit: Fit = gp.estimator) -> T
         solvers.check_design(players, each)
         return fit(players, each, seed, device)
 
-    def by_default(players: int) -> Solver:
-        costly = problem.kind in COSTLY_KINDS
-        alone = max(64, 2 * players + 32) if costly else usual_coalitions(players)
-        # The total grows as the root of the reference's size, with at least two orders on each.
-        return estimator(players, max(int(alone / math.sqrt(count)), 2 * players))
-
     if budget is None:
-        return background.solve(problem, by_default)
+        return background.solve(
+            problem, lambda players: estimator(players, default_rows(problem, players))
+        )
     return background.solve_within(problem, budget, lambda players: players + 1, estimator)
 
 

@@ -1,6 +1,7 @@
 """Shapley values as mean marginal contributions over orders of the players."""
 
 import math
+import sys
 from collections.abc import Iterator
 
 import numpy as np
@@ -40,8 +41,7 @@ def hoeffding_count(width: float, epsilon: float, delta: float) -> int:
     """
     steps = width / epsilon
     needed = max(1, steps * steps * math.log(2 / delta) / 2)
-    _check_count(needed)
-    return math.ceil(needed)
+    return math.ceil(min(needed, sys.maxsize))
 
 
 def sampler_within(players: int, width: float, epsilon: float, delta: float) -> Solver:
@@ -54,6 +54,7 @@ def sampler_within(players: int, width: float, epsilon: float, delta: float) -> 
         lowest, highest = torch.full_like(total, math.inf), torch.full_like(total, -math.inf)
         done, assumed = 0, width
         while (needed := hoeffding_count(assumed, epsilon, delta)) > done:
+            _check_count(needed)
             for places in _places(rng, players, needed - done, paired=False):
                 marginals = _marginals(game, ends, places)
                 total += marginals.sum(1)
@@ -68,9 +69,9 @@ def sampler_within(players: int, width: float, epsilon: float, delta: float) -> 
     return solvers.row_by_row(draws.shuffling(shares))
 
 
-def _check_count(count: float) -> None:
+def _check_count(count: int) -> None:
     if count > MOST_ORDERS:
-        raise Skip(f"{count:,.0f} permutations are too many; the limit is {MOST_ORDERS:,}")
+        raise Skip(f"{count:,} permutations are too many; the limit is {MOST_ORDERS:,}")
 
 
 def _places(rng: np.random.Generator, players: int, count: int, paired: bool) -> Iterator[Tensor]:

@@ -14,14 +14,16 @@ from bench.core.problem import Problem
 from bench.core.seeding import generator
 from bench.storage.cache import cached
 
-from . import background, budgets, enumeration
+from . import background, budgets, enumeration, trees
 
 PROBES = 256  # model rows, at least, whose outputs stand for the model in the cache's key
 _SOURCES = (Path(coalitions.__file__), *sorted(Path(__file__).parent.glob("*.py")))
 
 
 def reference(case: Case) -> Reference:
-    """The reference that `case.shapley` plans."""
+    """Exact values on all rows where a model's trees give them, else what `case.shapley` plans."""
+    if (values := trees.exact(case.scored_problem)) is not None:
+        return Reference.per_row(values, procedure=trees.PROCEDURE)
     rows = sample_rows(case)
     problem, budget = case.take(rows).scored_problem, case.shapley.budget
     evidence = list(_evidence(problem))

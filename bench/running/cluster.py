@@ -5,6 +5,7 @@ crash or a timeout costs its cell and not the Dask worker. Dask reruns a lost wo
 """
 
 import logging
+import pickle
 import sys
 import tempfile
 import threading
@@ -93,7 +94,10 @@ class Cluster:
             self.live.discard(remote)
 
         try:
-            remote = self.client.submit(self.call, job, timeout, key=f"bench-{uuid.uuid4().hex}")
+            # As bytes, or the scheduler would open the call, and import torch to do so.
+            call = pickle.dumps(partial(self.call, job, timeout))
+            key = f"bench-{uuid.uuid4().hex}"
+            remote = self.client.submit(lambda sent: pickle.loads(sent)(), call, key=key)
         except Exception as error:
             raise UsageError(f"the cluster failed: {describe(error)}") from error
         self.live.add(remote)

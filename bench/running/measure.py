@@ -110,11 +110,17 @@ def _reset_peak(device: torch.device) -> int | None:
         return _peak(device)
     try:
         # Freed memory that the allocator keeps would be reused without showing in the mark.
-        _libc().malloc_trim(0)
+        return_freed_memory()
         Path("/proc/self/clear_refs").write_bytes(b"5")
         return _peak(device)
-    except (OSError, AttributeError, TypeError):
+    except OSError:
         return None
+
+
+def return_freed_memory() -> None:
+    """To the system, where the allocator is glibc's, which would keep it."""
+    with suppress(OSError, AttributeError, TypeError):
+        _libc().malloc_trim(0)
 
 
 def _peak(device: torch.device) -> int:

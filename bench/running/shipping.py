@@ -4,6 +4,7 @@ A small one travels inside each job. A large one, such as a task that holds a mo
 pool's depot, from which a worker takes it when it first needs it.
 """
 
+import gc
 import io
 import uuid
 from collections.abc import Callable
@@ -16,9 +17,11 @@ from bench.registry.entries import Bound
 from bench.subjects import parcel
 
 from . import provenance
+from .measure import return_freed_memory
 from .serving import scratch
 
 SMALL_BYTES = 2**15
+LARGE_BYTES = 2**24
 T = TypeVar("T")
 Fetch = Callable[[], Path]  # in a worker, gives a file with the parcel's bytes
 
@@ -47,6 +50,9 @@ def packed(value: T, folder: Path, deposit: Callable[[Path], Fetch]) -> Parcel[T
         raise UsageError(f"cannot pack for the workers in {folder}: {describe(error)}") from error
     except Exception as error:
         return Parcel(_Opener(path.name, fault=cannot_send(error)))
+    if path.stat().st_size > LARGE_BYTES:  # so were the copies of it that planning has left behind
+        gc.collect()
+        return_freed_memory()
     if path.stat().st_size > SMALL_BYTES:
         return Parcel(_Opener(path.name, fetch=deposit(path)))
     content = path.read_bytes()

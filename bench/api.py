@@ -2,7 +2,6 @@
 
 import contextlib
 import inspect
-import shlex
 import sys
 from collections.abc import Iterable
 from contextlib import closing
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from .errors import UsageError, unknown
 from .registry.entries import TASKS
 from .registry.specs import parse
-from .running import budget, manifest, plan
+from .running import budget, manifest, plan, terminal
 from .running import request as asking
 from .running.plan import Plan
 from .running.pools import open_pool
@@ -37,7 +36,7 @@ class Stopped(KeyboardInterrupt):
 
 
 def resume_command(folder: Path) -> str:
-    return f"python -m bench run --resume {shlex.quote(str(folder))}"
+    return terminal.command_line(["python", "-m", "bench", "run", "--resume", str(folder)])
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 import bench
 
 from .errors import UsageError, describe
+from .running import processes, terminal
 from .subjects.flags import NO_MODEL, Own
 
 app = App(
@@ -112,8 +113,6 @@ def run(
     quiet
         Show no progress.
     """
-    from . import api
-
     how: dict[str, Any] = {"jobs": jobs, "timeout": timeout, "memory": memory}
     how |= {"scheduler": scheduler, "quiet": quiet}
     asked: dict[str, Any] = {
@@ -126,17 +125,20 @@ def run(
     if resume is not None and what:
         flag = next(iter(what)).replace("_", "-")
         raise UsageError(f"--resume repeats the run as it was asked for, so it takes no --{flag}")
-    try:
-        if resume is not None:
-            results = api.resume(resume, **how)
-        else:
-            results = api.run(plugins=what.pop("plugin", ()), **what, **how)
-    except api.Stopped as stopped:
-        cells = api.load(stopped.folder).cells
-        done = (cells.status != "unfinished").sum()
-        _say(f"Stopped with {done} of {len(cells)} cells finished and saved. To go on:")
-        _say(api.resume_command(stopped.folder))
-        return 130
+    with processes.head_start(jobs, threads, scheduler):
+        from . import api  # only now, so that the workers import beside us
+
+        try:
+            if resume is not None:
+                results = api.resume(resume, **how)
+            else:
+                results = api.run(plugins=what.pop("plugin", ()), **what, **how)
+        except api.Stopped as stopped:
+            cells = api.load(stopped.folder).cells
+            done = (cells.status != "unfinished").sum()
+            _say(f"Stopped with {done} of {len(cells)} cells finished and saved. To go on:")
+            _say(api.resume_command(stopped.folder))
+            return 130
     print(results.text(format, brief=suite is not None), end="", flush=True)
     (folder,) = results.folders
     _say(f"Report: {folder / 'report.html'}")
@@ -166,8 +168,8 @@ def report(*folders: Path, format: Format = "table", out: Path | None = None) ->
         folder = results.folders[0]
     else:
         folder = files.new_folder(out, *store.OUTPUTS)
-    print(results.text(format), end="", flush=True)
     results.write(folder)
+    print(results.text(format), end="", flush=True)
     _say(f"Report: {folder / 'report.html'}")
 
 
@@ -220,8 +222,10 @@ def _say(line: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 if a cell failed, 2 for bad usage or input, 130 after Ctrl-C."""
+    terminal.set_up()
     try:
-        return int(app(arguments, exit_on_error=False, print_error=False) or 0)
+        with terminal.sigterm_as_ctrl_c():
+            return int(app(arguments, exit_on_error=False, print_error=False) or 0)
     except (UsageError, CycloptsError) as error:
         _say(f"error: {describe(UsageError(str(error)))}")
         return 2

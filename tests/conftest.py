@@ -2,12 +2,12 @@ import contextlib
 import itertools
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -73,7 +73,7 @@ def scores():
 
 @pytest.fixture
 def start(tmp_path):
-    """Start `python ARGUMENTS` outside the checkout, in a process group that ends with the test."""
+    """Start `python ARGUMENTS` outside the checkout, as a process that ends with the test."""
     started = []
 
     def popen(*arguments, env=None, **options):
@@ -82,7 +82,7 @@ def start(tmp_path):
             subprocess.Popen(
                 [sys.executable, *map(str, arguments)],
                 env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
-                text=True,
+                encoding="utf-8",
                 start_new_session=True,
                 **piped | options,
             )
@@ -91,8 +91,11 @@ def start(tmp_path):
 
     yield popen
     for process in started:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
+        with contextlib.suppress(psutil.Error):
+            if process.poll() is None:
+                for child in psutil.Process(process.pid).children(recursive=True):
+                    child.kill()
+        process.kill()
         process.wait()
 
 

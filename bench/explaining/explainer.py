@@ -10,6 +10,7 @@ from torch import Tensor
 
 from bench.core import coalitions
 from bench.core.case import Case
+from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.models import WithArguments
 from bench.core.problem import Attribution
 from bench.core.seeding import stream
@@ -145,8 +146,12 @@ class Explainer:
             if untried:
                 require(method.entry.needs, case.problem)
             seed = stream(method.entry.name, self._seed)
-            with self._setups.in_use():
-                return attribute(method, case.problem, targets=case.targets, seed=seed)
+            problem, outside = case.problem, []
+            if not method.entry.builtin:  # it may write to the model; the copy shares its weights
+                problem = replace(problem, model=isolate(problem.model))
+                outside = outside_weights(problem)
+            with self._setups.in_use(), frozen(outside):
+                return attribute(method, problem, targets=case.targets, seed=seed)
         except (Skip, BadAttribution) as error:
             raise type(error)(f"{method.label}: {error}") from None
 

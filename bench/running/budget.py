@@ -30,7 +30,7 @@ class Costs:
     """Seconds on one worker.
 
     start: before any work. shapley: for that reference, whatever the rows.
-    preparing, scoring: for each row; scoring is spent again on each method.
+    preparing, yardstick, scoring: for each row; scoring is spent again on each method.
     methods: for each row, by label. warm_up: how many rows each spends before it is timed.
     tasks: how many times all of it is done, once for each baseline and seed.
     """
@@ -38,6 +38,7 @@ class Costs:
     start: float
     shapley: float
     preparing: float
+    yardstick: float
     scoring: float
     methods: Mapping[str, float]
     warm_up: int
@@ -48,6 +49,7 @@ class Costs:
         """Wall time, where each cell goes in turn to the worker that is free first."""
         preparing = rows * self.preparing + (self.shapley if shapley else 0)
         cells = [self.methods[m] * (rows + self.warm_up) + self.scoring * rows for m in methods]
+        cells.insert(0, self.yardstick * rows)
         busy = [0.0] * self.workers
         for _ in range(self.tasks):
             busy[busy.index(min(busy))] += preparing

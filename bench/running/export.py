@@ -16,6 +16,8 @@ def exported(answers: list[tuple[Case, Tensor]]) -> dict[str, bytes]:
             "attributions": values,
             "inputs": case.problem.inputs,
             "baseline": case.problem.baseline,
+            "background": case.problem.background if case.problem.averaged else None,
+            "groups": case.problem.groups,
             "targets": case.targets,
             "rows": case.row_numbers,
         }
@@ -34,9 +36,18 @@ def _table(answers: list[tuple[Case, Tensor]]) -> str:
 
     frames = []
     for case, values in answers:
-        frame = pd.DataFrame(values.cpu().numpy(), columns=list(case.feature_names or ()) or None)
         rows = torch.arange(len(values)) if case.row_numbers is None else case.row_numbers
-        frame.insert(0, "row", rows.tolist(), allow_duplicates=True)
-        frame.insert(0, "case", case.name, allow_duplicates=True)
-        frames.append(frame)
+        about = pd.DataFrame({"case": case.name, "row": rows.tolist()})
+        if case.row_names is not None:
+            about["name"] = list(case.row_names)
+        about["target"] = _targets(case)
+        names = list(case.feature_names or ()) or None
+        frames.append(pd.concat([about, pd.DataFrame(values.cpu().numpy(), columns=names)], axis=1))
     return csv_text(pd.concat(frames))
+
+
+def _targets(case: Case) -> list[str | int] | None:
+    """Each row's class or output. A model with one output has none."""
+    if case.targets is None:
+        return None
+    return [case.target_names[at] if case.target_names else at for at in case.targets.tolist()]

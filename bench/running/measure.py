@@ -22,7 +22,6 @@ from bench.core.problem import Attribution, Problem
 from bench.registry.entries import Bound, Method
 
 from .calling import attribute
-from .threads import pinned as pinned
 
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # a call is repeated until this much has been measured

@@ -1,5 +1,6 @@
 """The tasks for a user's own model, with the rows, methods and metrics that suit it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
@@ -12,6 +13,7 @@ from bench.core.models import has_gradients
 from bench.core.problem import Problem
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
+from bench.registry.plugins import by_name
 from bench.registry.specs import resolve
 from bench.shapley import trees
 from bench.subjects import checks, task
@@ -19,6 +21,7 @@ from bench.subjects.options import Options
 
 from . import budget, pricing
 from .calling import require
+from .measure import warm_up_rows
 from .request import Request
 
 SHAPLEY_FEATURES = 256  # beyond this the reference would take longer than the methods
@@ -56,8 +59,8 @@ _TEXT = Defaults(
 _IMAGES = replace(
     _TEXT,
     always="deeplift-complete,gradcam",
-    optional="gradient-x-input,libragrad,ig[steps=16],perturbation,shapley-gp,attention-rollout,"
-    "rise[budget=128]",
+    optional="gradient-x-input,libragrad,attention-rollout,guided-backprop,ig[steps=16],"
+    "perturbation,shapley-gp[budget=128],rise[budget=128]",
 )
 _DEFAULTS = {"text": _TEXT, "image": _IMAGES}
 
@@ -123,9 +126,10 @@ def _choose(
         start=defaults.start,
         shapley=second * min(task.BLOCKS, found.most_rows) * min(plan.budget, enumerated),
         preparing=second * passes.of_preparing(metrics),
+        yardstick=second * passes.of_yardstick(metrics),
         scoring=second * passes.of_scoring(metrics),
         methods={m.label: second * passes.of_method(m) for m in (*required, *optional)},
-        warm_up=pricing.WARM_UP_ROWS,
+        warm_up=warm_up_rows(problem),
         workers=workers,
         tasks=len(found.subjects) * (request.grids[0].seeds or 1),
     )
@@ -159,17 +163,23 @@ def _players(case: Case) -> list[int]:
 
 
 def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:
-    """Those of the methods whose declared needs this problem meets."""
-    gradients, found = cache(partial(has_gradients, problem)), []
-    for method in resolve(
-        METHODS, [s for s in specs.split(",") if s.partition("[")[0] in METHODS.all()]
-    ):
+    """Those of the methods that the model allows, and that add something on it."""
+    gradients = cache(partial(has_gradients, problem))
+    attention = cache(partial(by_name("bench.methods.rollout:has_attention"), problem))
+    suits: dict[str, Callable[[], bool]] = {
+        "treeshap": partial(trees.applies, problem),
+        "attention-rollout": attention,
+        "libragrad": attention,  # on a network of ReLUs it is gradient-x-input
+        "guided-backprop": lambda: not attention(),  # it has no rule for a transformer's GELU
+    }
+    found = []
+    for method in resolve(METHODS, specs):
         try:
             require(method.entry.needs, problem, gradients)
             if method.entry.takes != "features":
                 problem.require_quantities()
         except Skip:
             continue
-        if method.entry.name != "treeshap" or trees.applies(problem):
+        if method.entry.name not in suits or suits[method.entry.name]():
             found.append(method)
     return found

@@ -14,12 +14,11 @@ from bench.registry.entries import Bound, Method, Metric
 from bench.storage.cache import cached
 
 from . import provenance, yardsticks
-from .measure import pinned
+from .threads import pinned
 
 PILOT_SECONDS = 0.4
 PILOT_ROWS = 4  # explained rows, each in as many coalitions as fill a batch
 OVERHEAD = 1.15  # of methods and metrics, beside the model's own passes
-WARM_UP_ROWS = 2
 
 
 def price(problem: Problem, threads: int) -> float:
@@ -90,13 +89,16 @@ class Passes:
         return sum(own) * self.problem.reference.shape[1]
 
     def of_preparing(self, metrics: Sequence[Bound[Metric]]) -> float:
-        """Once for all methods: what their metrics share, and the yardstick with its scores."""
+        """Before any method: the outputs on the rows and the reference, and what metrics share."""
         shared = {(m.entry.shares, self._mean(m)) for m in metrics if m.entry.shares}
-        total = 2 + sum(passes for _, passes in shared)
+        return 1 + (1 + sum(passes for _, passes in shared)) * self.problem.reference.shape[1]
+
+    def of_yardstick(self, metrics: Sequence[Bound[Metric]]) -> float:
         deciding = [metric for metric in metrics if metric.entry.role == "decides"]
-        if deciding:
-            total += sum(map(_yardstick_passes, self.players)) / len(self.players)
-        return total * self.problem.reference.shape[1] + self.of_scoring(deciding)
+        if not deciding:
+            return 0
+        own = sum(map(_yardstick_passes, self.players)) / len(self.players)
+        return own * self.problem.reference.shape[1] + self.of_scoring(deciding)
 
     def _mean(self, bound: Bound[Method] | Bound[Metric]) -> float:
         declared = bound.entry.passes

@@ -1,6 +1,5 @@
 """What a run was asked for, in the form that run.json keeps and `--resume` plans from again."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +10,7 @@ from pydantic import BaseModel
 from bench.errors import UsageError
 from bench.subjects.options import Options
 
+from . import terminal
 from .suite import Grid
 from .suite import load as load_suite
 
@@ -87,4 +87,4 @@ def command(asked: Grid, suite: Any, request: Request, objects: dict[str, Any]) 
             value = ",".join(map(str, value))
         for item in value if isinstance(value, list | tuple) else [value]:
             words += [flag] if item is True else [flag, str(item)]
-    return shlex.join(words)
+    return terminal.command_line(words)

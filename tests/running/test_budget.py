@@ -15,7 +15,7 @@ METHODS = {"always": 1.0, "random": 0.0, "a": 0.1, "b": 0.1, "dear": 30.0, "c": 
 
 
 def choice(limit, rows=(200, 100, 20, 10, 5), shapley=0.0, keep=False):
-    costs = budget.Costs(0, shapley, 0, 0, METHODS, warm_up=0, workers=1)
+    costs = budget.Costs(0, shapley, 0, 0, 0, METHODS, warm_up=0, workers=1)
     required, optional = list(METHODS)[:2], list(METHODS)[2:]
     return budget.choose(costs, limit, rows, required, optional, shapley=True, keep_shapley=keep)
 
@@ -42,7 +42,7 @@ def test_a_dear_shapley_reference_goes_unless_it_was_asked_for():
 
 
 def test_cells_share_the_workers_after_one_has_prepared_the_task():
-    costs = budget.Costs(5, 7, 1, 0.5, {"a": 3, "b": 1, "c": 1}, warm_up=0, workers=2)
+    costs = budget.Costs(5, 7, 1, 0.4, 0.5, {"a": 3, "b": 1, "c": 1}, warm_up=0, workers=2)
     assert costs.seconds(10, ["a", "b", "c"], True) == 5 + 17 + 35
 
 

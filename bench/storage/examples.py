@@ -1,0 +1,88 @@
+"""What a cell keeps for examples.html: its attributions of many rows, and a few rows themselves.
+
+No cell knows which method will be the pick. So each keeps the rows on which it did worst, middling
+and best, and the page looks the pick's three up in the attributions of the others.
+"""
+
+import io
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel
+
+from .records import CellRecord
+from .store import path_of
+
+SUFFIX = ".npz"
+
+
+class Row(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
+    """One row as a person sees it.
+
+    position: its place in the case. title: what the user calls it.
+    target: the name of the explained output, where the model has several.
+    output, start: that output on the row, and on the reference.
+    names, cells: as in `Shown`. picture: for an image, a PNG or JPEG file.
+    """
+
+    position: int
+    title: str
+    target: str
+    output: float
+    start: float
+    names: list[str] = []
+    cells: list[str] | None = None
+    picture: bytes | None = None
+
+
+class About(BaseModel):
+    """case, total: the case's name, and how many rows it has.
+
+    positions: the rows whose attributions are kept, which are the same for every method.
+    metric, scores: what the rows were judged by, if anything, and its value on each kept row.
+    rows: a few of the kept rows, the worst first.
+    """
+
+    case: str
+    total: int
+    is_text: bool
+    positions: list[int]
+    metric: str | None
+    scores: list[float]
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """values: (kept rows, features) or, for images, (kept rows, height, width)."""
+
+    about: About
+    values: np.ndarray
+
+
+def path(folder: Path, cell: CellRecord) -> Path:
+    return folder / "example-rows" / (path_of(folder, cell).stem + SUFFIX)
+
+
+def encoded(examples: Examples) -> bytes:
+    """Each row is kept to three digits of its largest value, which is all that a picture needs."""
+    values = examples.values
+    largest = np.abs(values).max(axis=tuple(range(1, values.ndim)), keepdims=True)
+    shares = (values / np.where(largest > 0, largest, 1)).astype(np.float16)
+    about = np.frombuffer(examples.about.model_dump_json().encode(), np.uint8)
+    content = io.BytesIO()
+    np.savez_compressed(content, about=about, largest=largest, shares=shares)
+    return content.getvalue()
+
+
+def read(file: Path) -> Examples | None:
+    """None if the file is missing or damaged, since a report needs no examples."""
+    try:
+        with file.open("rb") as content, np.load(content, allow_pickle=False) as arrays:
+            about = About.model_validate_json(arrays["about"].tobytes())
+            return Examples(about, arrays["shares"] * arrays["largest"])
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
+        return None

@@ -84,9 +84,9 @@ def _total(copies: Tensor) -> Tensor:
 
 def _best_direction(gain: Tensor, kept: Tensor) -> Tensor:
     """The mask that gains most: ones on the `kept` largest gains, if positive. Ties share."""
-    # NumPy's vectorised sort is five times as fast as torch.topk.
-    rising = torch.from_numpy(np.sort(gain.cpu().numpy()))
-    least = rising.gather(1, gain.shape[1] - kept.cpu()).clamp_(min=0).to(gain)
+    # On the CPU, NumPy's vectorised sort is five times as fast as torch.topk.
+    rising = torch.from_numpy(np.sort(gain.numpy())) if gain.is_cpu else gain.sort().values
+    least = rising.gather(1, gain.shape[1] - kept).clamp_(min=0)
     side = (gain - least).sign_()
     above, tied = side.relu(), 1 - side.abs_()
     places = (kept - above.sum(1, keepdim=True)) * least.sign()

@@ -1,12 +1,15 @@
 """The gradient methods against Captum as shipped, and against the passes that they need."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
 import torch
+import transformers
 from torch import nn
 
 import bench
+from bench.core import batching
 from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 from bench.registry.entries import METHODS
@@ -121,3 +124,50 @@ def test_against_the_bare_passes(spec, inputs, race):
 @pytest.mark.parametrize("spec", [*METHOD_ROWS, "deeplift-complete[baselines=3]"])
 def test_memory_stays_flat_as_rows_grow_tenfold(spec, flat_memory):
     flat_memory(spec, *(problem_on(lambda: mlp(12, 32), n, 12) for n in (20_000, 200_000)))
+
+
+class Margin(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, rows, mask=None):
+        given = {"pixel_values": rows} if mask is None else {"inputs_embeds": rows}
+        logits = self.net(**given, **({} if mask is None else {"attention_mask": mask})).logits
+        return logits[:, 1] - logits[:, 0]
+
+
+def real_sized(name, rows):
+    """At the published width, with random weights. The transformers have two of their blocks."""
+    with seeded(0):
+        if name == "resnet-18":
+            sizes = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
+            net = transformers.ResNetForImageClassification(transformers.ResNetConfig(**sizes))
+        elif name == "vit":
+            net = transformers.ViTForImageClassification(
+                transformers.ViTConfig(num_hidden_layers=2)
+            )
+        else:
+            config = transformers.DistilBertConfig(n_layers=2, vocab_size=10)
+            net = transformers.DistilBertForSequenceClassification(config)
+            mask = (torch.arange(24) < 12 + torch.arange(rows)[:, None] % 12).long()
+            model = isolate(bench.WithArguments(Margin(net), mask=mask))
+            return batching.fitted(bench.Problem(model, torch.randn(rows, 24, 768)))
+        return batching.fitted(bench.Problem(isolate(Margin(net)), torch.randn(rows, 3, 224, 224)))
+
+
+@pytest.mark.parametrize(("name", "rows"), [("distilbert", 16), ("vit", 2), ("resnet-18", 2)])
+def test_deeplift_complete_against_two_forward_passes_and_one_backward(name, rows, race):
+    problem = real_sized(name, rows)
+
+    def passes():
+        for part in problem.chunks():
+            part.outputs(part.inputs)
+            bare(part, len(part.inputs))()
+
+    race(call("deeplift-complete", problem), passes, within=1.5)
+
+
+def test_deeplift_completes_memory_stays_flat_on_a_transformer(flat_memory):
+    few, many = (replace(real_sized("distilbert", rows), batch=8) for rows in (8, 32))
+    flat_memory("deeplift-complete", few, many)

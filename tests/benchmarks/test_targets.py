@@ -1,0 +1,72 @@
+"""Rows of different targets share their passes: 200 targets cost at most twice what one does."""
+
+from functools import cache
+
+import numpy as np
+import pytest
+import torch
+from sklearn.ensemble import RandomForestRegressor
+from torch import nn
+
+import bench
+from bench.core.isolation import isolate
+from bench.core.seeding import seeded
+from bench.registry import plugins
+from bench.registry.entries import METHODS, Bound
+from bench.running.calling import attribute, require
+from bench.subjects.tables.estimators import adapt
+
+TARGETS = 200
+
+plugins.load()
+
+
+def dense():
+    layers = nn.Linear(10, 64), nn.ReLU(), nn.Linear(64, TARGETS)
+    return bench.Problem(isolate(nn.Sequential(*layers)), torch.randn(TARGETS, 10))
+
+
+def convolutional():
+    layers = nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(144, TARGETS)
+    return bench.Problem(isolate(nn.Sequential(*layers)), torch.randn(TARGETS, 3, 8, 8))
+
+
+def attending():
+    block = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model = nn.Sequential(block, nn.Flatten(), nn.Linear(48, TARGETS))
+    return bench.Problem(isolate(model), torch.randn(TARGETS, 6, 8))
+
+
+def forest():
+    rows = np.random.randn(TARGETS, 10)
+    model = RandomForestRegressor(10, max_depth=4).fit(rows, rows @ np.random.randn(10, TARGETS))
+    table = adapt(model, rows)
+    return bench.Problem(table, table.encode(rows))
+
+
+@cache
+def problem_on(build):
+    with seeded(0):
+        return build()
+
+
+@pytest.mark.parametrize("name", METHODS.all())
+def test_200_targets_against_one(name, race):
+    """On the first of the models that the method takes."""
+    method, each = Bound(METHODS[name]), torch.arange(TARGETS)
+    for build in (dense, convolutional, attending, forest):
+        problem = problem_on(build)
+        try:
+            require(method.entry.needs, problem)
+            attribute(method, problem.take(slice(2)), targets=each[:2])
+        except bench.Skip:
+            continue
+        break
+    else:
+        pytest.fail(f"{name} takes none of the models")
+    race(
+        lambda: attribute(method, problem, targets=each),
+        lambda: attribute(method, problem, targets=torch.zeros_like(each)),
+        within=2,
+        rounds=5,
+    )

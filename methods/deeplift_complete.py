@@ -13,7 +13,7 @@ from bench.core.problem import Model
 
 from ._batches import background_sets, by_chunks, draw, over_background
 from ._complete import rescale, revealcancel
-from ._complete.checking import check
+from ._complete.checking import checked
 from ._complete.pairing import paired
 from ._complete.pairs import Pair
 from ._complete.tracing import Trace, trace
@@ -62,14 +62,15 @@ class _Explainer:
     last_model: Model | None = None
     precision: torch.dtype = torch.float64
     gap: float = 0.0
+    change: float = 0.0
 
     @torch.no_grad()
     def __call__(self, problem: bench.Problem) -> tuple[Tensor, Tensor]:
         at_baselines = self._at_baselines(problem)
         start, end = paired(trace(problem.model, problem.inputs), at_baselines)
         values = start.delta.mul_(self.multipliers(start, end))
-        self.precision, gap = check(problem, values, end)
-        self.gap = max(self.gap, gap)
+        values, self.precision, gap = checked(problem, values, end)
+        self.gap, self.change = max(self.gap, gap), max(self.change, float(end.delta.abs().max()))
         return values, end.base
 
     def _at_baselines(self, problem: bench.Problem) -> Trace:
@@ -86,4 +87,7 @@ class _Explainer:
         if self.precision.itemsize > 2:
             return ()
         name = str(self.precision).removeprefix("torch.")
-        return (f"in {name}, rounding leaves its sums up to {self.gap:.1%} off the output's range",)
+        return (
+            f"in {name}, rounding leaves its sums up to {self.gap:.2g} off, "
+            f"where the output changes by up to {self.change:.3g}",
+        )

@@ -91,8 +91,9 @@ def secant(pair: Pair, x: Tensor, base: Tensor, y: Tensor, y_base: Tensor) -> Te
     rise, run = y - y_base, x - base
     slope = (rise / run).contiguous()
     eps = torch.finfo(y.dtype).eps
-    # GELU's left tail is a difference from 1, so its rounding goes by x rather than by y.
-    size = (x.expand_as(y) if pair.name == "gelu" else y).abs()
+    # GELU's left tail is a difference from 1, so its rounding goes by x rather than by y,
+    # except in half precision, which torch widens while it works.
+    size = (x.expand_as(y) if pair.name == "gelu" and y.itemsize > 2 else y).abs()
     (close,) = (rise.abs() <= size.mul_(eps ** (1 / 3))).reshape(-1).nonzero(as_tuple=True)
     if len(close):
 

@@ -170,3 +170,16 @@ def test_revealcancel_is_skipped_where_its_terms_grow_with_each_layer_and_cancel
     assert run(deep, torch.ones(1, 2)).tolist() == [[1, 1]]
     with pytest.raises(bench.Skip, match=r"terms of total size .* that cancel"):
         run(deep, torch.ones(1, 2), method=RULES[1])
+
+
+def test_a_models_own_rounding_is_no_gap():
+    x = torch.randn(2000, 12)
+    values = run(lambda x: (x * 1e3 + 5e4).sum(1) / 1e3 - 600, x)
+    assert torch.allclose(values, x)
+
+
+def test_a_step_between_close_rows_adds_up():
+    offsets = torch.rand(300, 1) * 3e-5 + 1e-5
+    x, baseline = (torch.cat([1 + sign * offsets, 0 * offsets], 1) for sign in (1, -1))
+    values = run(lambda x: 5 * (x[:, 0] * 0.7 + 1.3 > 2).float() + x[:, 1], x, baseline)
+    assert torch.allclose(values, torch.tensor([5.0, 0]), rtol=1.1e-3)

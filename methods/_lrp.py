@@ -20,10 +20,11 @@ from ._autograd import leaf
 from ._batches import by_chunks
 from ._captum import explainer
 from ._captum_names import EpsilonRule, Propagation
-from ._casts import checked
 from ._graph import ROUTING, Operation, watching
+from ._steps import checked
 from ._taylor import Domain, TaylorRule
 from ._torch_names import saved
+from ._watching import Call
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _AVERAGES = (nn.AvgPool1d, nn.AvgPool2d, nn.AvgPool3d)
@@ -72,13 +73,13 @@ class _Sums(TorchFunctionMode):
         self.terms: dict[Any, tuple[Tensor, Tensor]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, getattr(func, "__name__", "").strip("_")
-        adds = name in ("add", "iadd", "sub", "isub") and len(args) == 2
+        call = Call(func, args, kwargs or {})
+        adds = call.name in ("add", "iadd", "sub", "isub") and len(args) == 2
         if not adds or not all(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
-            return func(*args, **kwargs)
-        factor = kwargs.get("alpha", 1) * (-1 if "sub" in name else 1)
+            return call()
+        factor = call.kwargs.get("alpha", 1) * (-1 if "sub" in call.name else 1)
         terms = args[0].detach().clone(), args[1].detach() * factor
-        result = func(*args, **kwargs)
+        result = call()
         self.terms[result.grad_fn] = terms
         return result
 

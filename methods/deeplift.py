@@ -16,8 +16,8 @@ import bench
 from ._autograd import WITH_GRADIENT, leaf
 from ._batches import background_sets, by_chunks, draw, over_background
 from ._captum import check_memory, explainer, for_repeats
-from ._casts import checked
 from ._graph import Operation, watching
+from ._steps import checked
 from ._torch_names import saved
 
 # The argument that decides a routing operation's route.

@@ -13,7 +13,7 @@ from bench.core import coalitions
 
 from ._autograd import WITH_GRADIENT
 from ._batches import by_chunks
-from ._casts import refuse_casts
+from ._steps import refuse_steps
 
 
 def _passes(problem: bench.Problem, _: int, *, share: float, steps: int) -> float:
@@ -36,7 +36,7 @@ def frank_wolfe(
     steps: Frank-Wolfe steps. The best mask met on the way is returned.
     """
     problem.require_quantities()
-    refuse_casts(problem)
+    refuse_steps(problem)
     return by_chunks(
         problem,
         lambda part: _optimise(part, share, steps).view(-1, *part.feature_shape),

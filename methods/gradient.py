@@ -12,8 +12,8 @@ import bench
 from ._autograd import gradients, leaf
 from ._batches import averaged, background_sets, by_chunks
 from ._captum import check_memory, explainer, for_repeats
-from ._casts import checked, refuse_casts
 from ._graph import Operation, watching
+from ._steps import checked, refuse_steps
 
 # These play a ReLU's part, but guided backpropagation is defined for none of them.
 _RECTIFIERS = frozenset(
@@ -69,7 +69,7 @@ def smoothgrad(
     The noise's deviation is `noise` times each feature's own range: in the background if that has
     several rows, and otherwise in the inputs.
     """
-    refuse_casts(problem)  # first, as noise would take a category out of its range
+    refuse_steps(problem)  # first, as noise would take a category out of its range
     sets = background_sets(problem)
     shared = _ranges(problem.inputs[None]) if sets.shape[1] == 1 else None
     if shared is None and not problem.background_per_row:

@@ -13,7 +13,7 @@ from bench.core import coalitions
 from ._autograd import gradients
 from ._batches import averaged, background_sets, by_chunks, copies
 from ._captum import check_memory, explainer, for_repeats
-from ._casts import checked
+from ._steps import checked
 
 # Captum's own arithmetic is least for each step when a call holds a few.
 _STEPS_PER_CALL = 5

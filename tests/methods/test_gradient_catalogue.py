@@ -438,9 +438,20 @@ def test_a_column_that_the_model_makes_an_integer_is_named(name, cast):
     # The second column is unused, and the third is a category.
     net = Net(model, nn.Embedding.from_pretrained(torch.tensor([[0.0], [4], [9]])), dense([1, 3]))
     x = torch.tensor([[1.0, 5, 0], [2, 6, 2]])
-    with pytest.raises(bench.Skip, match="turns column 2 into an integer"):
+    with pytest.raises(bench.Skip, match="reads column 2 only through a step"):
         run(name, net, x)
     assert run("deeplift-complete", net, x).values.tolist() == [[3, 0, 0], [6, 0, 9]]
+
+
+@pytest.mark.parametrize("step", [lambda c: c == 2, lambda c: c > 1, torch.round])
+def test_a_column_that_the_model_only_compares_or_rounds_is_named(step):
+    with pytest.raises(bench.Skip, match="column 1 only through a step"):
+        run("ig", lambda x: x[:, 0] + 5 * step(x[:, 1]), [[1, 2]])
+
+
+def test_a_gradient_that_is_only_zero_at_the_input_is_kept():
+    values = run("gradient", lambda x: torch.where(x > 1, x, 0).sum(1), [[0, 2]], [3, 0]).values
+    assert values.tolist() == [[0, 1]]
 
 
 def test_a_cast_that_only_finds_a_segment_keeps_its_gradient():

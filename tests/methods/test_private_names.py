@@ -1,6 +1,9 @@
 """Private names of Captum and torch stand in one file each, and fail here first when one moves."""
 
+import ast
 import inspect
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,6 +11,8 @@ from captum.attr import LRP, DeepLift, IntegratedGradients
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
+METHODS = Path(__file__).parents[2] / "methods"
+HOMES = ("_captum_names.py", "_torch_names.py")
 MOVED = "has moved or changed; mend methods/_captum_names.py or methods/_torch_names.py"
 
 
@@ -43,3 +48,20 @@ def test_the_other_private_names_give_what_they_did():
     assert _torch_names.viewed(product[:1]) is product, MOVED
     assert nn.ReLU in _captum_names.SUPPORTED_NON_LINEAR, MOVED
     assert _captum_names.quadrature(1) == ([1], [0.5]), MOVED
+
+
+def private_names(source):
+    """Private modules of Captum and torch, and private attributes of anything but self."""
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and not node.level:
+            if node.module.startswith(("captum", "torch")) and "._" in node.module:
+                yield node.module
+        elif isinstance(node, ast.Attribute) and ast.unparse(node.value) != "self":
+            yield from re.findall(r"^_[^_].*", node.attr)
+
+
+def test_no_other_file_uses_one():
+    assert list(private_names("from torch._C import a\nop._schema")) == ["torch._C", "_schema"]
+    for path in METHODS.rglob("*.py"):
+        if path.name not in HOMES:
+            assert list(private_names(path.read_text(encoding="utf-8"))) == [], path

@@ -120,7 +120,7 @@ def test_a_model_that_the_yardstick_finds_easier_passes(run_model):
     rows = torch.randn(100, 20, generator=bench.generator("easier"))
     old = run_model(lambda x: torch.tanh(x.sum(1)), rows, "shapley-gp")
     found = compare(old, run_model(lambda x: x.sum(1), rows, "shapley-gp"))
-    assert found.changes[0].old > 1.1 > found.changes[0].new
+    assert found.changes[0].old > 1.05 > found.changes[0].new
     assert "faithfulness" not in worse(found)
 
 

@@ -112,7 +112,7 @@ def test_false_alarms_on_other_seeds(benchmark, ratio, tmp_path, tasks, seeds):
 
 def test_the_bidder_separates_the_five_core_methods_from_random(benchmark, ratio, tmp_path):
     methods = ["deeplift", "ig", "deepliftshap", "kernelshap", "perturbation"]
-    place = {"quiet": True, "out": tmp_path / "run", "jobs": 0}
+    place = {"quiet": True, "out": tmp_path / "run"}
     results = benchmark.pedantic(bench.run, ("bidder", methods, "total_ordering"), place, rounds=1)
     column = results.boards[0].decider
     # Perturbation is the reference's own procedure, so it has no rank.

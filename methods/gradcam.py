@@ -69,7 +69,7 @@ class _Finder:
     grids: set[torch.Size] = field(default_factory=set)
     found: list[tuple[nn.Module, Tensor, Reshape]] = field(default_factory=list)
 
-    def see(self, module: nn.Module, _: Any, output: Any) -> Tensor | None:
+    def see(self, module: nn.Module, _: Any, output: Any) -> Any:
         if not isinstance(output, Tensor) or not output.requires_grad:
             return None
         if isinstance(module, nn.Conv2d) and output.shape[2:].numel() > 1:

@@ -1,6 +1,6 @@
 """From images to a model's inputs and back, by a processor whose workings are found by trial."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +43,7 @@ class Processor:
         self.channels_last = axes == (0, 1)
         self._require_steady()
 
-    def inputs(self, photos: Sequence[Photo]) -> Tensor:
+    def inputs(self, photos: Collection[Photo]) -> Tensor:
         if len(photos) > (most := MAX_VALUES // int(np.prod(self.shape))):
             raise UsageError(
                 f"at most {most:,} images of this size are explained at once, not {len(photos):,}"
@@ -61,7 +61,7 @@ class Processor:
         colours = (self._levels(row) * 255).round().clamp(0, 255).to(torch.uint8)
         return colours[self._red_green_blue].permute(1, 2, 0)
 
-    def note(self, photos: Sequence[Photo]) -> str:
+    def note(self, photos: Collection[Photo]) -> str:
         """What it does to the size, and what it cuts from the longest image."""
         photo = max(photos, key=lambda photo: max(photo.size) / min(photo.size))
         width, height = photo.size

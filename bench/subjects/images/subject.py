@@ -61,6 +61,8 @@ class Images(Table):
         source = background or pool
         if options.word == "mean" and len(source) < (source.total or 0):
             self.reference = f"the mean of {len(source)} of {source.total:,} images"
+        if self.reference.endswith("everywhere"):
+            self.reference += ", after processing"
         self.notes += [processor.note(sample.rows), *left_out]
 
     def _baseline(self, options: Options) -> Any:

@@ -73,7 +73,8 @@ def kernel_shapley(signs: Array, coefficients: Array, weights: Array) -> Array:
 class Process:
     """The process with given weights, fitted to `odd` on the coalitions `signs`.
 
-    It is fitted again whenever terms are added or their variances are learnt.
+    It is fitted again whenever terms are added or their variances are learnt. `coefficients` are
+    the terms', and `scale` is the factor on all variances.
     """
 
     def __init__(self, signs: Array, odd: Array, weights: Array, terms: Terms) -> None:
@@ -99,11 +100,8 @@ class Process:
         self.terms = replace(self.terms, variances=new)
         self._fit()
 
-    def better_weights(self, caution: float) -> Array:
-        """The same step for the weights: each is scaled by what the data show over what it expects.
-
-        caution: is added to both, so that little evidence moves a weight little.
-        """
+    def better_weights(self) -> Array:
+        """The same step for the weights: each is scaled by what is seen over what is expected."""
         signs, weights = self.signs, self.weights
         slope = np.cosh((signs * weights) @ signs.T)
         pulls = signs * self.kernel_coefficients()[:, None]
@@ -114,7 +112,8 @@ class Process:
         precision = blas.dsyrk(-1.0, spanned, 1.0, precision, lower=True, overwrite_c=True)
         precision *= slope.T
         expected = (blas.dsymm(1.0, precision, signs, lower=True) * signs).sum(0)
-        ratio = (shown * weights + caution) / (expected.clip(0) * weights + caution)
+        # One degree of freedom more on both sides, so that little evidence moves a weight little.
+        ratio = (shown * weights + 1) / (expected.clip(0) * weights + 1)
         better = (weights * ratio.clip(0.1, 10)).clip(max=HEAVIEST)
         return better * min(1, HEAVIEST_TOTAL / better.sum())
 

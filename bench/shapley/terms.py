@@ -23,21 +23,20 @@ def lines(signs: Array, variances: Array) -> Terms:
     return Terms(signs, 2 * np.eye(players), variances, np.zeros(players))
 
 
-def waves(signs: Array, direction: Array, variances: Array) -> Terms:
+def waves(signs: Array, direction: Array, weights: Array) -> Terms:
     """Sines of a weighted sum of the players, for a game that bends such a sum, as a sigmoid does.
 
     sin(Σ aᵢsᵢ) is the imaginary part of Π(cos aᵢ + i sᵢ sin aᵢ), so its values are integrals as the
     kernel's are.
+
+    weights: the kernel's. The slowest wave starts with a tenth of its variance.
     """
     angles = _FREQUENCIES[:, None] * _normalised(direction)
     sines = 1j * np.sin(angles)[:, None]
     factors = np.cos(angles)[:, None] + NODES[:, None] * sines
     shapley = NODE_WEIGHTS @ (factors.prod(2, keepdims=True) / factors * sines).imag
+    variances = 0.1 * np.sinh(weights.sum()) / np.arange(1, WAVES + 1) ** 3
     return Terms(np.sin(signs @ angles.T), shapley, variances, np.ones(WAVES))
-
-
-def first_wave_variances(weights: Array) -> Array:
-    return 0.1 * np.sinh(weights.sum()) / np.arange(1, WAVES + 1) ** 3
 
 
 def best_direction(signs: Array, side: Array, other: Array, start: Array) -> Array:

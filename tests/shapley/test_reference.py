@@ -104,3 +104,31 @@ def test_it_draws_nothing_from_the_problems_generator():
     cache.clear()
     assert reference(case).values.equal(first.values)
     assert case.problem.generator.get_state().equal(before)
+
+
+@pytest.mark.parametrize("budget", [2**11, 2**13])
+def test_on_a_background_it_keeps_its_budget_and_shows_its_real_error(budget):
+    seen, table = [], rows(36, 11)
+    problem = bench.Problem(
+        lambda x: seen.append(len(x)) or bent(x), table[:20], background=table[20:], averaged=True
+    )
+    known = reference(bench.Case("a", problem, shapley=ShapleyPlan(20, budget)))
+    assert sum(seen) <= 20 * (budget + 8 * 16)
+    exact = enumeration.exact(problem)
+    shown, real = ((other - known.values).square().sum() for other in (known.yardstick, exact))
+    assert 0.5 < shown / real < 2
+
+
+def test_the_reference_and_the_groups_are_part_of_the_content():
+    inputs, table = rows(4, 4), rows(9, 4)
+    for count, options in enumerate(
+        [
+            {"background": table[4:], "averaged": True},
+            {"background": table[4:8], "averaged": True},
+            {"groups": [0, 0, 1, 2]},
+            {"groups": [0, 1, 1, 2]},
+        ],
+        1,
+    ):
+        reference(bench.Case("a", bench.Problem(bent, inputs, **options)))
+        assert entries() == count

@@ -15,7 +15,7 @@ from bench.registry.entries import Bound, Metric
 from bench.storage import examples
 from bench.storage.examples import About, Examples, Row
 from bench.subjects.features import LARGE_IMAGE, image_axes
-from bench.subjects.tables.subject import _pixels as pixels_of
+from bench.subjects.tables.subject import pixels_of
 
 from .scoring import Answer, Scores
 

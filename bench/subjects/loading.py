@@ -122,10 +122,9 @@ def _from_source(path: Path, name: str) -> Loaded:
         if module.__name__ not in before:
             del sys.modules[module.__name__]
     others = plugins.neighbours(path.parent)
-    files = sorted({path, *(Path(str(other.__file__)) for other in others)})
     label = path.stem if name in ("model", "load", "build", "make") else name
     extras = {key: vars(module)[key] for key in ("processor", "tokenizer") if key in vars(module)}
-    return Loaded(model, label, tuple(others), tuple(files), f"{path}:{name}", extras)
+    return Loaded(model, label, tuple(others), (path,), f"{path}:{name}", extras)
 
 
 def _candidates(module: ModuleType) -> list[str]:

@@ -140,7 +140,7 @@ class Table(Subject):
     def _shown(self, rows: Any, problem: Problem, row: int) -> Shown:
         names = self.features.names or tuple(map(str, range(problem.features)))
         if (cells := self.cells(take(rows, [row]))) is None:
-            return Shown(names, pixels=_pixels(problem.inputs[row]))
+            return Shown(names, pixels=pixels_of(problem.inputs[row]))
         return Shown(names, [_cell(value) for value in cells[0]])
 
 
@@ -163,7 +163,7 @@ def _cell(value: Any) -> str:
     return f"{value:.15g}" if value.is_integer() else f"{value:.6g}"
 
 
-def _pixels(values: Tensor) -> Tensor | None:
+def pixels_of(values: Tensor) -> Tensor | None:
     """An image's numbers, stretched to bytes for display."""
     if (axes := features.image_axes(tuple(values.shape))) is None:
         return None

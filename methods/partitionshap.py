@@ -1,0 +1,126 @@
+"""SHAP's PartitionExplainer, which is SHAP's own choice for text and images.
+
+It gives Owen values on a binary tree of the features, and opens the largest branches first. As in
+`kernelshap`, the explainer sees only which players are present.
+"""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+import bench
+from bench.core import coalitions
+from bench.core.coalitions import Game, Solver
+from bench.shapley import background, budgets, draws, solvers
+
+Tree = NDArray[np.float64]
+"""As SciPy's linkage: for each join, its two branches, its height and how many players it holds."""
+
+COALITIONS = 500  # SHAP's own default
+COSTLY_COALITIONS = 128
+
+
+def _coalitions(problem: bench.Problem, budget: int | None) -> int:
+    if budget is not None:
+        return budget // background.size(problem)
+    return COSTLY_COALITIONS if problem.kind in budgets.COSTLY_KINDS else COALITIONS
+
+
+def _passes(problem: bench.Problem, players: int, budget: int | None) -> int:
+    whole_tree = players * (players - 1) + 2  # where it is balanced
+    return min(_coalitions(problem, budget), whole_tree) * background.size(problem)
+
+
+@bench.method("partitionshap", takes="features", passes=_passes)
+def partitionshap(problem: bench.Problem, *, budget: bench.Count | None = None) -> Tensor:
+    """SHAP's PartitionExplainer: Owen values on a tree of neighbouring or correlated features.
+
+    budget: model rows for each explained row. A coalition takes one for each row of the reference.
+        By default there are at most 500 coalitions, or 128 on text and images.
+    """
+    count, reference = _coalitions(problem, budget), background.size(problem)
+    places, columns = _places(problem), _columns(problem)
+
+    def explain_row(game: Game) -> Tensor:
+        if game.size == 1:
+            return solvers.ends(game).diff()
+        own = game.features[0].cpu().numpy()
+        tree = _halving(places[own]) if columns is None else _by_correlation(columns[own])
+        return _explain_row(game, tree, count - count % 2)
+
+    def solver_for(players: int) -> Solver:
+        if players > solvers.MOST_PLAYERS:
+            limit = f"the limit is {solvers.MOST_PLAYERS:,}"
+            raise bench.Skip(f"{solvers.in_words(players, reference)} are too many; {limit}")
+        solvers.check_budget(players, budget or count * reference, 4 * reference, reference)
+        return solvers.row_by_row(explain_row)
+
+    return coalitions.solve(problem, solver_for)
+
+
+def _explain_row(game: Game, tree: Tree, count: int) -> Tensor:
+    from shap import PartitionExplainer
+    from shap.maskers import Partition
+
+    def worth(present: NDArray[np.float64]) -> NDArray[np.float64]:
+        return game.values(torch.from_numpy(present))[0].cpu().double().numpy()
+
+    explainer = PartitionExplainer(worth, Partition(np.zeros((1, game.size)), clustering=tree))
+    # SHAP breaks ties with NumPy's global generator, which the core puts back afterwards.
+    np.random.seed(int(draws.row_keys(game)))
+    found = explainer(np.ones((1, game.size)), max_evals=count, silent=True)
+    return torch.from_numpy(found.values)
+
+
+def _places(problem: bench.Problem) -> NDArray[np.float64]:
+    """(features, axes): the centre of each feature in a row. Words lie in their order."""
+    shape = problem.inputs.shape[1:] if problem.groups is None else problem.groups.shape[1:]
+    if problem.kind == "text" or (problem.groups is not None and len(problem.groups) > 1):
+        return np.arange(problem.features, dtype=np.float64)[:, None]
+    places = np.indices(shape, dtype=np.float64).reshape(len(shape), -1)
+    if problem.groups is None:
+        return places.T
+    groups, size = problem.groups.flatten().cpu().numpy() + 1, problem.features + 1
+    sums = np.stack([np.bincount(groups, axis, size) for axis in places], 1)
+    return (sums / np.bincount(groups, minlength=size).clip(min=1)[:, None])[1:]
+
+
+def _columns(problem: bench.Problem) -> NDArray[np.float64] | None:
+    """(features, rows): a table's background, where it has the rows to show correlations."""
+    rows = problem.background
+    if problem.kind != "table" or problem.background_per_row or len(rows) < 3:
+        return None
+    if problem.groups is not None and len(problem.groups) > 1:
+        return None
+    rows = torch.where(rows.isfinite(), rows, rows.nanmean(0)).nan_to_num(0, 0, 0)
+    return problem.by_feature(rows.double()).T.cpu().numpy()
+
+
+def _by_correlation(columns: NDArray[np.float64]) -> Tree:
+    """As SHAP does on tables. A constant column is correlated with none."""
+    from scipy.cluster.hierarchy import linkage
+    from scipy.spatial.distance import pdist
+
+    tree: Tree = linkage(np.nan_to_num(pdist(columns, "correlation"), nan=1).clip(0), "single")
+    return tree
+
+
+def _halving(places: NDArray[np.float64]) -> Tree:
+    """Cuts each branch in two across its longest side, as SHAP does on images."""
+    joins: list[tuple[int, int, int, int]] = []
+
+    def branch(players: NDArray[np.intp]) -> int:
+        if len(players) == 1:
+            return int(players[0])
+        along = places[players, np.ptp(places[players], axis=0).argmax()]
+        steps = np.unique(along)
+        before = along <= steps[(len(steps) - 1) // 2]
+        if before.all():  # they all have one centre
+            before = np.arange(len(players)) < len(players) // 2
+        left, right = branch(players[before]), branch(players[~before])
+        joins.append((left, right, len(players), len(players)))
+        return len(places) + len(joins) - 1
+
+    branch(np.arange(len(places)))
+    return np.array(joins, dtype=np.float64)

@@ -28,7 +28,7 @@ from .tables import estimators
 from .tables.baseline import WORDS, Rows
 from .tables.subject import Table, plain_rows
 
-OTHER_KINDS: tuple[str, ...] = ("images", "text")
+OTHER_KINDS: tuple[str, ...] = ("inputs", "images", "text")
 POOL_ROWS = 1000  # of a file, to choose a reference among
 MEDIAN_ROWS = 10_000
 POOL_VALUES = 2**21

@@ -1,0 +1,1 @@
+"""Models of integer ids, and models of several inputs."""

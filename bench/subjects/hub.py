@@ -33,8 +33,11 @@ def load(name: str) -> Pretrained:
         import transformers
     except ImportError:
         raise UsageError('hf: models need transformers: pip install ".[hub]"') from None
+    if not name.strip():
+        raise UsageError("give a model's name or folder after hf:")
     with _quiet(transformers), _named(name):
-        config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
+        how = {"trust_remote_code": False, "local_files_only": _is_local(name)}
+        config = transformers.AutoConfig.from_pretrained(name, **how)
         built = [*(config.architectures or ()), ""][0]
         loader = next((auto for end, auto in _HEADS.items() if built.endswith(end)), None)
         if loader is None:
@@ -43,18 +46,32 @@ def load(name: str) -> Pretrained:
                 "language model or an image classifier"
             )
         model, report = getattr(transformers, loader).from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True, dtype="float32"
+            name, output_loading_info=True, dtype="float32", **how
         )
         if missing := sorted(report["missing_keys"]):
             raise UsageError(f"hf:{name} has no trained weights for {missing[0]}")
         if "Image" in loader:
-            return Pretrained(model, _processor(transformers, name), "processor")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            processor = transformers.AutoImageProcessor.from_pretrained(name, **how)
+            return Pretrained(model, processor, "processor")
+        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **how)
+        # Without its files, transformers makes up a tokenizer to which every word is unknown.
+        if len(tokenizer) <= len(tokenizer.all_special_ids):
+            raise UsageError(f"hf:{name} has no tokenizer; save the model's own beside it")
         return Pretrained(model, tokenizer, "tokenizer")
 
 
-def _processor(transformers: Any, name: str) -> Any:
-    return transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+def _is_local(name: str) -> bool:
+    """Whether it is a folder, or the hub is out of reach: its client would retry for 20 seconds."""
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+
+    if Path(name).is_dir():
+        return True
+    try:
+        get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception as error:
+        # Where the hub has answered, or the name is malformed, loading will say what is wrong.
+        return not isinstance(error, ValueError) and getattr(error, "response", None) is None
+    return False
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from bench.core.models import WithArguments, weights
 from bench.core.problem import Problem
 from bench.errors import UsageError, describe
 from bench.subjects import adapt, embeddings
+from bench.subjects.images.tensors import with_classes
 from bench.subjects.options import Options
 from bench.subjects.reading.sample import Sample
 from bench.subjects.reading.source import Source
@@ -75,7 +76,7 @@ class Inputs(Subject):
         if not self.roles:
             raise UsageError("there is nothing to explain: the inputs are all masks or integers")
         _, about = rescaled(model, options.output, self.answer.reshape(probe.count, -1))
-        self.outputs = Outputs(tuple(self.answer.shape[1:]), about)
+        self.outputs = with_classes(Outputs(tuple(self.answer.shape[1:]), about), model)
         self.notes = []
         explained = [role.key for role in self.roles]
         if held := [name for key, name in self.names.items() if key not in explained]:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from bench.core.models import Model
 from bench.errors import UsageError
+from bench.subjects.images.tensors import with_classes
 from bench.subjects.options import Options
 from bench.subjects.rows import listing
 from bench.subjects.scales import Rescaled, rescaled
@@ -64,8 +65,7 @@ def scaled(
         names = [*texts, *map(str, range(len(texts), count))]
         outputs = NextToken((count,), about, names, tokenizer=tokenizer)
         return Rescaled(network, wanted, "logits"), outputs
-    labels = getattr(config, "id2label", None) or {}
-    classes = [labels[at] for at in range(count)] if set(labels) == set(range(count)) else None
+    classes = with_classes(Outputs((count,)), network.model).classes
     problem = getattr(config, "problem_type", None)
     if problem == "regression":
         options.refuse("a regression model", "output")
@@ -75,7 +75,7 @@ def scaled(
         return model, Outputs((count,), f"the {wanted}", classes)
     if count == 1 and options.output is None:
         return network, Outputs((1,))
-    if classes:
+    if hasattr(config, "id2label"):
         return Rescaled(network, wanted, "logits"), Outputs((count,), f"the {wanted}", classes)
     model, about = rescaled(network, wanted, answer.reshape(1, -1))
     return model, Outputs((count,), f"{about},")

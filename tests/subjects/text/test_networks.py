@@ -223,3 +223,21 @@ def test_bad_input_gets_one_line(tiny, name, rows, options, message):
     with pytest.raises(bench.UsageError, match=message) as caught:
         bench.explain(model, rows, **{"tokenizer": tokenizer} | options)
     assert "\n" not in str(caught.value)
+
+
+def test_a_folder_without_its_tokenizer_is_refused(tiny, tmp_path):
+    tiny("bert")[0].save_pretrained(tmp_path)
+    with pytest.raises(bench.UsageError, match="has no tokenizer"):
+        bench.explain(f"hf:{tmp_path}", ["good"])
+
+
+def test_a_tokenizers_own_batch_is_explained_as_several_inputs(tiny, texts):
+    model, tokenizer = tiny("bert")
+    batch = tokenizer(texts, padding=True, return_tensors="pt")
+    masked = batch.input_ids.masked_fill(batch.input_ids > 3, tokenizer.mask_token_id)
+    masked[batch.input_ids == tokenizer.unk_token_id] = tokenizer.mask_token_id
+    options = {"target": "good", "output": "margin"}
+    found = bench.explain(model, batch, baseline={"input_ids": masked}, **options)
+    expected = bench.explain(model, texts, tokenizer=tokenizer, by="token", **options)
+    torch.testing.assert_close(found["input_ids"][:, 1:-1], expected, atol=1e-4, rtol=0)
+    assert not found["attention_mask"].any()

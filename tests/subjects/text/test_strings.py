@@ -1,0 +1,126 @@
+"""Estimators and functions of strings, and texts as people save them."""
+
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import bench
+from bench.subjects import kinds, task
+from bench.subjects.options import Options
+from bench.subjects.text import words
+
+LINES = ["the food was good", "a slow, bad café", 'not "good" at all', "good film, good story"]
+
+
+@pytest.fixture(scope="module")
+def counting():
+    pipeline = make_pipeline(CountVectorizer(), LogisticRegression())
+    return pipeline.fit(LINES, ["yes", "no", "no", "yes"])
+
+
+def length(texts):
+    return [len(text) for text in texts]
+
+
+@pytest.mark.parametrize("form", [list, np.array, pd.Series, lambda x: pd.DataFrame({"text": x})])
+def test_a_word_of_a_linear_pipeline_gets_its_weight(counting, form):
+    weights = dict(zip(counting[0].get_feature_names_out(), counting[1].coef_[0], strict=True))
+    found = bench.Explainer(counting)(form([*LINES, "good,bad"]))
+    assert list(found.target) == ["yes"] * 5
+    assert found.base_value == pytest.approx([counting[1].intercept_[0]] * 5)
+    for one in found:
+        assert one.values == pytest.approx([weights.get(w, 0) for w in one.feature_names], abs=1e-6)
+
+
+def test_a_function_gets_the_text_as_it_was_and_without_each_word():
+    seen = []
+
+    def model(pairs):
+        seen.extend(pairs)
+        return length(map("".join, pairs))
+
+    bench.explain(model, [(" good,bad  film\n", "is it so?")], "perturbation")
+    firsts = {first for first, second in seen if second == "is it so?"}
+    left = ["good,bad  film", ",bad  film", "good bad  film", "good,  film", "good,bad"]
+    assert firsts == {f" {text}\n" for text in left}
+    assert (" good,bad  film\n", "is so?") in seen
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Don't stop, 'Al'!", "Don't|stop|,|'|Al|'|!"),
+        ("यह अच्छा है", "यह|अच्छा|है"),
+        ("很好 ok ❤️", "很|好|ok|❤️"),
+        ("cafe\u0301\u00a0x_1", "cafe\u0301|x_1"),
+    ],
+)
+def test_words(text, expected):
+    assert "|".join(text[start:end] for start, end in words.spans(text)) == expected
+
+
+def read(model, path, **options):
+    study = task.study(model, path, Options(**options))
+    return kinds.in_order(study.sample).rows.tolist(), study.notes
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("a.txt", "\n".join(LINES).encode(), {}),
+        ("a.TXT", ("\r\n".join(LINES) + "\r\n\r\n").encode("utf-8-sig"), {}),
+        ("a.txt", "\r".join(LINES).encode("cp1252"), {"encoding": "cp1252"}),
+        ("a.txt.gz", gzip.compress("\n".join(LINES).encode()), {}),
+        ("a.csv", pd.DataFrame({"text": LINES}).to_csv(index=False).encode(), {}),
+    ],
+    ids=["plain", "windows", "cp1252", "gzip", "csv"],
+)
+def test_a_file_gives_its_texts(counting, tmp_path, name, content, options):
+    (tmp_path / name).write_bytes(content)
+    assert read(counting, tmp_path / name, **options) == ([[line] for line in LINES], [])
+
+
+@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.txt", "\t")])
+def test_labels_beside_the_texts_are_left_out_with_a_note(counting, tmp_path, name, separator):
+    frame = pd.DataFrame({"stars": [5, 1, 2, 4], "review": LINES, "label": "very good"})
+    frame.to_csv(tmp_path / name, sep=separator, index=False)
+    rows, notes = read(counting, tmp_path / name)
+    assert rows == [[line] for line in LINES]
+    assert notes == ["the texts are the column 'review', and no other column is used"]
+
+
+def test_two_columns_are_pairs_and_three_are_refused(tmp_path):
+    pd.DataFrame({"a": LINES, "b": LINES[::-1], "c": LINES}).to_csv(tmp_path / "a.csv", index=False)
+    rows, _ = read(length, tmp_path / "a.csv", by="word", drop="c")
+    assert rows[0] == [LINES[0], LINES[-1]]
+    with pytest.raises(bench.UsageError, match=r"'a', 'b', 'c' all hold text; .* --drop"):
+        read(length, tmp_path / "a.csv", by="word")
+
+
+def test_an_empty_line_is_told_and_numbers_stay_a_table(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("it is good\n \nit is bad\n")
+    rows, notes = read(length, path)
+    assert rows == [["it is good"], ["it is bad"]]
+    assert notes == ["skipped the empty line 2; rows count only the texts"]
+    path.write_text("first column,second column\n1,2\n3,4\n")
+    assert kinds.kind_of(length, path, Options()) == "tables"
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (b"caf\xe9 ouvert\nbon", {}, "a.txt: the file is not UTF-8 text; name its encoding"),
+        (b"\n\n", {}, "there are no rows"),
+        (b"one text\nand another", {"baseline": "mask"}, "has no tokens and no mask token"),
+    ],
+)
+def test_a_bad_file_gets_one_line(counting, tmp_path, content, options, message):
+    (tmp_path / "a.txt").write_bytes(content)
+    with pytest.raises(bench.UsageError, match=message):
+        read(counting, tmp_path / "a.txt", **options)

@@ -28,7 +28,8 @@ def estimator(players: int, budget: int, seed: int, device: torch.device) -> Sol
 
     def shares(game: Game) -> Tensor:
         mean, square = _moments(game, pairs)
-        none, everyone = solvers.ends(game).unbind(1)
+        ends = torch.tensor([[False], [True]]).expand(2, players)
+        none, everyone = game.values(ends).double().unbind(1)
         _require_gradients(game, square == 0, mean, everyone)
         # The variance between pairs. Its floor decides only where no gradient varies.
         doubts = (square - mean**2).maximum(1e-5 * square)

@@ -24,11 +24,11 @@ def sampler(players: int, count: int, *, paired: bool = False) -> Solver:
     _check_count(count)
 
     def shares(game: Game) -> Tensor:
-        ends = solvers.ends(game)
         rng = draws.design_generator(draws.seed_of(game.problem), players)
-        total = ends.new_zeros(game.features.shape)
+        total = torch.zeros_like(game.features, dtype=torch.float64)
         for places in _places(rng, players, count, paired):
-            total += _marginals(game, ends, places).sum(1)
+            marginals, ends = _marginals(game, places)
+            total += marginals.sum(1)
         return solvers.adding_up(game, total / count, *ends.unbind(1))
 
     return solvers.in_parts(draws.shuffling(shares), players * count)
@@ -48,15 +48,14 @@ def sampler_within(players: int, width: float, epsilon: float, delta: float) -> 
     """The solver that takes `hoeffding_count` orders, and more where it sees `width` exceeded."""
 
     def shares(game: Game) -> Tensor:
-        ends = solvers.ends(game)
         rng = draws.design_generator(draws.seed_of(game.problem), players)
-        total = ends.new_zeros(1, players)
+        total = torch.zeros_like(game.features, dtype=torch.float64)
         lowest, highest = torch.full_like(total, math.inf), torch.full_like(total, -math.inf)
         done, assumed = 0, width
         while (needed := hoeffding_count(assumed, epsilon, delta)) > done:
             _check_count(needed)
             for places in _places(rng, players, needed - done, paired=False):
-                marginals = _marginals(game, ends, places)
+                marginals, ends = _marginals(game, places)
                 total += marginals.sum(1)
                 lowest = torch.minimum(lowest, marginals.amin(1))
                 highest = torch.maximum(highest, marginals.amax(1))
@@ -84,19 +83,23 @@ def _places(rng: np.random.Generator, players: int, count: int, paired: bool) ->
         yield torch.cat([places, players - 1 - places]) if paired else places
 
 
-def _marginals(game: Game, ends: Tensor, places: Tensor) -> Tensor:
-    """(rows, orders, players): what each player adds to those before it."""
-    rows, (count, players) = len(ends), places.shape
-    inner = players - 1
-    places = places.to(ends.device)
+def _marginals(game: Game, places: Tensor) -> tuple[Tensor, Tensor]:
+    """What each player adds to those before it, (rows, orders, players), and v(none), v(all)."""
+    rows, (count, players) = len(game.rows), places.shape
+    inner, device = players - 1, game.rows.device
+    places = places.to(device)
     narrow = places.int()
-    steps = torch.arange(count * inner, dtype=torch.int32, device=ends.device)
+    # Each coalition is an order up to some last place. The first two are nobody and everybody.
+    steps = torch.arange(-2, count * inner, dtype=torch.int32, device=device).clamp_(min=0)
     order_of, last_of = steps // max(inner, 1), (steps % max(inner, 1))[:, None]
+    last_of[0], last_of[1] = -1, inner
 
     def prefixes(_: slice, some: slice) -> Tensor:
         # 1 where place ≤ last. Integer arithmetic is several times as fast as a comparison.
         return narrow.index_select(0, order_of[some]).sub_(last_of[some] + 1).clamp_(-1, 0).neg_()
 
-    between = game.drawn_values(count * inner, prefixes).view(rows, count, inner)
+    worth = game.drawn_values(len(steps), prefixes).double()
+    ends, between = worth[:, :2], worth[:, 2:].view(rows, count, inner)
     none, everyone = ends[:, None].expand(rows, count, 2).chunk(2, 2)
-    return torch.cat([none, between, everyone], 2).diff().gather(2, places.expand(rows, -1, -1))
+    gains = torch.cat([none, between, everyone], 2).diff()
+    return gains.gather(2, places.expand(rows, -1, -1)), ends

@@ -33,11 +33,6 @@ def row_by_row(solver: Solver) -> Solver:
     return in_parts(solver, TABLE_VALUES)
 
 
-def ends(game: Game) -> Tensor:
-    """(rows, 2): v(none) and v(all)."""
-    return game.values(torch.tensor([[False], [True]]).expand(2, game.size)).double()
-
-
 def adding_up(game: Game, shares: Tensor, none: Tensor, everyone: Tensor) -> Tensor:
     """`shares` in the inputs' precision, or Skip if they do not then sum to everyone − none."""
     rounded = shares.to(game.problem.inputs.dtype)

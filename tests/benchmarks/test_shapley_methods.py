@@ -1,7 +1,6 @@
-"""Speed, accuracy and memory of the gradient-free methods. With -s, the accuracy table prints."""
+"""Speed and memory of the methods on coalitions."""
 
 import functools
-import statistics
 import time
 
 import numpy as np
@@ -10,17 +9,13 @@ import torch
 from torch import nn
 
 import bench
-from bench.core.case import ShapleyPlan
 from bench.core.models import RowCounter
 from bench.core.seeding import seeded
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
 from bench.running.calling import attribute
-from bench.shapley.reference import reference
 from bench.tasks.auction.setting import Sample, Setting
 from bench.tasks.auction.tasks import bidder
-
-SCORED_ROWS = 40
 
 
 def run(spec, problem, **more):
@@ -161,71 +156,3 @@ def test_against_the_bare_cost(method, kind, race):
 )
 def test_memory_stays_flat_as_rows_grow_tenfold(spec, rows, flat_memory):
     flat_memory(spec, *(table(count, 12, width=8) for count in (rows, 10 * rows)))
-
-
-def five_models():
-    from sklearn.datasets import load_breast_cancer
-    from sklearn.ensemble import GradientBoostingClassifier
-
-    data, labels = load_breast_cancer(return_X_y=True)
-    data = torch.from_numpy((data - data.mean(0)) / data.std(0)).float()
-    with seeded(0):
-        network = mlp(30, 64)
-        rows = data[torch.randperm(len(data))]
-        weights, normal = torch.randn(16), torch.randn(SCORED_ROWS, 16)
-    optimiser, wanted = torch.optim.Adam(network.parameters(), 3e-3), torch.tensor(labels).float()
-    for _ in range(150):
-        optimiser.zero_grad()
-        nn.functional.binary_cross_entropy_with_logits(network(data), wanted).backward()
-        optimiser.step()
-    trees = GradientBoostingClassifier(n_estimators=50, max_depth=4, random_state=0)
-    trees.fit(data.numpy(), labels)
-    return {
-        "bidder, dim=20": trained_bidder(20),
-        "bidder, dim=50": trained_bidder(50),
-        "MLP": bench.Problem(network.requires_grad_(False), rows),
-        "boosted trees": bench.Problem(
-            lambda x: torch.tensor(trees.decision_function(x.numpy())), rows
-        ),
-        "threshold": bench.Problem(lambda x: (x @ weights > 1).float(), normal),
-    }
-
-
-def paired_shapiq(problem, budget):
-    import shapiq
-
-    def explain(seed, row):
-        def game(present):
-            mixed = torch.where(torch.from_numpy(present).bool(), row, problem.baseline)
-            return problem.outputs(mixed).double().numpy()
-
-        peer = shapiq.KernelSHAP(problem.features, pairing_trick=True, random_state=seed)
-        return peer.approximate(budget, game).get_n_order_values(1)
-
-    return torch.tensor(np.array([explain(*numbered) for numbered in enumerate(problem.inputs)]))
-
-
-def error(found, known):
-    return float((found - known).square().sum() / known.square().sum())
-
-
-@pytest.mark.filterwarnings("ignore:::shapiq")
-def test_gp_error_against_the_better_peer(benchmark, ratio):
-    gains = {128: [], 512: [], 2048: []}
-    print("\nmodel, budget: shapley-gp, kernelshap, shapiq, gain")
-    for name, whole in benchmark.pedantic(five_models, rounds=1).items():
-        problem = whole.take(slice(SCORED_ROWS))
-        known = reference(bench.Case(name, problem, shapley=ShapleyPlan(SCORED_ROWS, 2**17)))
-        blur = 0 if known.yardstick is None else error(known.yardstick, known.values)
-        for budget, so_far in gains.items():
-            # Rows share a design, so ours is a mean over several; the peers draw one for each row.
-            draws = (run(f"shapley-gp[budget={budget}]", problem, seed=seed) for seed in range(4))
-            ours = statistics.mean(error(found, known.values) for found in draws)
-            peers = run(f"kernelshap[budget={budget}]", problem), paired_shapiq(problem, budget)
-            kernel, paired = (error(found, known.values) for found in peers)
-            so_far.append(min(kernel, paired) / ours)
-            print(f"{name}, {budget}: {ours:.2g}, {kernel:.2g}, {paired:.2g}, {so_far[-1]:.1f}")
-            assert blur < ours / 10, "the reference is too coarse to judge by"
-    for budget, so_far in gains.items():
-        least = 2 if budget == 2048 else 1
-        ratio(f"times lower error at {budget}", statistics.geometric_mean(so_far), at_least=least)

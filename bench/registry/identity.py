@@ -27,7 +27,15 @@ from .sources import Source, top
 _OUR_PLUMBING = {"api", "cli", "errors", "ranking", "registry", "reports", "running", "storage"}
 _PLUMBING = {
     *("cloudpickle", "cyclopts", "filelock", "matplotlib", "platformdirs", "psutil", "pydantic"),
-    *("rich", "safetensors", "tabulate", "threadpoolctl", "tqdm", "typing_extensions"),
+    *(
+        "pydantic_core",
+        "rich",
+        "safetensors",
+        "tabulate",
+        "threadpoolctl",
+        "tqdm",
+        "typing_extensions",
+    ),
 }
 _CONSTANTS = (bool, int, float, complex, str, range, type(None), type(...))
 _CLASS_BOOKKEEPING = {"__firstlineno__", "__slotnames__", "__doc__", "_abc_impl"}
@@ -79,7 +87,8 @@ class _Tracer:
             if (running := sources.as_imported(source)) != source:
                 texts += [running.content, source.content]
             name = source.module if top(source.module) == "bench" else source.name
-            hashes.setdefault(f"file {name}", []).append(content_digest(texts)[:16])
+            content = hashlib.sha256(b"\0".join(texts)).hexdigest()
+            hashes.setdefault(f"file {name}", []).append(content[:16])
         found = {name: ",".join(sorted(each)) for name, each in hashes.items()}
         return dict(sorted((found | self.libraries).items()))
 

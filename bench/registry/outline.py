@@ -11,7 +11,7 @@ _RUNNING_FILES = {"spec_from_file_location", "SourceFileLoader", "run_path", "ru
 _READING_ANY_NAME = {"globals", "eval", "exec", "__name__"}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Statement:
     """One top-level statement, or one name of a top-level import.
 

@@ -6,7 +6,7 @@ import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.metadata import distributions
 from importlib.util import decode_source, find_spec, resolve_name, spec_from_file_location
@@ -66,6 +66,16 @@ def find(module: str) -> Source | None:
     """The file that an import of `module` has run, or would run, as it is now."""
     if module in _received:
         return _received[module]
+    return _find_ours(module) if top(module) == "bench" else _find(module)
+
+
+@cache
+def _find_ours(module: str) -> Source | None:
+    """Read once, since nothing reloads our own modules."""
+    return _find(module)
+
+
+def _find(module: str) -> Source | None:
     spec = _spec(module)
     if spec is None or not spec.has_location or spec.origin is None:
         return None
@@ -103,17 +113,20 @@ def as_imported(source: Source) -> Source:
 
 def of_file(path: Path) -> Source:
     """The file, under the name by which it is or would be imported."""
-    for source in _received.values():
-        if Path(source.path) == path:
-            return source
-    folder = path.absolute().parent
-    for name, module in list(sys.modules.items()):
-        if getattr(module, "__dict__", {}).get("__file__") == str(path) and (found := find(name)):
+    path = path.absolute()
+    parts = (path.parent if path.name == "__init__.py" else path.with_suffix("")).parts
+    endings = [".".join(parts[start:]) for start in range(len(parts) - 1, 0, -1)]
+    # In a checkout, some of our packages lie beside bench/.
+    names = [*endings, *(f"bench.{ending}" for ending in endings)]
+    for name in [
+        name for name in names if name in sys.modules or name.rpartition(".")[0] in sys.modules
+    ]:
+        if (found := find(name)) and found.path == str(path):
             return found
-    for name, module in list(sys.modules.items()):
-        if getattr(module, "__dict__", {}).get("__file__") == str(folder / "__init__.py"):
-            return Source(f"{name}.{path.stem}", str(folder / path.name), path.read_bytes())
-    return Source(path.stem.replace(".", "_"), str(folder / path.name), path.read_bytes())
+    for source in _received.values():
+        if source.path == str(path):
+            return Source(path.stem, source.path, source.content)
+    return Source(path.stem.replace(".", "_"), str(path), path.read_bytes())
 
 
 def _spec(module: str) -> ModuleSpec | None:
@@ -137,11 +150,12 @@ def library(module: str) -> str | None:
     places = list(spec.submodule_search_locations or ())
     if not places and not spec.has_location:
         return ""
-    return _installed(top(module), Path(places[0] if places else str(spec.origin)).parent)
+    return _installed(top(module), places[0] if places else str(spec.origin))
 
 
 @cache
-def _installed(package: str, folder: Path) -> str | None:
+def _installed(package: str, place: str) -> str | None:
+    folder = Path(place).parent
     is_site = folder.name in ("site-packages", "dist-packages")
     if not is_site and package in sys.stdlib_module_names:
         homes = (sysconfig.get_path("stdlib"), sys.base_prefix, sys.base_exec_prefix)
@@ -159,14 +173,14 @@ def _installed(package: str, folder: Path) -> str | None:
     return None
 
 
-def imports(source: Source, statements: Iterable[outline.Statement]) -> Iterator[str]:
+def imports(source: Source, statements: Iterable[outline.Statement]) -> tuple[str, ...]:
     """The modules that these statements of `source` may import, and the packages above them."""
     names = [source.package]
     for statement in statements:
         names += statement.imports
         if statement.imports_any and top(source.module) != "bench":
             names += _modules_near(source)
-    return absolute(names, source.package)
+    return _absolute(tuple(names), source.package)
 
 
 def imports_in_code(code: CodeType, package: str | None) -> Iterator[str]:
@@ -193,6 +207,11 @@ def absolute(names: Iterable[str], package: str) -> Iterator[str]:
         with suppress(ImportError):  # a relative import that leads nowhere
             parts = resolve_name(name, package).split(".") if name else []
             yield from (".".join(parts[:count]) for count in range(1, len(parts) + 1))
+
+
+@lru_cache(maxsize=4096)
+def _absolute(names: tuple[str, ...], package: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(absolute(names, package)))
 
 
 def _modules_near(source: Source) -> list[str]:

@@ -19,9 +19,10 @@ from bench.core.problem import Attribution, Problem
 from bench.core.seeding import stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Method, Metric, Task
+from bench.storage.examples import SUFFIX as EXAMPLES
 from bench.storage.records import CellRecord, Record, TaskRecord, same_cases
 
-from . import provenance
+from . import examples, provenance
 from .calling import attribute, require, unused_reference
 from .export import exported
 from .measure import measure, warm_up
@@ -162,7 +163,7 @@ def score_yardstick(task: TaskSeed) -> TaskRecord:
 def run_cell(
     task: TaskSeed, label: str, method: Parcel[Bound[Method]], export: bool
 ) -> tuple[CellRecord, dict[str, bytes]]:
-    """The cell's record and, if asked for, its attributions as files by suffix."""
+    """The cell's record and, as files by suffix, its example rows and any attributions asked for."""
     record = CellRecord(task=task.label, method=label, seed=task.seed)
     files: dict[str, bytes] = {}
     with _recording(record), ExitStack() as stack:
@@ -181,6 +182,8 @@ def run_cell(
             warmed = True
             with pinned(task.threads):
                 scores.add(answer)
+            if EXAMPLES not in files and (content := examples.kept(answer, scores)):
+                files[EXAMPLES] = content
             record.importance |= _importance(ready, answer.values)
             notes += answer.attribution.notes
             if ready.case.picture is not None:
@@ -193,7 +196,7 @@ def run_cell(
             notes.append(f"skipped on {first}{f' and {len(others)} more' * bool(others)}: {why}")
         scores.fill(record)
         record.notes = list(dict.fromkeys(notes))
-        files = exported(kept) if export else {}
+        files |= exported(kept) if export else {}
         if scores.faults:
             raise UsageError("; ".join(f"metric {m}: {why}" for m, why in scores.faults.items()))
     return record, files

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from bench.storage import files, store
+from bench.storage import examples, files, store
 from bench.storage.records import CellRecord, TaskRecord
 
 from .cells import TaskSeed, decides, describe_task, run_cell, score_yardstick
@@ -134,6 +134,8 @@ class _Run:
         record, exports = result.value or (lost, {})
         stem = store.path_of(self.folder, record).stem
         # The record goes last: once it is there, the cell is whole.
+        if examples.SUFFIX in exports:
+            files.write(examples.path(self.folder, record), exports.pop(examples.SUFFIX))
         for suffix, content in exports.items():
             files.write(self.folder / "attributions" / (stem + suffix), content)
         store.save(

@@ -163,7 +163,7 @@ def score_yardstick(task: TaskSeed) -> TaskRecord:
 def run_cell(
     task: TaskSeed, label: str, method: Parcel[Bound[Method]], export: bool
 ) -> tuple[CellRecord, dict[str, bytes]]:
-    """The cell's record and, as files by suffix, its example rows and any attributions asked for."""
+    """The cell's record, and files by suffix: its example rows, and attributions if asked for."""
     record = CellRecord(task=task.label, method=label, seed=task.seed)
     files: dict[str, bytes] = {}
     with _recording(record), ExitStack() as stack:

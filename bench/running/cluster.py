@@ -75,8 +75,8 @@ class Cluster:
             self.rows |= self.client.run(_rows, self.token, on_error="ignore", callback_timeout=2)
         return sum(self.rows.values())
 
-    def submit(self, job: Job, timeout: float) -> Future[JobResult]:
-        return sending(job, partial(self._send, timeout))
+    def submit(self, job: Job) -> Future[JobResult]:
+        return sending(job, partial(self._send, job.timeout))
 
     def _send(self, timeout: float, job: bytes) -> Future[JobResult]:
         from distributed import KilledWorker

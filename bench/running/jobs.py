@@ -1,6 +1,7 @@
 """What every kind of pool takes and gives."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeVar
@@ -10,8 +11,16 @@ from bench.subjects import parcel
 
 from .shipping import Parcel, cannot_send
 
-Job = Callable[[], Any]
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Job:
+    """group: a worker that has run one job of a group has less to do for the others."""
+
+    call: Callable[[], Any]
+    timeout: float = math.inf
+    group: Hashable = None
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class Pool(Protocol):
     def share(self, value: T) -> Parcel[T]:
         """Pack once what many jobs will carry."""
 
-    def submit(self, job: Job, timeout: float) -> Future[JobResult]: ...
+    def submit(self, job: Job) -> Future[JobResult]: ...
 
     def model_rows(self) -> int:
         """How many the jobs have evaluated so far, the running ones included."""
@@ -58,7 +67,7 @@ def finished(result: JobResult) -> Future[JobResult]:
 
 def sending(job: Job, send: Callable[[bytes], Future[JobResult]]) -> Future[JobResult]:
     try:
-        packed = parcel.pack(job)
+        packed = parcel.pack(job.call)
     except Exception as error:
         return finished(JobResult(status="failed", reason=cannot_send(error)))
     return send(packed)

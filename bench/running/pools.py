@@ -1,10 +1,10 @@
 """Where jobs run: in this process, in a supervised worker for each core, or on a cluster."""
 
 import io
-import math
 import sys
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, redirect_stderr, redirect_stdout
 from functools import partial
@@ -22,6 +22,7 @@ from .jobs import Job, JobResult, Pool, Setup, finished, sending
 from .shipping import Parcel
 from .workers import Workers, default_jobs
 
+JOBS_IN_VIEW = 32  # for each worker to choose among
 WAKE_SECONDS = 0.2  # on Windows, Ctrl-C does not end a wait
 K = TypeVar("K")
 T = TypeVar("T")
@@ -49,10 +50,10 @@ class InProcess:
     def share(self, value: T) -> Parcel[T]:
         return Parcel(lambda: value)
 
-    def submit(self, job: Job, timeout: float) -> Future[JobResult]:
+    def submit(self, job: Job) -> Future[JobResult]:
         printed, errors = _Tee(), io.StringIO()
         with redirect_stdout(printed), redirect_stderr(errors):
-            value = job()
+            value = job.call()
         return finished(JobResult(value, log=printed.getvalue() + errors.getvalue()))
 
     def model_rows(self) -> int:
@@ -63,16 +64,37 @@ class InProcess:
 
 
 class Local:
+    """Each worker keeps to the groups that it has begun, for as long as they have jobs."""
+
     def __init__(self, setup: Setup, jobs: int) -> None:
-        self.capacity = 2 * jobs
+        self.capacity = JOBS_IN_VIEW * jobs
         self.workers = Workers(setup, jobs)
         self.threads = ThreadPoolExecutor(jobs)
+        self.queue: list[tuple[Job, bytes, Future[JobResult]]] = []
+        self.begun_by: dict[Hashable, set[int]] = defaultdict(set)  # threads, by group
+        self.lock = threading.Lock()
 
     def share(self, value: T) -> Parcel[T]:
         return shipping.packed(value, self.workers.folder, lambda path: partial(Path, path))
 
-    def submit(self, job: Job, timeout: float) -> Future[JobResult]:
-        return sending(job, lambda packed: self.threads.submit(self.workers.run, packed, timeout))
+    def submit(self, job: Job) -> Future[JobResult]:
+        return sending(job, partial(self._enqueue, job))
+
+    def _enqueue(self, job: Job, packed: bytes) -> Future[JobResult]:
+        future: Future[JobResult] = Future()
+        with self.lock:
+            self.queue.append((job, packed, future))
+        self.threads.submit(self._run_one)
+        return future
+
+    def _run_one(self) -> None:
+        me = threading.get_ident()
+        with self.lock:
+            others = [self.begun_by[job.group] for job, _, _ in self.queue]
+            suited = (place for place, begun in enumerate(others) if me in begun or not begun)
+            job, packed, future = self.queue.pop(next(suited, 0))
+            self.begun_by[job.group].add(me)
+        future.set_result(self.workers.run(packed, job.timeout))
 
     def model_rows(self) -> int:
         return self.workers.model_rows()
@@ -92,8 +114,8 @@ def open_pool(
     return Local(setup, jobs) if jobs else InProcess()
 
 
-def drain(pool: Pool, waiting: deque[tuple[K, Job, float]]) -> Iterator[tuple[K, JobResult]]:
-    """Run each (key, job, timeout), and yield as they finish. The caller may add more meanwhile."""
+def drain(pool: Pool, waiting: deque[tuple[K, Job]]) -> Iterator[tuple[K, JobResult]]:
+    """Run each (key, job), and yield as they finish. The caller may add more meanwhile."""
     done: SimpleQueue[tuple[K, Future[JobResult]]] = SimpleQueue()
 
     def report(key: K, future: Future[JobResult]) -> None:
@@ -102,8 +124,8 @@ def drain(pool: Pool, waiting: deque[tuple[K, Job, float]]) -> Iterator[tuple[K,
     running = 0
     while waiting or running:
         while waiting and running < pool.capacity:
-            key, job, timeout = waiting.popleft()
-            pool.submit(job, timeout).add_done_callback(partial(report, key))
+            key, job = waiting.popleft()
+            pool.submit(job).add_done_callback(partial(report, key))
             running += 1
         try:
             key, future = done.get(timeout=WAKE_SECONDS)
@@ -117,9 +139,7 @@ def parallel_map(
     function: Callable[[Any], T], items: Iterable[Any], *, jobs: int | None = None
 ) -> Iterator[tuple[int, T]]:
     """Yield (index, function(item)) as each finishes. A job that is lost raises UsageError."""
-    waiting: deque[tuple[int, Job, float]] = deque(
-        (index, partial(function, item), math.inf) for index, item in enumerate(items)
-    )
+    waiting = deque((index, Job(partial(function, item))) for index, item in enumerate(items))
     with closing(open_pool(jobs)) as pool:
         for index, result in drain(pool, waiting):
             if result.status != "ok":

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from bench.storage import examples, files, store
 from bench.storage.records import CellRecord, TaskRecord
@@ -46,6 +47,7 @@ class _Run:
         self.folder = folder
         self.pool = pool
         self.timeout = timeout
+        self.long_timeout = max(timeout, TIMEOUT)
         self.described = {
             k: task for k, task in store.read_tasks(folder).items() if not task.failed
         }
@@ -54,7 +56,7 @@ class _Run:
         tasks = {label: pool.share(bound) for label, bound in plan.tasks.items()}
         metrics = {label: pool.share(bound) for label, bound in plan.metrics.items()}
         # Tasks are prepared first, so that each is trained by one worker while others train theirs.
-        self.waiting: deque[tuple[Keep, Job, float]] = deque()
+        self.waiting: deque[tuple[Keep, Job]] = deque()
         for label, seed in self.due:
             earlier = self.described.get((label, seed))
             task = TaskSeed(
@@ -67,7 +69,7 @@ class _Run:
                 device=request.device,
                 probe=earlier.probe if earlier else [],
             )
-            self._add_preparation(partial(self._keep_task, task), partial(describe_task, task))
+            self._add(task, describe_task, partial(self._keep_task, task), self.long_timeout)
 
     def _due(self) -> dict[tuple[str, int], list[str]]:
         """The methods still to run, for each seed of a task that lacks anything."""
@@ -80,8 +82,10 @@ class _Run:
                 due.setdefault((task, seed), [])
         return due
 
-    def _add_preparation(self, keep: Keep, job: Job) -> None:
-        self.waiting.append((keep, job, max(self.timeout, TIMEOUT)))
+    def _add(
+        self, task: TaskSeed, call: Callable[[TaskSeed], Any], keep: Keep, timeout: float
+    ) -> None:
+        self.waiting.append((keep, Job(partial(call, task), timeout, (task.label, task.seed))))
 
     def _keep_task(self, task: TaskSeed, result: JobResult) -> tuple[int, str]:
         record, shared = result.value or (_lost_task(task, result), {})
@@ -99,12 +103,11 @@ class _Run:
         task = replace(task, probe=record.probe, shared=self.pool.share(shared))
         if _unscored(stored):
             keep = partial(self._keep_yardstick, task, stored, result.log)
-            self._add_preparation(keep, partial(score_yardstick, task))
+            self._add(task, score_yardstick, keep, self.long_timeout)
         for label in methods:
-            job = partial(
-                run_cell, task, label, self.methods[label], self.request.save_attributions
-            )
-            self.waiting.append((partial(self._keep_cell, task, label), job, self.timeout))
+            export = self.request.save_attributions
+            call = partial(run_cell, label=label, method=self.methods[label], export=export)
+            self._add(task, call, partial(self._keep_cell, task, label), self.timeout)
         # With a yardstick to come, this step ends with that.
         return 0 if _unscored(stored) else 1, f"{task.label}, seed {task.seed}: prepared"
 

@@ -7,6 +7,7 @@ each job.
 
 import faulthandler
 import gc
+import importlib
 import io
 import os
 import pickle
@@ -68,6 +69,7 @@ def _import_what_cells_need() -> None:
 
 def serve_forks() -> None:
     _import_what_cells_need()
+    importlib.import_module("captum.attr")  # for most runs' methods, while the caller still plans
     if psutil.Process().num_threads() > 1:
         return  # a fork could inherit a lock that another thread holds
     requests = socket.socket(fileno=os.dup(0))

@@ -18,6 +18,7 @@ import torch
 
 import bench
 from bench.running import measure, pools, processes, progress, provenance, terminal, threads
+from bench.running.jobs import Job
 from bench.running.pools import parallel_map
 from bench.subjects import parcel
 
@@ -94,9 +95,9 @@ def test_ctrl_c_is_seen_where_it_cannot_end_a_wait(monkeypatch):
             raise KeyboardInterrupt  # as Python does on Windows, once the wait is over
 
     monkeypatch.setattr(pools, "SimpleQueue", Deaf)
-    pool = SimpleNamespace(capacity=1, submit=lambda job, timeout: Future())
+    pool = SimpleNamespace(capacity=1, submit=lambda job: Future())
     with pytest.raises(KeyboardInterrupt):
-        next(pools.drain(pool, deque([("key", print, 1.0)])))
+        next(pools.drain(pool, deque([("key", Job(print))])))
 
 
 @pytest.mark.parametrize(

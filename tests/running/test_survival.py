@@ -6,6 +6,8 @@ import json
 import os
 import signal
 import threading
+import time
+from collections import deque
 
 import numpy as np
 import psutil
@@ -16,6 +18,8 @@ from bench.cli import main
 from bench.core.models import ALL_ROWS
 from bench.running import runner, workers, yardsticks
 from bench.running.cells import forget, run_cell
+from bench.running.jobs import Job
+from bench.running.pools import drain, open_pool
 from bench.storage import store
 
 SWEEP = "noisy[pause=0.06,tag=[1,2,3,4,5,6]]"
@@ -236,7 +240,7 @@ def test_a_yardstick_that_was_lost_is_named_and_scored_on_resuming(run_toy, scor
 def test_shared_outputs_are_not_found_again_by_another_worker(run_toy, monkeypatch):
     def rows_evaluated(forgetting):
         if forgetting:  # as a worker that meets the task for the first time in a cell
-            monkeypatch.setattr(runner, "run_cell", lambda *a: forget() or run_cell(*a))
+            monkeypatch.setattr(runner, "run_cell", lambda *a, **k: forget() or run_cell(*a, **k))
         before = ALL_ROWS.rows
         run_toy("exact", "toy[rows=20]", metrics="faithfulness_correlation", seeds=1)
         return ALL_ROWS.rows - before
@@ -244,3 +248,18 @@ def test_shared_outputs_are_not_found_again_by_another_worker(run_toy, monkeypat
     # Each of 2 cells evaluates 3 models on the rows and the baseline, and on none of the subsets.
     alone = rows_evaluated(False)
     assert 0 < rows_evaluated(True) - alone <= 2 * 3 * 2 * 20
+
+
+def test_workers_keep_to_their_groups_and_then_help_the_others(tmp_path):
+    def meet():
+        """Ends only once as many jobs have begun in the other worker."""
+        with (tmp_path / str(os.getpid())).open("a") as mine:
+            count = mine.write("x") and mine.tell()
+        while sum(path.stat().st_size >= count for path in tmp_path.glob("[0-9]*")) < 2:
+            time.sleep(0.01)
+        return os.getpid()
+
+    waiting = deque((group, Job(meet, 60, group)) for group in "abaabb" + "cc")
+    with contextlib.closing(open_pool(2)) as pool:
+        ran = {(group, result.value) for group, result in drain(pool, waiting)}
+    assert sorted(group for group, _ in ran) == ["a", "b", "c", "c"]

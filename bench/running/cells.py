@@ -27,7 +27,7 @@ from .calling import attribute, require, unused_reference
 from .export import exported
 from .measure import measure, warm_up
 from .plan import check_device
-from .prepare import Prepared, Ready, prepare
+from .prepare import PreparedCase, PreparedTask, prepare
 from .rows import describe_cases
 from .scoring import Answer, Scores, on_players, references_of
 from .shipping import Parcel
@@ -58,10 +58,10 @@ class TaskSeed:
     shared: Parcel[SharedOutputs] | None = None
 
 
-_kept: OrderedDict[tuple[str, int], Prepared] = OrderedDict()
+_kept: OrderedDict[tuple[str, int], PreparedTask] = OrderedDict()
 
 
-def _prepared(task: TaskSeed) -> Prepared:
+def _prepared(task: TaskSeed) -> PreparedTask:
     key = task.parcel.token, task.seed
     if key not in _kept:
         check_device(task.device)
@@ -134,7 +134,9 @@ def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
     return record, shared
 
 
-def _find_shared_outputs(task: TaskSeed, prepared: Prepared, metrics: list[Bound[Metric]]) -> None:
+def _find_shared_outputs(
+    task: TaskSeed, prepared: PreparedTask, metrics: list[Bound[Metric]]
+) -> None:
     """They are the same for any answer, so scoring all zeros finds them."""
 
     def no_method(_: Problem) -> NoReturn:
@@ -202,7 +204,7 @@ def run_cell(
     return record, files
 
 
-def _answer(task: TaskSeed, method: Bound[Method], ready: Ready, *, warm: bool) -> Answer:
+def _answer(task: TaskSeed, method: Bound[Method], ready: PreparedCase, *, warm: bool) -> Answer:
     case = ready.case
     require(method.entry.needs, case.problem, lambda: ready.gradients)
     seed = stream("method", method.entry.name, task.name, task.seed, case.name)
@@ -222,7 +224,7 @@ def _answer(task: TaskSeed, method: Bound[Method], ready: Ready, *, warm: bool) 
     return Answer(ready, attribution, method.entry.returns, again, cost)
 
 
-def _importance(ready: Ready, values: Tensor) -> dict[str, list[float]]:
+def _importance(ready: PreparedCase, values: Tensor) -> dict[str, list[float]]:
     if values[0].numel() > MAX_IMPORTANCES:
         return {}
     return {ready.case.name: global_importance(values).round(decimals=7).tolist()}

@@ -22,7 +22,7 @@ from bench.registry.entries import Bound, Metric, Task
 
 
 @dataclass
-class Ready:
+class PreparedCase:
     """A case, with what every cell needs of it worked out once.
 
     missing: for a reference that could not be made, the reason.
@@ -70,17 +70,17 @@ class Ready:
     def outside_weights(self) -> list[Tensor]:
         return outside_weights(self.case.problem)
 
-    def with_private_models(self) -> "Ready":
+    def with_private_models(self) -> "PreparedCase":
         private = copy.copy(self)  # keeps what has been worked out
         private.case = _isolated(self.case)
         return private
 
 
 @dataclass
-class Prepared:
+class PreparedTask:
     """One seed of a task, as a worker keeps it from cell to cell."""
 
-    cases: list[Ready] = field(default_factory=list)
+    cases: list[PreparedCase] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -91,7 +91,7 @@ class Prepared:
         return [value for part in outputs for value in (*part[:3].tolist(), float(part.mean()))]
 
     @contextmanager
-    def protected(self) -> Iterator["Prepared"]:
+    def protected(self) -> Iterator["PreparedTask"]:
         """A copy for one cell, so that what its metrics do to a model ends with the cell."""
         with frozen([weight for ready in self.cases for weight in ready.outside_weights]):
             yield replace(self, cases=[ready.with_private_models() for ready in self.cases])
@@ -107,8 +107,8 @@ class Prepared:
 
 def prepare(
     task: Bound[Task], seed: int, metrics: Sequence[Bound[Metric]], device: str = "cpu"
-) -> Prepared:
-    prepared = Prepared()
+) -> PreparedTask:
+    prepared = PreparedTask()
     with seeded(stream("task", task.entry.name, seed)):
         items = task(seed)
         for item in [items] if isinstance(items, Case) else items or ():
@@ -133,7 +133,7 @@ def prepare(
     return prepared
 
 
-def _ready(case: Case) -> Ready:
+def _ready(case: Case) -> PreparedCase:
     rows = len(case.problem.inputs)
     labels: dict[str, Any] = {}
     for name in ("targets", "blocks"):
@@ -146,7 +146,7 @@ def _ready(case: Case) -> Ready:
         for name, known in case.references.items()
     }
     case = _isolated(case)
-    return Ready(
+    return PreparedCase(
         replace(case, problem=batching.fitted(case.problem), references=references, **labels)
     )
 
@@ -157,7 +157,7 @@ def _isolated(case: Case) -> Case:
     return replace(case, problem=problem, noiseless=noiseless)
 
 
-def _add_reference(ready: Ready, metric: Metric, seed: int) -> None:
+def _add_reference(ready: PreparedCase, metric: Metric, seed: int) -> None:
     if metric.reference is None or (name := metric.needs[0]) in ready.case.references:
         return
     try:

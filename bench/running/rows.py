@@ -10,14 +10,16 @@ from bench.core.seeding import content_digest
 from bench.registry.entries import Bound, Metric
 from bench.storage.records import CaseInfo, TaskRecord
 
-from .prepare import Prepared, Ready
+from .prepare import PreparedCase, PreparedTask
 
 SAMPLED_ROWS = 100  # of a case, whose top features are stored
 MOST_TOP = 5  # a row's top features are a quarter of them, and at most this many
 ROUNDING = 1e-6
 
 
-def describe_cases(record: TaskRecord, prepared: Prepared, metrics: list[Bound[Metric]]) -> None:
+def describe_cases(
+    record: TaskRecord, prepared: PreparedTask, metrics: list[Bound[Metric]]
+) -> None:
     """Record what verdicts say of the cases: how many rows, and which question a metric answers."""
     record.cases = {ready.case.name: _case_info(ready) for ready in prepared.cases}
     rankings = [ready.case.references.get("importance") for ready in prepared.cases]
@@ -25,7 +27,7 @@ def describe_cases(record: TaskRecord, prepared: Prepared, metrics: list[Bound[M
         record.overall = [metric.label for metric in metrics if "importance" in metric.entry.needs]
 
 
-def _case_info(ready: Ready) -> CaseInfo:
+def _case_info(ready: PreparedCase) -> CaseInfo:
     case, inputs = ready.case, ready.case.problem.inputs
     # Beyond a table, the inputs may be embeddings, which change with the model and not the rows.
     known_by = inputs if inputs.ndim == 2 or case.row_numbers is None else case.row_numbers

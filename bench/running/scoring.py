@@ -22,7 +22,7 @@ from bench.storage.records import CellRecord, Value
 
 from . import judging
 from .calling import require
-from .prepare import Ready
+from .prepare import PreparedCase
 from .rows import chance_rows, top_features, zero_rows
 
 _OF_MODEL = ("gradients", "module")
@@ -42,7 +42,7 @@ def on_players(values: Tensor, problem: Problem) -> Tensor:
 class Answer:
     """A method's answer on one case."""
 
-    ready: Ready
+    ready: PreparedCase
     attribution: Attribution
     returns: Returns
     explain: Callable[[Problem], Tensor]
@@ -111,12 +111,16 @@ class Scores:
                 self.gaps[metric.label] = self.faults[metric.label] = describe(error)
             self.leave_out(answer.ready, [metric])
 
-    def leave_out(self, ready: Ready, metrics: Sequence[Bound[Metric]]) -> None:
+    def leave_out(self, ready: PreparedCase, metrics: Sequence[Bound[Metric]]) -> None:
         """A unit that lacks one of its cases gets no value, as the rest would misstate it."""
         self._holes.update((u, m.label) for u in (ready.unit, *ready.units) for m in metrics)
 
     def _score(
-        self, metric: Bound[Metric], ready: Ready, whole: Evaluation, units: dict[str, Evaluation]
+        self,
+        metric: Bound[Metric],
+        ready: PreparedCase,
+        whole: Evaluation,
+        units: dict[str, Evaluation],
     ) -> Iterator[tuple[str, float]]:
         entry = metric.entry
         if entry.role == "cost":

@@ -14,7 +14,7 @@ from bench.errors import Skip
 from bench.registry.entries import Bound, Metric
 from bench.storage.records import TaskRecord
 
-from .prepare import Prepared, Ready
+from .prepare import PreparedCase, PreparedTask
 from .scoring import Answer, Scores
 
 COALITIONS = 64  # for a row, or two for each feature if that is more
@@ -23,14 +23,14 @@ ABOUT_FAITHFULNESS = "each feature's mean effect on the output, along random ord
 
 
 def add_yardsticks(
-    record: TaskRecord, task: str, prepared: Prepared, metrics: list[Bound[Metric]]
+    record: TaskRecord, task: str, prepared: PreparedTask, metrics: list[Bound[Metric]]
 ) -> None:
     """Score all zeros, the yardstick of faithfulness, and each reference's second answer."""
 
     def no_method(_: Problem) -> NoReturn:
         raise Skip("a yardstick is not a method")
 
-    def score(readers: list[Bound[Metric]], answers: list[tuple[Ready, Tensor]]) -> Scores:
+    def score(readers: list[Bound[Metric]], answers: list[tuple[PreparedCase, Tensor]]) -> Scores:
         scores = Scores(readers, (task, record.seed))
         for ready, values in answers:
             scores.add(Answer(ready, Attribution(values), "contributions", no_method))
@@ -40,7 +40,7 @@ def add_yardsticks(
         record.values += scores.values()
         record.yardsticks.update({label: note for _, label, _ in scores.values()})
 
-    def zeros(ready: Ready) -> Tensor:
+    def zeros(ready: PreparedCase) -> Tensor:
         problem = ready.case.problem
         return problem.inputs.new_zeros(len(problem.inputs), *problem.feature_shape)
 
@@ -65,7 +65,7 @@ def add_yardsticks(
         record.chance_rows = scores.chance_rows()
 
 
-def _of_case(ready: Ready, task: str, seed: int) -> Tensor:
+def _of_case(ready: PreparedCase, task: str, seed: int) -> Tensor:
     with seeded(stream("yardstick", task, seed, ready.case.name)) as draws:
         return batching.shrinking(replace(ready.case.scored_problem, generator=draws), mean_effects)
 

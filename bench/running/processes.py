@@ -35,7 +35,8 @@ def environment(threads: int) -> dict[str, str]:
     found = os.environ | dict.fromkeys(_THREAD_VARIABLES, str(threads))
     # Dask sets it for its workers. It makes cells up to 2.3 times slower than on the same machine.
     found.pop("MALLOC_TRIM_THRESHOLD_", None)
-    return found
+    # Arrow, which pandas imports, would start a thread, and the server could not fork.
+    return found | {"JE_ARROW_MALLOC_CONF": "background_thread:false"}
 
 
 def _python(function: str, threads: int, **streams: Any) -> subprocess.Popen[bytes]:

@@ -52,6 +52,15 @@ def test_a_worker_that_is_not_forked_prints_and_warns_into_its_log(run_toy, monk
     assert "up ↑ False" in log.read_text("utf-8") and "down ↓" in log.read_text("utf-8")
 
 
+@pytest.mark.skipif(not processes.CAN_FORK, reason="only Linux forks")
+def test_workers_are_forked_from_the_server_that_had_a_head_start():
+    """This fails if something that cells import has begun to start a thread."""
+    with processes.head_start(1, 1, None):
+        (server,) = processes._started_early
+        assert dict(parallel_map(lambda _: os.getppid(), [0], jobs=1)) == {0: server.popen.pid}
+    assert not psutil.pid_exists(server.popen.pid)
+
+
 def test_workers_start_anew_when_forking_is_not_safe(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import threading, time\n"

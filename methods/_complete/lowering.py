@@ -14,7 +14,7 @@ from torch import Tensor
 
 from . import maxima, normalisation, recurrent
 from .operations import aten, mapped
-from .pairs import Pair, call
+from .pairs import Pair, apply
 
 Rewrite = Callable[..., Any]
 _REWRITES: dict[str, Rewrite] = maxima.REWRITES | normalisation.REWRITES | recurrent.REWRITES
@@ -54,7 +54,7 @@ def _rewrites(*names: str) -> Callable[[Rewrite], Rewrite]:
 def _cast(outputs: list[Pair], self: Any, src: Any = None, **_: Any) -> Pair:
     source, kind = src if self is None else self, outputs[0].x.dtype
     if source.shape != outputs[0].shape:
-        source = call(aten.expand.default, source, list(outputs[0].shape))
+        source = apply(aten.expand.default, source, list(outputs[0].shape))
     rounds = not kind.is_floating_point and (source.x.is_floating_point() or kind == torch.bool)
     return outputs[0].made_by("step" if rounds else "view", self=source)
 
@@ -64,7 +64,7 @@ def _split(outputs: list[Pair], self: Pair, dim: int, **_: Any) -> list[Pair]:
     parts, start = [], 0
     for output in outputs:
         end = start + (1 if output.name == "unbind" else output.shape[dim])
-        parts.append(call(aten.slice.Tensor, self, dim, start, end).reshape(*output.shape))
+        parts.append(apply(aten.slice.Tensor, self, dim, start, end).reshape(*output.shape))
         start = end
     return parts
 
@@ -95,7 +95,7 @@ def _one_hot(outputs: list[Pair], self: Any, dim: int, index: Any, **rest: Any) 
         return None
     positions = torch.arange(self.shape[dim], device=index.x.device)
     positions = positions.reshape(-1, *[1] * (len(shape) - 1)).movedim(0, dim)
-    return _masked_fill(outputs, self, call(aten.eq.Tensor, index, positions), source)
+    return _masked_fill(outputs, self, apply(aten.eq.Tensor, index, positions), source)
 
 
 # Decisions
@@ -154,7 +154,7 @@ def _affine(outputs: list[Pair], self: Any, beta: float, alpha: float, **rest: A
         args = {"self": left, "mat2": right}
         return Pair(outputs[0].x, outputs[0].base, name, args, getattr(aten, name).default)
     product = _matrix_product(left, right) if name == "mv" else None
-    return (product or call(getattr(aten, name).default, left, right)) * alpha + self * beta
+    return (product or apply(getattr(aten, name).default, left, right)) * alpha + self * beta
 
 
 @_rewrites("mv", "dot")
@@ -164,7 +164,7 @@ def _with_vector(outputs: list[Pair], **factors: Any) -> Pair:
 
 def _matrix_product(left: Any, vector: Any) -> Any:
     size = vector.shape[0]
-    return call(aten.mm.default, left.reshape(-1, size), vector.reshape(size, 1)).reshape(-1)
+    return apply(aten.mm.default, left.reshape(-1, size), vector.reshape(size, 1)).reshape(-1)
 
 
 @_rewrites("addcmul")
@@ -179,14 +179,14 @@ def _lerp(outputs: list[Pair], self: Any, end: Any, weight: Any) -> Pair:
 
 @_rewrites("logaddexp")
 def _logaddexp(outputs: list[Pair], self: Any, other: Any) -> Pair:
-    return other + call(aten.softplus.default, self - other, 1, 40)
+    return other + apply(aten.softplus.default, self - other, 1, 40)
 
 
 @_rewrites("glu")
 def _glu(outputs: list[Pair], self: Pair, dim: int) -> Pair:
     half = self.shape[dim] // 2
-    gate = call(aten.sigmoid.default, call(aten.slice.Tensor, self, dim, half))
-    return call(aten.slice.Tensor, self, dim, 0, half) * gate
+    gate = apply(aten.sigmoid.default, apply(aten.slice.Tensor, self, dim, half))
+    return apply(aten.slice.Tensor, self, dim, 0, half) * gate
 
 
 @_rewrites("prod")
@@ -194,7 +194,7 @@ def _product(outputs: list[Pair], self: Pair, dim: int | None = None, **_: Any) 
     """Neighbours in pairs, then those products in pairs, and so on."""
     rest = maxima.along_last(self, dim)
     while (size := rest.shape[-1]) > 1:
-        even, odd = (call(aten.slice.Tensor, rest, -1, at, size - size % 2, 2) for at in (0, 1))
-        last = call(aten.slice.Tensor, rest, -1, size - size % 2)
-        rest = call(aten.cat.default, [even * odd, last], -1)
+        even, odd = (apply(aten.slice.Tensor, rest, -1, at, size - size % 2, 2) for at in (0, 1))
+        last = apply(aten.slice.Tensor, rest, -1, size - size % 2)
+        rest = apply(aten.cat.default, [even * odd, last], -1)
     return rest.reshape(*outputs[0].shape)

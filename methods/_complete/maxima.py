@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .masks import unmasked
 from .operations import aten
-from .pairs import Pair, call
+from .pairs import Pair, apply
 
 
 def number(pair: Pair) -> Pair:
@@ -28,7 +28,7 @@ def along_last(pair: Pair, dims: int | list[int] | None) -> Pair:
     if last == [rank - 1]:
         return pair
     first = [axis for axis in range(rank) if axis not in last]
-    moved = call(aten.permute.default, pair, first + last)
+    moved = apply(aten.permute.default, pair, first + last)
     return moved.reshape(*moved.shape[: len(first)], math.prod(moved.shape[len(first) :]))
 
 
@@ -37,7 +37,7 @@ def reduction(outputs: list[Pair], self: Pair, dim: Any = None, **rest: Any) -> 
     name, shape = outputs[0].name, outputs[0].shape
     sign = -1 if "min" in name or name == "all" else 1
     if name in ("any", "all") and self.x.dtype != torch.bool:
-        self = call(aten.ne.Scalar, self, 0)
+        self = apply(aten.ne.Scalar, self, 0)
     entries = along_last(self if self.x.is_floating_point() else number(self), dim)
     entries = entries if sign > 0 else entries * -1
     if name.startswith("arg") or len(outputs) == 2:
@@ -71,16 +71,16 @@ def _pooling(outputs: list[Pair], self: Pair, **_: Any) -> Pair:
 
 def _contest(entries: Pair, i: Tensor, j: Tensor) -> tuple[Pair, Pair]:
     """The larger of two entries along the last axis, and the lead of entry j over entry i."""
-    winner, rival = (call(aten.gather.default, entries, -1, at) for at in (i, j))
+    winner, rival = (apply(aten.gather.default, entries, -1, at) for at in (i, j))
     # An entry is no rival to itself, although its positive and negative parts would be.
     lead = (rival - winner) * (i != j).to(entries.dtype)
-    return winner + call(aten.relu.default, lead), lead
+    return winner + apply(aten.relu.default, lead), lead
 
 
 def _larger(first: Any, second: Any, sign: int) -> Any:
     if isinstance(first, Pair) and isinstance(second, Pair):
-        return first + call(aten.relu.default, (number(second) - number(first)) * sign) * sign
-    return call((aten.maximum if sign > 0 else aten.minimum).default, first, second)
+        return first + apply(aten.relu.default, (number(second) - number(first)) * sign) * sign
+    return apply((aten.maximum if sign > 0 else aten.minimum).default, first, second)
 
 
 def _of_two(outputs: list[Pair], self: Any, other: Any) -> Pair:

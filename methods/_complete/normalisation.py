@@ -7,7 +7,7 @@ import torch
 
 from . import maxima
 from .operations import aten
-from .pairs import Pair, call
+from .pairs import Pair, apply
 
 
 def _by_scale(outputs: list[Pair], self: Any, other: Any, **rest: Any) -> Pair | None:
@@ -18,7 +18,7 @@ def _by_scale(outputs: list[Pair], self: Any, other: Any, **rest: Any) -> Pair |
         return _normalised(self, other) if _is_scale(other) else None
     for value, factor in ((self, other), (other, self)):
         if factor.name == "rsqrt":
-            return _normalised(value, call(aten.sqrt.default, factor.args["self"]))
+            return _normalised(value, apply(aten.sqrt.default, factor.args["self"]))
     return None
 
 
@@ -35,12 +35,12 @@ def _normalised(value: Pair, scale: Pair) -> Pair:
 
 
 def _mean(value: Pair, dims: Any) -> Pair:
-    return call(aten.mean.dim, value, dims, True)
+    return apply(aten.mean.dim, value, dims, True)
 
 
 def _standardised(value: Pair, dims: list[int], eps: float, weight: Any, bias: Any) -> Pair:
     centred = value - _mean(value, dims)
-    result = _normalised(centred, call(aten.sqrt.default, _mean(centred * centred, dims) + eps))
+    result = _normalised(centred, apply(aten.sqrt.default, _mean(centred * centred, dims) + eps))
     return _scaled(result, weight, bias)
 
 
@@ -64,7 +64,7 @@ def _rms_norm(outputs: list[Pair], input: Any, normalized_shape: list[int], **re
         return None
     default = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps
     squares = _mean(input * input, list(range(-len(normalized_shape), 0)))
-    scale = call(aten.sqrt.default, squares + (default if rest["eps"] is None else rest["eps"]))
+    scale = apply(aten.sqrt.default, squares + (default if rest["eps"] is None else rest["eps"]))
     return _scaled(_normalised(input, scale), rest["weight"], None)
 
 
@@ -93,18 +93,18 @@ def _spread(outputs: list[Pair], self: Pair, dim: Any, correction: Any, **_: Any
     spread = _mean(centred * centred, dim)
     spread = spread * (count / (count - (1 if correction is None else correction)))
     if outputs[0].name.startswith("std"):
-        spread = call(aten.sqrt.default, spread)
+        spread = apply(aten.sqrt.default, spread)
     return [part.reshape(*outputs[0].shape) for part in (spread, mean)[: len(outputs)]]
 
 
 def _norm(outputs: list[Pair], self: Pair, ord: float, dim: Any, keepdim: bool, **_: Any) -> Any:
-    sizes = call(aten.abs.default, self)
+    sizes = apply(aten.abs.default, self)
     if ord == math.inf:
         return maxima.reduction(outputs, sizes, dim)
     if not ord > 0:
         return None
-    total = call(aten.sum.dim_IntList, call(aten.pow.Tensor_Scalar, sizes, ord), dim, keepdim)
-    return call(aten.pow.Tensor_Scalar, total, 1 / ord)
+    total = apply(aten.sum.dim_IntList, apply(aten.pow.Tensor_Scalar, sizes, ord), dim, keepdim)
+    return apply(aten.pow.Tensor_Scalar, total, 1 / ord)
 
 
 REWRITES: dict[str, Any] = {

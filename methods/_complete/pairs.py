@@ -63,13 +63,13 @@ class Pair:
         return Pair(self.x.reshape(shape), self.base.reshape(shape), "view", {"self": self})
 
     def __add__(self, other: Any) -> "Pair":
-        return call(aten.add.Tensor, self, other)
+        return apply(aten.add.Tensor, self, other)
 
     def __sub__(self, other: Any) -> "Pair":
-        return call(aten.sub.Tensor, self, other)
+        return apply(aten.sub.Tensor, self, other)
 
     def __mul__(self, other: Any) -> "Pair":
-        return call(aten.mul.Tensor, self, other)
+        return apply(aten.mul.Tensor, self, other)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -98,7 +98,7 @@ def _is_switch(pair: Pair) -> bool:
     return all(torch.equal(end, end.sign()) for end in (pair.x, pair.base))
 
 
-def call(op: Any, *args: Any, **kwargs: Any) -> Any:
+def apply(op: Any, *args: Any, **kwargs: Any) -> Any:
     """Apply one of torch's operations at both ends. On constants alone, it gives a constant."""
     about = schema(op)
     named = about.bind(args, kwargs)

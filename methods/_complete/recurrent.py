@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .operations import aten
-from .pairs import Pair, call
+from .pairs import Pair, apply
 
 
 def _pack(
@@ -17,21 +17,21 @@ def _pack(
     numbers = torch.arange(input.shape[:2].numel(), device=data.x.device).view(input.shape[:2])
     picked, _ = data.op(numbers, lengths, batch_first)
     steps = input.reshape(-1, *input.shape[2:])
-    return [call(aten.index_select.default, steps, 0, picked), sizes.x]
+    return [apply(aten.index_select.default, steps, 0, picked), sizes.x]
 
 
 def _gates(values: Any, bias: Tensor | None, count: int) -> list[Any]:
     values = values if bias is None else values + bias
     size = values.shape[1] // count
-    return [call(aten.slice.Tensor, values, 1, at * size, (at + 1) * size) for at in range(count)]
+    return [apply(aten.slice.Tensor, values, 1, at * size, (at + 1) * size) for at in range(count)]
 
 
 def _sigmoid(value: Any) -> Any:
-    return call(aten.sigmoid.default, value)
+    return apply(aten.sigmoid.default, value)
 
 
 def _tanh(value: Any) -> Any:
-    return call(aten.tanh.default, value)
+    return apply(aten.tanh.default, value)
 
 
 def _both_gates(args: dict[str, Any], count: int) -> list[list[Any]]:

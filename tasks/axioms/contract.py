@@ -10,7 +10,7 @@ from bench.errors import describe
 from bench.registry.entries import Bound, Method
 from bench.running.calling import BadAttribution
 
-from .probes import answer, call, gap, private
+from .probes import answer, gap, private, run_method
 
 RUNS = "runs"
 VALID = "right shape, finite"
@@ -42,7 +42,7 @@ def findings(method: Bound[Method], problem: bench.Problem) -> dict[str, str | N
 def _test(method: Bound[Method], problem: bench.Problem) -> Iterator[tuple[str, str | None]]:
     used = private(problem)
     before = _state(used.model)
-    first = call(method, used)
+    first = run_method(method, used)
     after = _state(used.model)
     yield from ((RUNS, None), (VALID, None))
     changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
@@ -51,7 +51,7 @@ def _test(method: Bound[Method], problem: bench.Problem) -> Iterator[tuple[str, 
     # Several seeds, since two can agree by chance. Coming between two calls with one seed, they
     # also show up state that the method keeps.
     spread = max(gap(answer(method, problem, seed), first.values) for seed in (1, 2, 3))
-    if (moved := gap(_whole(call(method, private(problem))), _whole(first))) > SAME_CALL:
+    if (moved := gap(_whole(run_method(method, private(problem))), _whole(first))) > SAME_CALL:
         yield REPEATABLE, f"differs by {moved:.2g} with one seed; draw from problem.generator"
         return
     yield REPEATABLE, None

@@ -49,7 +49,7 @@ def private(problem: bench.Problem) -> bench.Problem:
     return replace(problem, model=isolate(problem.model))
 
 
-def call(method: Bound[Method], problem: bench.Problem, seed: int = 0) -> bench.Attribution:
+def run_method(method: Bound[Method], problem: bench.Problem, seed: int = 0) -> bench.Attribution:
     """Call the method as a run does, on a `private` problem."""
     require(method.entry.needs, problem)
     return attribute(method, problem, seed=seed)
@@ -57,7 +57,7 @@ def call(method: Bound[Method], problem: bench.Problem, seed: int = 0) -> bench.
 
 def answer(method: Bound[Method], problem: bench.Problem, seed: int = 0) -> Tensor:
     """The attributions, from a call that cannot affect the next one through the model."""
-    return call(method, private(problem), seed).values
+    return run_method(method, private(problem), seed).values
 
 
 def gap(found: Tensor, expected: Tensor, scale: Tensor | None = None) -> float:

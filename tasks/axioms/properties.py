@@ -12,7 +12,7 @@ from bench.core.models import Output
 from bench.registry.entries import Bound, Method
 
 from .networks import FEATURES, GATES, Gate, build, linear
-from .probes import ROWS, answer, call, gap, private
+from .probes import ROWS, answer, gap, private, run_method
 
 TOLERANCE = 1e-3
 
@@ -44,7 +44,7 @@ def _completeness(method: Bound[Method]) -> float:
     problem = private(_shallow(torch.linspace(-1, 2, ROWS)))
     model = Output(problem.model)
     outputs, start = model(problem.inputs), model(problem.baseline)
-    result = call(method, problem)
+    result = run_method(method, problem)
     change = outputs - (start if result.base_value is None else result.base_value)
     return gap(result.values.sum(1), change)
 

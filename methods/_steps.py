@@ -14,19 +14,8 @@ from ._autograd import leaf
 from ._watching import Call
 
 _CASTS = frozenset(
-    {
-        "byte",
-        "char",
-        "int",
-        "long",
-        "short",
-        "bool",
-        "to",
-        "type",
-        "type_as",
-        "to_copy",
-        "as_tensor",
-    }
+    {"bool", "byte", "char", "int", "long", "short"}
+    | {"as_tensor", "to", "to_copy", "type", "type_as"}
 )
 _STEPS = frozenset(
     {"eq", "ne", "gt", "ge", "lt", "le", "isin", "bucketize", "searchsorted", "argmax"}

@@ -29,7 +29,9 @@ def _entry(entry: Entry) -> Iterator[str]:
     if isinstance(entry, Metric):
         tags.append(f"{entry.better} is better")
     if isinstance(entry, Method):
-        tags += ["default"] * entry.default + [f"needs {need}" for need in entry.needs]
+        if entry.default:
+            tags.append("default")
+        tags += [f"needs {need}" for need in entry.needs]
     yield _row(entry.name, entry.summary + (f" ({'; '.join(tags)})" if tags else ""))
     options = [
         f"{name}={'...' if option.default is REQUIRED else spell(option.default)}"

@@ -60,9 +60,11 @@ def _sections(found: "Comparison") -> list["Section"]:
     worse = [[change.task, change.method, *_cells(change)[:-1]] for change in found.worse]
     beyond = f"significantly worse by more than {100 * found.tolerance:g}%"
     if worse:
-        about = f"{len(worse)} score{'s are' if worse[1:] else ' is'} {beyond}"
+        about = f"1 score is {beyond}" if len(worse) == 1 else f"{len(worse)} scores are {beyond}"
+    elif found.lost:
+        about = "Something that ran no longer does"
     else:
-        about = "Something that ran no longer does" if found.lost else f"No score is {beyond}"
+        about = f"No score is {beyond}"
     frame = table(["task", *headings[:5]], worse)
     title = "Failed" if found.failed else "Passed"
     return [*sections, Section(title, about, frame, 3, notes=[*found.lost, *found.notes])]

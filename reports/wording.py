@@ -18,7 +18,7 @@ ARROWS = {"higher": "↑", "lower": "↓"}
 def score(column: Column, entry: Estimate | None) -> str:
     if entry is None:
         return "–"
-    marks = "*" * entry.circular + "†" * entry.partial + f" ({entry.machine})" * bool(entry.machine)
+    marks = _marks(entry)
     if column.role == "cost":
         return number(entry.mean) + marks
     # Where higher is better, a score near 0 needs no more places than the good ones have.
@@ -26,8 +26,21 @@ def score(column: Column, entry: Estimate | None) -> str:
     return with_interval(entry.mean, entry.half, at_least) + marks
 
 
+def _marks(entry: Estimate) -> str:
+    """What follows a score. `notes` explains each mark."""
+    marks = ""
+    if entry.circular:
+        marks += "*"
+    if entry.partial:
+        marks += "†"
+    if entry.machine:
+        marks += f" ({entry.machine})"
+    return marks
+
+
 def heading(column: Column) -> str:
-    return f"{column.label}{'‡' * column.flagged} {ARROWS[column.better]}"
+    flag = "‡" if column.flagged else ""
+    return f"{column.label}{flag} {ARROWS[column.better]}"
 
 
 def rank(board: Board, method: str) -> str:
@@ -104,8 +117,10 @@ def notes(board: Board, columns: list[Column]) -> list[str]:
             if metric in labels:
                 yardsticks[what][metric] = None
     lines += [f"{YARDSTICK} on {listed(list(on))}: {what}" for what, on in yardsticks.items()]
-    lines += list({note: None for record in records for note in record.notes})
-    return lines + ([f"Facts: {'; '.join(facts)}"] if (facts := _facts(board)) else [])
+    lines += dict.fromkeys(note for record in records for note in record.notes)
+    if facts := _facts(board):
+        lines.append(f"Facts: {'; '.join(facts)}")
+    return lines
 
 
 def _facts(board: Board) -> list[str]:

@@ -8,9 +8,16 @@ import torch
 from torch import Tensor
 
 import bench
+from bench.core import coalitions
 
 POINTS = 33
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def scored_features(evaluation: bench.Evaluation) -> Tensor:
+    """(rows, features): true on all features or, where a case scores its players only, on those."""
+    players = coalitions.players(evaluation.problem)
+    return players if evaluation.case.players_only else torch.ones_like(players)
 
 
 def ignoring_padding(metric: F) -> F:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 import bench
-from bench.core import coalitions, ties
+from bench.core import ties
 
+from ._padding import scored_features
 from .complexity import shares
 
 
@@ -18,7 +19,7 @@ def _against_mask(evaluation: bench.Evaluation) -> tuple[Tensor, Tensor, Tensor]
     attributions, mask = evaluation.against("mask")
     if not len(attributions):
         raise bench.Skip("none of these rows has a mask")
-    scored = coalitions.players(evaluation.problem) | (not evaluation.case.players_only)
+    scored = scored_features(evaluation)
     if (rows := evaluation.case.references["mask"].rows) is not None:
         scored = scored[rows]
     return attributions.abs() * scored, mask.bool() & scored, scored

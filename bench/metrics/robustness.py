@@ -8,7 +8,8 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
-from bench.core import coalitions
+
+from ._padding import scored_features
 
 Radius = Annotated[float, Field(gt=0)]
 
@@ -24,8 +25,7 @@ def max_sensitivity(
     """
     problem = evaluation.problem
     problem.require_quantities()
-    movable = coalitions.players(problem) | (not evaluation.case.players_only)
-    reach = radius * _spread(problem) * problem.by_number(movable)
+    reach = radius * _spread(problem) * problem.by_number(scored_features(evaluation))
     indices = torch.arange(len(problem.inputs), device=problem.inputs.device)
     worst = []
     for rows in indices.split(max(1, problem.batch_rows // draws)):

@@ -22,6 +22,8 @@ YARDSTICK = "yardstick"
 
 @dataclass(frozen=True)
 class Entry:
+    """A function that is registered under a name."""
+
     name: str
     function: Callable[..., Any]
 
@@ -40,6 +42,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Method(Entry):
+    """A registered method. `bench.method` describes the fields."""
+
     needs: tuple[str, ...] = ()
     returns: Returns = "contributions"
     procedure: str | None = None
@@ -52,7 +56,10 @@ class Method(Entry):
 
 @dataclass(frozen=True)
 class Task(Entry):
-    """`fingerprint` names what the task depends on beyond its code and options, such as data."""
+    """A registered task. `bench.task` describes the fields, but for one.
+
+    fingerprint: hashes of what the task depends on beyond its code and options, such as data.
+    """
 
     metrics: tuple[str, ...] = ()
     extra_metrics: tuple[str, ...] = ()
@@ -67,6 +74,8 @@ class Task(Entry):
 
 @dataclass(frozen=True)
 class Metric(Entry):
+    """A registered metric. `bench.metric` describes the fields."""
+
     better: Literal["higher", "lower"] = "higher"
     needs: tuple[str, ...] = ()
     per_row: bool = False
@@ -115,6 +124,8 @@ class Bound(Generic[E]):
 
 
 class Registry(Generic[E]):
+    """The entries of one kind, by name. Those of `package` load when any is first asked for."""
+
     def __init__(self, kind: str, package: str) -> None:
         self.kind = kind
         self.package = package
@@ -297,8 +308,8 @@ def metric(
     reference: makes the first reference in `needs` for a case that lacks it.
     role: "decides" the verdict of tasks without a reference; only "informs", since a useless method
         can win it; is a "cost"; or is any other measure of "quality".
-    error: it grows with the attributions' scale, so noise can score far worse than all zeros do.
-        The verdict measures practical ties against the nearer of the two.
+    error: it grows with the attributions' scale. Runs then store what all zeros score, and
+        verdicts judge an error by that.
     takes: as for a method.
     passes: as for a method, for one row of the reference; by default none.
     shares: a name for those passes, where they are made once for all methods.

@@ -13,14 +13,15 @@ Value = tuple[str, str, float]  # unit, metric, value
 
 
 class Machine(BaseModel, frozen=True):
-    """Times are comparable only where all of this is equal."""
+    """Where a cell ran. Times are comparable only where all of this is equal."""
 
     processor: str
     threads: int
     device: str = "cpu"
 
     def __str__(self) -> str:
-        return f"{self.processor}, {self.threads} thread{'s' * (self.threads > 1)}"
+        threads = "1 thread" if self.threads == 1 else f"{self.threads} threads"
+        return f"{self.processor}, {threads}"
 
 
 class Record(BaseModel):
@@ -119,7 +120,10 @@ class TaskInfo(Info):
 
 
 class MethodInfo(Info):
-    """spec: what runs it again. That is its label, until merged runs have to tell two apart."""
+    """A method as it was run.
+
+    spec: what runs it again. Merged runs may label it "ig (run 2)", and its spec stays "ig".
+    """
 
     procedure: str | None
     control: bool

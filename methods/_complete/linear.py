@@ -106,7 +106,8 @@ def _first_axis(pair: Pair) -> tuple[int, int] | None:
         case "index":
             used = {at: index for at, index in enumerate(pair.args["indices"]) if index is not None}
             adjacent = max(used) - min(used) < len(used)
-            return min(used) * adjacent, max(len(index.shape) for index in used.values())
+            start = min(used) if adjacent else 0  # indices with a slice between go to the front
+            return start, max(len(index.shape) for index in used.values())
     return None
 
 

@@ -66,7 +66,7 @@ def _pooling(outputs: list[Pair], self: Pair, **_: Any) -> Pair:
     i, j = outputs[1].x.flatten(-axes), outputs[1].base.flatten(-axes)
     # A winner that also ties for the lead at the baseline has no rival.
     overtook = entries.base.gather(-1, i) != outputs[0].base.flatten(-axes)
-    return _contest(entries, i, i + (j - i) * overtook)[0].reshape(*outputs[0].shape)
+    return _contest(entries, i, j.where(overtook, i))[0].reshape(*outputs[0].shape)
 
 
 def _contest(entries: Pair, i: Tensor, j: Tensor) -> tuple[Pair, Pair]:

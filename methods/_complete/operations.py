@@ -72,8 +72,10 @@ def schema(op: Any) -> Schema:
             if found is not None and _signature(found) == _signature(op):
                 name, pure = packet.__name__, found
                 break
+    if "out" in written:
+        name += "(out=)"
     return Schema(
-        name + "(out=)" * ("out" in written),
+        name,
         tuple(a.name for a in arguments),
         {a.name: a.default_value for a in arguments if a.has_default_value()},
         written,

@@ -21,8 +21,9 @@ _ENDS_A_MASK = frozenset(
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Pair:
-    """`name` chooses the rule. `op` is torch's operation, if `args` are its arguments.
+    """A tensor at the inputs (`x`) and at the baselines (`base`).
 
+    `name` chooses the rule. `op` is torch's operation, if `args` are its arguments.
     Only differences count, so `x` and `base` may be offset from its result by one constant.
     A pair's `serial` is higher than that of any that it was made from. `masked` says that some
     entries may hold a mask that depends on the input.

@@ -44,7 +44,8 @@ def _test(method: Bound[Method], problem: bench.Problem) -> Iterator[tuple[str, 
     before = _state(used.model)
     first = run_method(method, used)
     after = _state(used.model)
-    yield from ((RUNS, None), (VALID, None))
+    yield RUNS, None
+    yield VALID, None
     changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
     yield UNTOUCHED, f"changed {', '.join(changed[:3])}" if changed else None
 

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from bench.core import ties
+from bench.core.declarations import Returns
 from bench.core.figures import Figure
 from bench.core.problem import Model, Problem
-from bench.registry.entries import Returns
 
 from .game import COLUMNS, OCCUPIED, OPPONENT, OWN, ROWS, reveal, show
 from .network import VALUE, best_moves, heads

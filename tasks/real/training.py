@@ -16,7 +16,11 @@ BATCH = 64
 
 @dataclass(frozen=True)
 class Recipe:
-    """data: the end of scikit-learn's `load_` function. classes: None for a regression."""
+    """A data set, and how a network is trained on it.
+
+    data: what follows `load_` in the name of scikit-learn's function.
+    classes: None for a regression.
+    """
 
     data: str
     network: Callable[[], nn.Sequential]
@@ -51,7 +55,11 @@ DIGITS = Recipe("digits", _cnn, 10, steps=500, rate=0.02, decay=1e-4, image=(1, 
 
 @dataclass(frozen=True)
 class Trained:
-    """inputs, labels: the held-out rows. background: training rows. Tables are standardised."""
+    """A trained network with its data. Tables are standardised.
+
+    inputs, labels: the held-out rows.
+    background: some of the training rows.
+    """
 
     model: nn.Sequential
     inputs: Tensor

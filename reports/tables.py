@@ -13,7 +13,8 @@ import tabulate
 
 from bench.ranking.agreement import between_methods
 from bench.ranking.columns import Column
-from bench.ranking.leaderboard import Board, wide
+from bench.ranking.frames import wide
+from bench.ranking.leaderboard import Board
 from bench.storage.files import csv_text
 
 from . import overview, wording

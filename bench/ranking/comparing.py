@@ -41,7 +41,7 @@ class Change:
 
 @dataclass
 class Comparison:
-    """Tasks go by their labels in the new run.
+    """What changed from one run to another. Tasks go by their labels in the new run.
 
     moved: by task and method, the share of each row's top features that are new.
     lost: a line for each method or score that the old run has, and the new one should have too.
@@ -83,7 +83,8 @@ def compare(old: Results, new: Results, tolerance: float = 0.02) -> Comparison:
         )
     found = Comparison(tolerance)
     no_time = {name for run in new.manifests for name in run.chosen.get("left_out", ())}
-    absent, scores = [], list[_Score]()
+    absent: list[str] = []
+    scores: list[_Score] = []
     for before, after in _pairs(old, new):
         if after is None:
             absent.append(before.task)

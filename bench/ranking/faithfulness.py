@@ -18,9 +18,9 @@ def composite(columns: list[Column], control: str | None) -> Column | None:
     No other method has a part in the scale, or in which metrics count. A run that stored no
     yardstick keeps the scale of its time, on which the best method is 1.
     """
-    deciding = [c for c in columns if c.role == "decides" and control in c.ranked]
     if control is None:
         return None
+    deciding = [c for c in columns if c.role == "decides" and control in c.ranked]
     measured = [c for c in deciding if set(c.values.get(YARDSTICK, ())) >= set(c.values[control])]
     if measured:
         parts = [(c, YARDSTICK) for c in measured if _beats_chance(c, control)]
@@ -29,7 +29,8 @@ def composite(columns: list[Column], control: str | None) -> Column | None:
     if not parts:
         return None
     names = sorted(set.intersection(*(set(column.ranked) for column, _ in parts)))
-    names += [YARDSTICK] if measured else []
+    if measured:
+        names.append(YARDSTICK)
     units = sorted(set.intersection(*(set(column.values[control]) for column, _ in parts)))
     if not units:
         return None
@@ -43,8 +44,9 @@ def composite(columns: list[Column], control: str | None) -> Column | None:
         summary += f"{control} is 0 and the yardstick 1."
     else:
         summary += f"{control} is 0 and {BEST_METHOD} 1: the old scale, as no yardstick is stored."
-    combined = Column(FAITHFULNESS, "higher", "quality", summary, True, values)
-    combined.rounding, combined.top = stats.RELATIVE_NOISE, YARDSTICK if measured else BEST_METHOD
+    combined = Column(FAITHFULNESS, "higher", "quality", summary, shown=True, values=values)
+    combined.rounding = stats.RELATIVE_NOISE
+    combined.top = YARDSTICK if measured else BEST_METHOD
     return combined
 
 

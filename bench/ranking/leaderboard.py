@@ -4,9 +4,6 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 from string import ascii_lowercase
-from typing import Any
-
-import pandas as pd
 
 from bench.registry.entries import YARDSTICK
 from bench.storage.records import Machine
@@ -19,6 +16,7 @@ from .verdict import Costs, Verdict, decide
 
 TIMES = ("cpu_seconds", "wall_seconds")
 ACCURACIES = ("local_accuracy", "local_accuracy_max")
+_PREFERRED = ("decides", "quality", "informs")  # roles, where no composite can decide
 # Rounding, as a share of the score of all zeros. Most errors are squares; these two are not.
 ERROR_ROUNDING, ACCURACY_ROUNDING = 1e-9, 1e-4
 
@@ -78,10 +76,8 @@ def build(task: TaskResults) -> Board:
     decider = _decider(task, columns, tiebreak)
     if decider is not None:
         decider.shown = True
-    columns = [
-        *([decider] if decider else []),
-        *sorted((c for c in columns if c is not decider), key=lambda c: c.role == "cost"),
-    ]
+        columns = [decider, *(column for column in columns if column is not decider)]
+    columns.sort(key=lambda column: column is not decider and column.role == "cost")
     machines = _mark_machines(task, columns)
     clock = "cpu_seconds" if all(m.device == "cpu" for m in machines) else "wall_seconds"
     # Times from different machines are never ranked together; rows of the model carry over.
@@ -98,12 +94,14 @@ def build(task: TaskResults) -> Board:
     )
 
     def place(name: str) -> tuple[float, str]:
-        entry = decider.entries.get(name) if decider else None
-        return -decider.sign * entry.mean if decider and entry else math.inf, name
+        if decider is None or name not in decider.entries:
+            return math.inf, name
+        return -decider.sign * decider.entries[name].mean, name
 
     ranked = decider.ranked if decider else []
     rows = [*ranked, *sorted(set(task.cells) - set(ranked), key=place)]
-    rows += [YARDSTICK] if any(YARDSTICK in column.entries for column in columns) else []
+    if any(YARDSTICK in column.entries for column in columns):
+        rows.append(YARDSTICK)
     gaps = {name: _gaps(task, name) for name in task.cells}
     return Board(
         task, columns, rows, decider, cost, costs, control, verdict, bad_rows, gaps, machines
@@ -153,10 +151,10 @@ def _decider(task: TaskResults, columns: list[Column], tiebreak: TieBreak) -> Co
         return declared[0]
     if rank_by is None and (combined := composite(columns, task.control)):
         return combined.rank(task.control, tiebreak)
-    preference = ("decides", "quality", "informs") if rank_by is None else ()
-    ordered = [c for role in preference for c in columns if c.role == role]
-    ordered += sorted((c for c in columns if c.role != "cost"), key=lambda c: c.role == "informs")
-    return ordered[0] if ordered else None
+    scored = [column for column in columns if column.role != "cost"]
+    if rank_by is None:
+        return min(scored, key=lambda column: _PREFERRED.index(column.role), default=None)
+    return min(scored, key=lambda column: column.role == "informs", default=None)
 
 
 def _costs(task: TaskResults, cost: Column | None, columns: list[Column]) -> Costs:
@@ -178,10 +176,10 @@ def _costs(task: TaskResults, cost: Column | None, columns: list[Column]) -> Cos
 def _mark_machines(task: TaskResults, columns: list[Column]) -> list[Machine]:
     """The task's machines. Where there are several, each time gets its machine's letter."""
     used = {
-        name: {cell.machine: None for cell in task.finished(name) if cell.machine and cell.values}
+        name: dict.fromkeys(c.machine for c in task.finished(name) if c.machine and c.values)
         for name in task.cells
     }
-    machines = list({machine: None for found in used.values() for machine in found})
+    machines = list(dict.fromkeys(machine for found in used.values() for machine in found))
     for column in columns:
         if len(machines) > 1 and column.label in TIMES:
             for name, entry in list(column.entries.items()):
@@ -193,45 +191,20 @@ def _mark_machines(task: TaskResults, columns: list[Column]) -> list[Machine]:
 
 
 def _gaps(task: TaskResults, method: str) -> list[str]:
+    """Lines on the method's seeds that did not run, the metrics that it lacks, and its notes."""
     cells = task.cells[method]
     seeds: dict[tuple[str, str], list[int]] = defaultdict(list)
     metrics: dict[str, dict[str, None]] = defaultdict(dict)
     for seed, cell in cells.items():
         if cell is None or cell.status != "ok":
             seeds[(cell.status, cell.reason) if cell else ("unfinished", "")].append(seed)
-        for metric, reason in cell.gaps.items() if cell else ():
+    for cell in task.finished(method):
+        for metric, reason in cell.gaps.items():
             metrics[reason][metric] = None
     lines = []
     for (status, reason), where in seeds.items():
         which = "" if len(where) == len(cells) else f" on seed {listed(list(map(str, where)))}"
         lines.append(f"{status}{which}: {reason}".removesuffix(": "))
     lines += [f"no {listed(list(names))}: {reason}" for reason, names in metrics.items()]
-    return lines + list({note: None for cell in task.finished(method) for note in cell.notes})
-
-
-def wide(boards: list[Board]) -> pd.DataFrame:
-    """task, method, rank, then each metric's mean and `_ci95`, its interval's half-width.
-
-    After those come `from_best`, `from_best_ci95`, `bad_rows` and `notes`.
-    """
-    rows = []
-    for board in boards:
-        for method in board.rows:
-            row: dict[str, Any] = {"task": board.task, "method": method, "rank": board.rank(method)}
-            notes = list(board.gaps.get(method, ()))
-            for column in board.columns:
-                if (entry := column.entries.get(method)) is None:
-                    continue
-                row[column.label], row[f"{column.label}_ci95"] = entry.mean, entry.half
-                notes += [f"circular on {column.label}"] * entry.circular
-                notes += [f"{column.label} on only {entry.units} units"] * entry.partial
-                if entry.machine:
-                    machine = board.machines[ascii_lowercase.index(entry.machine)]
-                    notes.append(f"timed on {machine}")
-            row["from_best"], row["from_best_ci95"] = board.difference(method) or (math.nan,) * 2
-            row["bad_rows"] = board.bad_rows.get(method, math.nan)
-            rows.append(row | {"notes": "; ".join(dict.fromkeys(notes))})
-    names = {"task": 0, "method": 0, "rank": 0} | {name: 0 for row in rows for name in row}
-    last = ["from_best", "from_best_ci95", "bad_rows", "notes"]
-    columns = [*(name for name in names if name not in last), *last]
-    return pd.DataFrame(rows, columns=columns).astype({"rank": "Int64"})
+    lines += dict.fromkeys(note for cell in task.finished(method) for note in cell.notes)
+    return lines

@@ -26,8 +26,8 @@ def with_interval(mean: float, half: float, at_least: float = 0.0) -> str:
     exponent = math.floor(math.log10(size))
     if not -2 <= exponent <= 3:
         return f"{_scientific(mean, 1)}±{_scientific(half, 0)}"
-    places = max(0, 1 - exponent + (exponent == 0))
-    return f"{round(mean, places) + 0:.{places}f}±{half:.{places}f}"
+    places = 2 if exponent == 0 else max(0, 1 - exponent)
+    return _to_places(mean, half, places)
 
 
 def change(mean: float, half: float) -> str:
@@ -35,8 +35,13 @@ def change(mean: float, half: float) -> str:
     size = max(abs(mean), half)
     if math.isnan(half) or not 1e-4 <= size < 0.1:
         return with_interval(mean, half)
-    places = 3 if size >= 0.002 else 4 if size >= 0.0002 else 5
-    return f"{round(mean, places) + 0:.{places}f}±{half:.{places}f}"
+    if size >= 0.002:
+        return _to_places(mean, half, 3)
+    return _to_places(mean, half, 4 if size >= 0.0002 else 5)
+
+
+def _to_places(mean: float, half: float, places: int) -> str:
+    return f"{mean:z.{places}f}±{half:.{places}f}"  # with z, a mean that rounds to 0 has no sign
 
 
 def percent(share: float) -> str:
@@ -45,7 +50,9 @@ def percent(share: float) -> str:
 
 
 def listed(names: list[str] | tuple[str, ...], most: int = 6) -> str:
-    """ "a, b and c", cut short where there are many."""
+    """As in "a, b and c", cut short where there are many."""
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    if len(names) < 2:
+        return "".join(names)
+    return f"{', '.join(names[:-1])} and {names[-1]}"

@@ -15,7 +15,6 @@ from bench.registry.plugins import by_name
 from bench.storage import files, store
 from bench.storage.records import (
     CellRecord,
-    Info,
     Manifest,
     MethodInfo,
     MetricInfo,
@@ -24,16 +23,21 @@ from bench.storage.records import (
     same_cases,
 )
 
-from .leaderboard import Board, build, wide
+from . import merging
+from .frames import summary_frame, wide
+from .leaderboard import Board, build
 from .sources import TaskResults
-from .summary import summary_frame
 
 Format = Literal["table", "markdown", "csv", "json", "latex"]
 
 
 @dataclass(repr=False)
 class Results:
-    """records: every planned cell, by (task, method, seed); None where it has not finished."""
+    """One or more stored runs, with their leaderboards and verdicts.
+
+    records: every planned cell, by (task, method, seed); None where it has not finished.
+    prepared: what was stored of each task, by (task, seed).
+    """
 
     folders: list[Path] = field(default_factory=list)
     manifests: list[Manifest] = field(default_factory=list)
@@ -68,23 +72,26 @@ class Results:
             earlier_record = self.prepared.get((task, seed))
             if earlier_record and not same_cases(earlier_record.probe, record.probe):
                 manifest.tasks[task].fingerprint["outputs"] = str(record.probe)
-        method_label = _enter(self.methods, manifest.methods, run)
-        metric_label = _enter(self.metrics, manifest.metrics, run)
-        task_label = _enter(self.tasks, manifest.tasks, run)
+        method_label = merging.enter(self.methods, manifest.methods, run)
+        metric_label = merging.enter(self.metrics, manifest.metrics, run)
+        task_label = merging.enter(self.tasks, manifest.tasks, run)
         for label, info in manifest.tasks.items():
+            info.metrics = [metric_label[metric] for metric in info.metrics]
+            info.shown = [metric_label[metric] for metric in info.shown]
             merged = self.tasks[task_label[label]]
-            for name in ("metrics", "shown"):
-                mine = [metric_label[metric] for metric in getattr(info, name)]
-                earlier = [] if merged is info else getattr(merged, name)
-                setattr(merged, name, list(dict.fromkeys([*earlier, *mine])))
+            merged.metrics = list(dict.fromkeys(merged.metrics + info.metrics))
+            merged.shown = list(dict.fromkeys(merged.shown + info.shown))
         for (task, seed), record in described.items():
             key = task_label.get(task, task), seed
-            self.prepared[key] = _later(self.prepared.get(key), record, metric_label)
+            merging.relabel(record, metric_label)
+            self.prepared[key] = merging.later(self.prepared.get(key), record)
         stored = store.read_cells(folder)
         for task, method, seed in manifest.cells:
             cell = task_label[task], method_label[method], seed
-            found = stored.get((task, method, seed))
-            self.records[cell] = _later(self.records.get(cell), found, metric_label)
+            earlier = self.records.setdefault(cell, None)
+            if (found := stored.get((task, method, seed))) is not None:
+                merging.relabel(found, metric_label)
+                self.records[cell] = merging.later(earlier, found)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -177,40 +184,3 @@ class Results:
         )
         for name, content in zip(store.REPORTS, contents, strict=True):
             files.write(folder / name, content())
-
-
-def _enter(known: dict[str, Any], new: dict[str, Any], run: int) -> dict[str, str]:
-    """Add a run's entries, and return their labels: its own, unless that means something else."""
-
-    def same(a: Info, b: Info) -> bool:
-        return (a.name, a.options, a.fingerprint) == (b.name, b.options, b.fingerprint)
-
-    labels = {}
-    for label, info in new.items():
-        tries = [label, *(f"{label} (run {earlier})" for earlier in range(2, run + 1))]
-        match = [name for name in tries if name in known and same(known[name], info)]
-        labels[label] = match[0] if match else tries[-1] if label in known else label
-        known.setdefault(labels[label], info)
-    return labels
-
-
-def _later(old: Any, new: Any, metric_label: dict[str, str]) -> Any:
-    """The later of a cell's two records, unless it failed, with any metrics that it lacks."""
-    if new is None or (old is not None and new.failed and not old.failed):
-        return old
-    measured = {metric_label.get(metric, metric) for _, metric, _ in new.values}
-    for name in {"values", "zeros"} & set(vars(new)):
-        values = [(unit, metric_label.get(m, m), value) for unit, m, value in getattr(new, name)]
-        lacking = [value for value in getattr(old, name, ()) if value[1] not in measured]
-        setattr(new, name, values + lacking * (new.status == "ok"))
-    if old is not None and new.status == "ok":
-        new.chance_rows = new.chance_rows or old.chance_rows
-    if isinstance(new, TaskRecord):
-        overall = [metric_label.get(metric, metric) for metric in new.overall]
-        new.overall = list(dict.fromkeys(overall + getattr(old, "overall", [])))
-        new.cases = new.cases or getattr(old, "cases", {})
-    for name in {"gaps", "curves", "procedures", "yardsticks"} & set(vars(new)):
-        mine = {metric_label.get(metric, metric): v for metric, v in getattr(new, name).items()}
-        earlier = {m: v for m, v in getattr(old, name, {}).items() if m not in measured}
-        setattr(new, name, earlier | mine)
-    return new

@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from statistics import fmean
 
-import pandas as pd
-
 from .leaderboard import Board
 
 
@@ -47,16 +45,3 @@ def standings(boards: list[Board]) -> list[Standing]:
         return -one.firsts, one.mean_rank if one.ranks else math.inf, -len(one.picks), one.method
 
     return sorted(found, key=place)
-
-
-def summary_frame(boards: list[Board]) -> pd.DataFrame:
-    """method, tasks (that rank it), firsts, picks, mean_rank, then its rank on each task."""
-    tasks = [board.task for board in boards]
-    rows = [
-        [
-            *(one.method, len(one.ranks), one.firsts, len(one.picks), one.mean_rank),
-            *(one.ranks.get(task, math.nan) for task in tasks),
-        ]
-        for one in standings(boards)
-    ]
-    return pd.DataFrame(rows, columns=["method", "tasks", "firsts", "picks", "mean_rank", *tasks])

@@ -39,7 +39,7 @@ class Costs:
 
 @dataclass(frozen=True)
 class Verdict:
-    """Where the evidence picks nothing, only `headline` is set.
+    """Which method to use on one task. Where the evidence picks none, only `headline` is set.
 
     headline: the pick and the question that it answers, or why there is none.
     reasons: sentences on its score and cost, how sure that is, its bad rows and a cheaper method.

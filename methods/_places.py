@@ -23,16 +23,18 @@ def image_size(problem: bench.Problem) -> tuple[int, int]:
     if problem.inputs.ndim != 4:
         raise bench.Skip("needs images, of shape (rows, channels, height, width)")
     _, first, second, third = problem.inputs.shape
-    return (first, second) if _channels_last(problem) else (second, third)
+    return (first, second) if channels_last(problem) else (second, third)
 
 
-def _channels_last(problem: bench.Problem) -> bool:
-    return problem.inputs.shape[3] <= MAX_CHANNELS < problem.inputs.shape[1]
+def channels_last(problem: bench.Problem) -> bool:
+    """Whether the inputs are images of shape (rows, height, width, channels)."""
+    shape = problem.inputs.shape
+    return len(shape) == 4 and shape[3] <= MAX_CHANNELS < shape[1]
 
 
 def on_channels(problem: bench.Problem, maps: Tensor) -> Tensor:
     """(..., height, width), with an axis of size 1 where the inputs have their channels."""
-    return maps.unsqueeze(-1 if _channels_last(problem) else -3)
+    return maps.unsqueeze(-1 if channels_last(problem) else -3)
 
 
 def on_pixels(problem: bench.Problem, maps: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from ._autograd import gradients, leaf
 from ._batches import averaged, background_sets, by_chunks
 from ._captum import check_memory, explainer, for_repeats
 from ._graph import Operation, watching
+from ._places import channels_last
 from ._steps import checked, refuse_steps
 
 # These play a ReLU's part, but guided backpropagation is defined for none of them.
@@ -71,15 +72,16 @@ def smoothgrad(
     """
     refuse_steps(problem)  # first, as noise would take a category out of its range
     sets = background_sets(problem)
-    shared = _ranges(problem.inputs[None]) if sets.shape[1] == 1 else None
-    if shared is None and not problem.background_per_row:
-        shared = _ranges(sets)
+    if sets.shape[1] == 1:
+        shared = _ranges(problem, problem.inputs[None])
+    else:
+        shared = None if problem.background_per_row else _ranges(problem, sets)
 
     def deviations(part: bench.Problem) -> Tensor:
-        ranges = _ranges(part.background) if shared is None else shared
+        ranges = _ranges(part, part.background) if shared is None else shared
         if not ranges.all():  # a feature that never varies has only its baseline to go by
             ends = torch.stack([part.inputs, part.baseline.expand_as(part.inputs)], 1)
-            ranges = ranges.where(ranges > 0, _ranges(ends))
+            ranges = ranges.where(ranges > 0, _ranges(part, ends))
         return noise * ranges
 
     def noisy_gradients(part: bench.Problem, some: range) -> Tensor:
@@ -92,9 +94,13 @@ def smoothgrad(
     return averaged(problem, samples, noisy_gradients)
 
 
-def _ranges(sets: Tensor) -> Tensor:
+def _ranges(problem: bench.Problem, sets: Tensor) -> Tensor:
     """(sets, n, ...) → (sets, ...): each number's range. A channel of an image has just one."""
-    axes = (1, *range(3, sets.ndim)) if sets.ndim >= 5 else (1,)
+    axes = [1]
+    if channels_last(problem):
+        axes += [2, 3]
+    elif problem.inputs.ndim >= 4:
+        axes += range(3, sets.ndim)
     return (sets.amax(axes, keepdim=True) - sets.amin(axes, keepdim=True))[:, 0]
 
 

@@ -160,6 +160,12 @@ def test_smoothgrad_gives_the_pixels_of_a_channel_one_scale():
     assert torch.allclose(smoothing(image[None]), right, rtol=0.05)
 
 
+def test_smoothgrad_finds_the_channels_where_they_come_last():
+    image = torch.linspace(0, 1, 10).view(5, 2, 1) * torch.tensor([2.0, 100])
+    right = torch.tensor([1.0, 50]).expand(5, 2, 2)
+    assert torch.allclose(smoothing(image[None]), right, rtol=0.05)
+
+
 @pytest.mark.parametrize("name", ["gradientshap", "smoothgrad", "deepliftshap"])
 @pytest.mark.parametrize("stock", ["false", "true"])
 def test_the_seed_alone_decides_the_draws(name, stock):

@@ -124,6 +124,6 @@ def shapley_sampling(problem: bench.Problem, *, plan: Orders = _ORDERS) -> Tenso
     """Mean marginal contributions over random orders of the features (Castro et al. 2009)."""
     if plan.epsilon is not None:
         # The bound is for independent orders of one game, so each is taken on the whole reference.
-        promise = {"width": plan.range, "epsilon": plan.epsilon, "delta": plan.delta}
-        return coalitions.solve(problem, partial(orders.sampler_within, **promise))
+        promise = plan.range, plan.epsilon, plan.delta
+        return coalitions.solve(problem, lambda players: orders.sampler_within(players, *promise))
     return background.solve(problem, partial(orders.sampler, count=plan.on_each(problem)))

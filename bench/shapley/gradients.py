@@ -17,6 +17,9 @@ from . import draws, setups, solvers
 
 OTHER_ROWS = 3  # passes besides the pairs: both ends, and the test of players without gradients
 LEAST_BUDGET = OTHER_ROWS + 2
+# Switches stop just short of 0 and 1. A baseline often lies on a kink, as 0 does for a ReLU, and the
+# gradient there says nothing of the way to the input.
+_INSIDE = 2**-8
 _UNSEEN = 0.01  # the share of the values' mass that players without gradients may move
 
 
@@ -52,7 +55,8 @@ def _moments(game: Game, pairs: Tensor) -> tuple[Tensor, Tensor]:
     total = torch.zeros_like(player_of[:, 0], dtype=torch.float64)
     squares = torch.zeros_like(total)
     height = max(1, problem.batch_rows // len(pairs))
-    for some_pairs in pairs.to(problem.inputs.dtype).split(problem.batch_rows):
+    settings = torch.where(pairs, 1 - _INSIDE, _INSIDE).to(problem.inputs.dtype)
+    for some_pairs in settings.split(problem.batch_rows):
         for top in range(0, len(total), height):
             rows = slice(top, top + height)
             index = player_of[rows].expand(-1, len(some_pairs), -1)

@@ -238,7 +238,7 @@ def test_gradient_against_ig_and_gp(features, width, activation, benchmark, rati
         path = error(run(f"ig[steps={passes}]", problem.take(slice(ROWS))), known)
         budget = max(2 * features + 2, 2 * passes)
         while (fitted := scored(f"shapley-gp[budget={budget}]"))[1] < seconds:
-            budget = int(budget * 1.25)
+            budget = int(budget * 1.1)
         print(
             f"\n{passes} passes: {ours:.2g} in {seconds:.2g} s; ig {path:.2g}; "
             f"shapley-gp at {budget}: {fitted[0]:.2g} in {fitted[1]:.2g} s"

@@ -48,8 +48,14 @@ def test_one_pair_is_exact_on_pairwise_games_of_groups(batch):
     assert counter.rows <= 3 * 5
 
 
+def test_a_baseline_on_a_kink_does_not_hide_a_feature():
+    inputs = normal(3, 6)
+    problem = bench.Problem(lambda x: (x.relu() - (-x).relu()).sum(1), inputs)
+    torch.testing.assert_close(run("shapley-gradient", problem), inputs)
+
+
 def test_a_feature_that_moves_the_output_without_a_gradient_is_named():
-    problem = bench.Problem(lambda x: x[:, 0] + x[:, 1].long() + x[:, 2], torch.full((1, 3), 2.0))
+    problem = bench.Problem(lambda x: x[:, 0] + x[:, 1].long() + x[:, 2], torch.full((1, 3), 2.5))
     with pytest.raises(bench.Skip, match=r"features \[1\] .* no gradient"):
         run("shapley-gradient", problem)
 

@@ -17,8 +17,8 @@ from . import draws, setups, solvers
 
 OTHER_ROWS = 3  # passes besides the pairs: both ends, and the test of players without gradients
 LEAST_BUDGET = OTHER_ROWS + 2
-# Switches stop just short of 0 and 1. A baseline often lies on a kink, as 0 does for a ReLU, and the
-# gradient there says nothing of the way to the input.
+# Switches stop just short of 0 and 1. A baseline often lies on a kink, as 0 does for a ReLU, and
+# the gradient there says nothing of the way to the input.
 _INSIDE = 2**-8
 _UNSEEN = 0.01  # the share of the values' mass that players without gradients may move
 

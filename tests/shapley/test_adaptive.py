@@ -68,16 +68,16 @@ def test_steps_on_the_weights_raise_the_marginal_likelihood():
     assert steps[-1][:4].min() > steps[-1][4:].max()
 
 
-def stumps(rows):
-    """A sum of 25 boxes, as boosted trees are. The later columns matter less."""
+def boxes(rows):
+    """A sum of boxes, as boosted trees are: too many for any estimator to find them all."""
     draws = torch.Generator().manual_seed(3)
-    columns = (torch.rand(25, 4, generator=draws) ** 2 * 14).long()
-    cuts, heights = torch.randn(25, 4, generator=draws) / 2, torch.randn(25, generator=draws)
+    columns = (torch.rand(150, 4, generator=draws) ** 2 * 14).long()
+    cuts, heights = torch.randn(150, 4, generator=draws) / 2, torch.randn(150, generator=draws)
     return (rows[:, columns] > cuts - 0.3).all(2).double() @ heights.double()
 
 
 GAMES = {
-    "boxes": stumps,
+    "boxes": boxes,
     "probability": lambda rows: (rows[:, :14] @ normal(14, seed=4) + 1).sigmoid(),
     "network": lambda rows: (rows[:, :14] @ normal(14, 6, seed=5) / 4).tanh() @ normal(6),
 }

@@ -132,3 +132,17 @@ def test_the_reference_and_the_groups_are_part_of_the_content():
     ):
         reference(bench.Case("a", bench.Problem(bent, inputs, **options)))
         assert entries() == count
+
+
+def test_a_tree_models_reference_is_exact_on_every_row_and_names_treeshap(tmp_path):
+    from sklearn.ensemble import RandomForestRegressor
+
+    table = rows(40, 5)
+    forest = RandomForestRegressor(5, random_state=0).fit(table, bent(table))
+    methods = "treeshap,shapley-exact"
+    options = {"metrics": "shapley_error", "jobs": 0, "quiet": True, "out": tmp_path / "run"}
+    results = bench.run(model=forest, data=table.numpy(), methods=methods, **options)
+    errors = results.frame[results.frame.metric == "shapley_error"]
+    assert errors[errors.method == "shapley-exact"].value.max() < 1e-10
+    lines = {line.split()[1]: line for line in results.text().splitlines() if "±" in line}
+    assert "*" in lines["treeshap"] and "*" not in lines["shapley-exact"]

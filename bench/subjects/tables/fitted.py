@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from bench.errors import UsageError
 
@@ -98,6 +97,8 @@ def inputs_of(model: Any) -> Inputs:
 
 def chosen_by(transformer: Any, columns: Any) -> list[int]:
     """The places of the columns that a ColumnTransformer gives one of its parts."""
+    import pandas as pd
+
     places = pd.Series(range(transformer.n_features_in_))
     places.index = getattr(transformer, "feature_names_in_", places.index)
     if isinstance(columns, slice):

@@ -1,5 +1,9 @@
 """Shapley values of tree models, from their structure. Other models never load the kernels."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 from torch import Tensor
 
 from bench.core.problem import Attribution, Problem
@@ -7,6 +11,18 @@ from bench.errors import Skip
 
 PROCEDURE = "trees"
 TRIAL_ROWS = 64
+
+_OUTPUTS: ContextVar[Tensor | None] = ContextVar("outputs", default=None)
+
+
+@contextmanager
+def knowing(outputs: Tensor) -> Iterator[None]:
+    """In here, values that add up to these outputs (rows,) need no pass of the model as a check."""
+    token = _OUTPUTS.set(outputs)
+    try:
+        yield
+    finally:
+        _OUTPUTS.reset(token)
 
 
 def applies(problem: Problem) -> bool:
@@ -51,7 +67,7 @@ def explain(problem: Problem, *, paths: bool = False, stock: bool = False) -> At
         return tree_explainer(problem, paths)
     from .explaining import attribution
 
-    return attribution(problem, paths)
+    return attribution(problem, paths, _OUTPUTS.get())
 
 
 def _require_trees(problem: Problem) -> None:

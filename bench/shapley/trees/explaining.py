@@ -1,6 +1,8 @@
 """From a problem to the trees' values: in chunks, by grouping and by target, and checked."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,19 +18,25 @@ from .reading import Reading, reading_of
 # A power of two would put a row's numbers, which lie this far apart, in one set of the cache.
 CHUNK_ROWS = 4000
 CHUNK_NUMBERS = 2**22
+THREAD_ROWS = 250  # fewer are not worth a thread
 
 BY_PATHS = "a removed feature follows the training data's paths, and the reference is not used"
 
 
-def attribution(problem: Problem, paths: bool) -> Attribution:
+def attribution(problem: Problem, paths: bool, known: Tensor | None = None) -> Attribution:
+    """known: the model's outputs on the rows, if the caller has them."""
     reading = reading_of(problem)
+    if known is not None and len(known) != len(problem.inputs):
+        known = None
     found = problem.inputs.new_zeros(len(problem.inputs), problem.features)
     bases = problem.inputs.new_empty(len(problem.inputs))
     for features, rows in _chunks(problem, len(reading.origins) + len(reading.forest.joints)):
         part, layout = problem.take(rows), reading.layout(features)
         shares, base = _explained(reading, layout, part, paths)
-        with torch.no_grad():
-            reading.check(base + shares.sum(0), part.model(part.inputs).cpu().double().numpy())
+        totals = base + shares.sum(0)
+        if known is None or reading.mismatch(totals, known[rows].cpu().double().numpy()):
+            with torch.no_grad():
+                reading.check(totals, part.model(part.inputs).cpu().double().numpy())
         # Numbers of no feature equal their reference, so their player's values are zeros.
         named = layout.players >= 0
         by_feature = np.zeros((len(rows), problem.features))
@@ -51,7 +59,7 @@ def _chunks(problem: Problem, columns: int) -> Iterator[tuple[np.ndarray, Tensor
     """Each column's feature, and some rows that are grouped so."""
     each = problem.reference.shape[1] if len(problem.reference) > 1 else 1
     widest = max(columns, problem.width)
-    size = max(1, min(CHUNK_ROWS, CHUNK_NUMBERS // (widest * each)))
+    size = max(1, min(CHUNK_ROWS * torch.get_num_threads(), CHUNK_NUMBERS // (widest * each)))
     count, device = len(problem.inputs), problem.inputs.device
     groups = torch.arange(problem.width)[None] if problem.groups is None else problem.groups
     groupings, of_row = groups.expand(-1, problem.width).unique(dim=0, return_inverse=True)
@@ -79,17 +87,30 @@ def _explained(
     bases = np.broadcast_to(bases, (count, bases.shape[1]))[np.arange(count), targets]
 
     shares = np.empty((len(layout.players), count))
-    outputs = np.zeros_like(targets) if reading.mirrored else targets
-    for output in np.unique(outputs).tolist():
-        rows = np.flatnonzero(outputs == output)
+
+    def fill(output: int, rows: np.ndarray) -> None:
         own = numbers.take(rows, axis=1)
         if paths:
             shares[:, rows] = values.by_paths(layout, own, start, reading.link, output)
         else:
             shares[:, rows] = values.against(layout, own, reference.of(rows), reading.link, output)
+
+    outputs = np.zeros_like(targets) if reading.mirrored else targets
+    for output in np.unique(outputs).tolist():
+        _on_threads(partial(fill, output), np.flatnonzero(outputs == output))
     if reading.mirrored:
         shares[:, targets == 0] *= -1
     return shares, bases
+
+
+def _on_threads(work: Callable[[np.ndarray], None], rows: np.ndarray) -> None:
+    """Share the rows among as many threads as torch may use. The kernels release the GIL."""
+    threads = min(torch.get_num_threads(), len(rows) // THREAD_ROWS)
+    if threads < 2:
+        work(rows)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(work, np.array_split(rows, threads)))
 
 
 def _require_paths(layout: Layout) -> None:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Explained:
-    """One call of an explainer. `rows` are the user's own; `answer` has a base value for each."""
+    """One call of an explainer. `answer` has a base value for each of the `rows`."""
 
     method: str
     subject: Subject
@@ -35,10 +35,21 @@ class Explanation:
     whole: Explained
     index: np.ndarray
 
+    @classmethod
+    def of(cls, whole: Explained) -> Self:
+        return cls(whole, np.arange(len(whole.outputs)))
+
     def __len__(self) -> int:
+        if self.index.ndim == 0:
+            raise TypeError("one row's explanation has no length; its .values do")
         return len(self.index)
 
+    def __bool__(self) -> bool:
+        return self.index.size > 0
+
     def __getitem__(self, rows: Any) -> Self:
+        if isinstance(rows, tuple) or self.index.ndim == 0:
+            raise IndexError("an explanation is indexed by rows; for features, index its .values")
         return replace(self, index=np.asarray(self.index[rows]))
 
     def __iter__(self) -> Iterator[Self]:
@@ -49,6 +60,11 @@ class Explanation:
         return self.whole.method
 
     @property
+    def kind(self) -> str:
+        """One of "table", "text", "image" and "array"."""
+        return self.whole.case.problem.kind
+
+    @property
     def notes(self) -> list[str]:
         """What the reference is, and what was left out or assumed."""
         subject = self.whole.subject
@@ -57,14 +73,14 @@ class Explanation:
     @property
     def values(self) -> np.ndarray:
         """(rows, features). Texts are padded with zeros to the longest; one text alone is not."""
-        values = self._of(self.whole.answer.values)
+        values = self.part_of(self.whole.answer.values)
         return values[: len(self.feature_names)] if self._is_one_text else values
 
     @property
     def feature_names(self) -> list[Any]:
         """For several texts, a list of words for each."""
         case = self.whole.case
-        if case.problem.kind == "text":
+        if self.kind == "text":
             names = [list(shown.names) for shown in self.shown()]
             return names[0] if self._is_one_text else names
         return list(case.feature_names or map(str, range(case.problem.features)))
@@ -72,22 +88,23 @@ class Explanation:
     @property
     def base_value(self) -> Any:
         """The output that the attributions start from."""
-        return self._of(self.whole.answer.base_value)
+        return self.part_of(self.whole.answer.base_value)
 
     @property
     def output(self) -> Any:
         """The model's own output for the target."""
-        return self._of(self.whole.outputs)
+        return self.part_of(self.whole.outputs)
 
     @property
     def target(self) -> Any:
-        """The class's label or the output's position; None where the model has one output."""
+        """The class's label or the output's position; None where the model has no classes."""
         targets, outputs = self.whole.case.targets, self.whole.subject.outputs
+        classes = outputs.classes or ()
         if targets is None:
-            return None
-        columns = self._of(targets)
-        labels = np.array(outputs.classes, dtype=object) if outputs.names else None
-        return columns if labels is None else labels[columns]
+            # The one output of a model of two classes is its score for the second.
+            return _labels(classes, np.ones_like(self.index)) if len(classes) == 2 else None
+        columns = self.part_of(targets)
+        return _labels(classes, columns) if outputs.names else columns
 
     def shown(self) -> list[Shown]:
         """Each row as a person sees it."""
@@ -95,37 +112,30 @@ class Explanation:
         assert show is not None
         return [show(row) for row in self.index.reshape(-1).tolist()]
 
+    def as_rows(self) -> Self:
+        """With the first axis, also where it is one row's."""
+        return replace(self, index=self.index.reshape(-1))
+
+    def part_of(self, values: Any) -> Any:
+        """These rows' part of a tensor that has an entry for each row of the call."""
+        readable = values.float() if values.is_floating_point() and values.itemsize < 4 else values
+        return readable.numpy(force=True)[self.index]
+
     def to_frame(self) -> "pd.DataFrame":
-        """A line for each row or, for texts, for each word."""
-        import pandas as pd
+        """A line for each row or, for texts and very wide rows, for each feature."""
+        from .frames import frame_of
 
-        rows = replace(self, index=self.index.reshape(-1))
-        positions = rows._of(self.whole.case.row_numbers)
-        about = {"row": positions, "target": rows.target, "output": rows.output}
-        about["base_value"] = rows.base_value
-        values, names = rows.values.reshape(len(rows), -1), rows.feature_names
-        if self.whole.case.problem.kind == "text":
-            lengths = [len(words) for words in names]
-            frame = pd.DataFrame(about).loc[np.repeat(range(len(rows)), lengths)]
-            return frame.reset_index(drop=True).assign(
-                position=[at for length in lengths for at in range(length)],
-                feature=[word for words in names for word in words],
-                attribution=values[np.arange(values.shape[1]) < np.array(lengths)[:, None]],
-            )
-        ours = {_unlike(name, names): column for name, column in about.items()}
-        return pd.concat([pd.DataFrame(ours), pd.DataFrame(values, columns=names)], axis=1)
+        return frame_of(self.as_rows())
 
-    def to_shap(self) -> Any:
-        """A `shap.Explanation`, for SHAP's own plots."""
-        import shap
+    def to_shap(self, *, flat: bool = False) -> Any:
+        """A `shap.Explanation`, for SHAP's own plots.
 
-        cells = self.whole.subject.cells(self.whole.rows)
-        return shap.Explanation(
-            self.values,
-            self.base_value,
-            None if cells is None else cells[self.index],
-            feature_names=self.feature_names,
-        )
+        flat: an image's values by patch, for a waterfall, in place of a map for `shap.plots.image`.
+        """
+        from .for_shap import converted
+
+        every = converted(self.as_rows(), flat)
+        return every[0] if self.index.ndim == 0 else every
 
     def __repr__(self) -> str:
         return f"Explanation by {self.method}\n{self.to_frame()}"
@@ -135,16 +145,11 @@ class Explanation:
 
     @property
     def _is_one_text(self) -> bool:
-        return self.index.ndim == 0 and self.whole.case.problem.kind == "text"
-
-    def _of(self, values: Any) -> Any:
-        """These rows' part of a tensor."""
-        readable = values.float() if values.is_floating_point() and values.itemsize < 4 else values
-        return readable.numpy(force=True)[self.index]
+        return self.index.ndim == 0 and self.kind == "text"
 
 
-def _unlike(name: str, taken: list[str]) -> str:
-    """Our column's name, with underscores before it where a feature has the same one."""
-    while name in taken:
-        name = f"_{name}"
-    return name
+def _labels(classes: Any, columns: Any) -> Any:
+    labels = [classes[column] for column in np.ravel(columns)]
+    if np.ndim(columns) == 0:
+        return labels[0]
+    return np.array(labels, dtype=object if isinstance(classes[0], str) else None)

@@ -1,38 +1,69 @@
 """The explainer of a run's verdict."""
 
+import contextlib
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from bench.errors import UsageError, unknown
 from bench.ranking.results import Results
 from bench.registry import plugins
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
 from bench.running import own
 from bench.running.request import Request
+from bench.storage.records import Manifest
 from bench.subjects import task as own_task
 
+from . import subjects
+from .engine import Engine
 from .explainer import Explainer
 
 
 def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Explainer:
-    manifest = results.manifests[-1] if results.manifests else None
-    request = None if manifest is None else Request.model_validate(manifest.request)
-    if manifest is None or request is None or request.own is None:
+    """`task` is a task's label or, where several baselines were compared, one of those."""
+    runs = {label: run for run in results.manifests for label in _own_tasks(run)}
+    if not runs:
         raise UsageError("only a run on a model of your own has an explainer")
-    if missing := {"model", "data"} - {*request.own, *objects}:
+    label = next(iter(runs)) if task is None else _label(task, list(runs))
+    verdict = next((board.verdict for board in results.boards if board.task == label), None)
+    if verdict is None or verdict.use is None:
+        raise UsageError(f"the run picks no method. {verdict.text if verdict else ''}".strip())
+    run = runs[label]
+    request = Request.model_validate(run.request)
+    if missing := {"model", "data"} - {*(request.own or ()), *objects}:
         wanted = ", ".join(f"{name}=..." for name in sorted(missing))
         raise UsageError(f"the run was on objects in memory; pass them to explainer({wanted})")
-    labels = [
-        label for label, info in manifest.tasks.items() if "model outputs" in info.fingerprint
-    ]
-    if task is not None and task not in labels:
-        raise unknown("task", task, labels)
-    label = task or labels[0]
-    verdict = next(board.verdict for board in results.boards if board.task == label)
-    if verdict.use is None:
-        raise UsageError(f"the run picks no method. {verdict.text}")
-    plugins.load(request.plugins)
-    study, info = own.study(request, objects), manifest.tasks[label]
-    now = own_task.tasks(study, int(info.fingerprint["rows"]))[labels.index(label)].entry
-    if changed := [key for key, old in now.fingerprint.items() if info.fingerprint.get(key) != old]:
-        raise UsageError(f"these have changed since the run: {', '.join(changed)}")
-    baseline = list(study.subjects)[labels.index(label)]
-    return Explainer.on(study.subjects[baseline], study.options[baseline], verdict.use)
+    copies = {name: v if name == "model" else subjects.snapshot(v) for name, v in objects.items()}
+    # Paths in the request are relative to where the run began, if that place still exists.
+    with contextlib.chdir(run.directory if Path(run.directory).is_dir() else Path.cwd()):
+        plugins.load(request.plugins)
+        study = own.study(request, copies)
+        at = _own_tasks(run).index(label)
+        _require_unchanged(study, at, run.tasks[label].fingerprint)
+    baseline = list(study.subjects)[at]
+    subject, options = study.subjects[baseline], study.options[baseline]
+    if subject.outputs.is_per_row(options.target):  # those were the targets of the run's own rows
+        options = replace(options, target=None)
+    engine = Engine(subject, resolve_one(METHODS, verdict.use), request.seed)
+    return Explainer._of(engine, options)
+
+
+def _own_tasks(run: Manifest) -> list[str]:
+    return [label for label, info in run.tasks.items() if "model outputs" in info.fingerprint]
+
+
+def _label(task: str, labels: list[str]) -> str:
+    for label in labels:
+        if label == task or label.endswith(f"[baseline={task}]"):
+            return label
+    raise unknown("task", task, labels)
+
+
+def _require_unchanged(study: own_task.Study, at: int, before: dict[str, str]) -> None:
+    now = own_task.tasks(study, int(before["rows"]))[at].entry.fingerprint
+    if changed := [key for key, value in now.items() if before.get(key) != value]:
+        raise UsageError(
+            f"these have changed since the run: {', '.join(changed)}. Put them back, pass again "
+            "any option that was an object in memory, or build a bench.Explainer with the method"
+        )

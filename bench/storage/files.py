@@ -3,10 +3,12 @@
 import json
 import os
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from bench.errors import UsageError
 
@@ -18,19 +20,48 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 def write(path: Path, content: str | bytes) -> None:
     """Replace `path` in one step, making its folder if need be."""
+    with _whole(path, os.replace) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+def new_file(path: Path) -> AbstractContextManager[BinaryIO]:
+    """A file to write in parts. It gets its name at the end, and never takes another file's."""
+    if os.path.lexists(path):
+        raise _taken(path)
+    return _whole(path, _name_if_free)
+
+
+@contextmanager
+def _whole(path: Path, give_name: Callable[[Path, Path], None]) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(content.encode() if isinstance(content, str) else content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
-            partial.replace(path)
+            give_name(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
-        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+        raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _name_if_free(partial: Path, path: Path) -> None:
+    try:
+        try:
+            path.hardlink_to(partial)
+        except OSError:
+            # Some file systems have no links. Only one process can create the name there too.
+            path.touch(exist_ok=False)
+            partial.replace(path)
+    except FileExistsError:
+        raise _taken(path) from None
+
+
+def _taken(path: Path) -> UsageError:
+    return UsageError(f"{path} exists, and is never overwritten; choose another --out")
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -38,7 +69,11 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def csv_text(frame: "pd.DataFrame") -> str:
-    """CSV in which text stays text: what a spreadsheet would run gets a leading apostrophe."""
+    return str(guarded(frame).to_csv(index=False, lineterminator="\n"))
+
+
+def guarded(frame: "pd.DataFrame") -> "pd.DataFrame":
+    """For CSV in which text stays text: what a spreadsheet would run gets a leading apostrophe."""
 
     def guard(value: Any) -> Any:
         risky = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
@@ -48,7 +83,7 @@ def csv_text(frame: "pd.DataFrame") -> str:
     for index, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "biuf":
             safe.isetitem(index, frame.iloc[:, index].map(guard))
-    return str(safe.rename(columns=guard).to_csv(index=False, lineterminator="\n"))
+    return safe.rename(columns=guard)
 
 
 def refuse_used(folder: Path, *names: str) -> None:

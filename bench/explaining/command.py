@@ -1,0 +1,100 @@
+"""The command `explain`. It imports what it needs late, so that `--help` does not wait."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from bench.errors import UsageError
+from bench.subjects.flags import NO_MODEL, Own
+
+What = Parameter(group="What to explain")
+How = Parameter(group="How to run")
+
+
+def explain(
+    *,
+    out: Annotated[Path | None, What] = None,
+    row: Annotated[int | None, What] = None,
+    method: Annotated[
+        list[str] | None, Parameter(alias="--methods", consume_multiple=True), What
+    ] = None,
+    own: Own = NO_MODEL,
+    plugin: Annotated[list[str] | None, How] = None,
+    seed: Annotated[int, How] = 0,
+    jobs: Annotated[int | None, How] = None,
+    quiet: Annotated[bool, How] = False,
+) -> None:
+    """Explain every row of a file, or one row under several methods.
+
+    Parameters
+    ----------
+    out
+        A new .csv or .parquet file, for every row's attributions.
+    row
+        Print the top reasons of this row, counting from 0.
+    method
+        A spec, such as 'ig[steps=16]'; by default treeshap, else deeplift-complete, else
+        shapley-gp. With --row, several; by default the first four that run would compare.
+    plugin
+        A Python file or module that registers methods. It will be run.
+    seed
+        For methods that draw at random.
+    jobs
+        How many cores to use; by default all.
+    quiet
+        Show no progress and no notes.
+    """
+    if missing := [name for name in ("model", "data") if getattr(own, name) is None]:
+        raise UsageError(f"explain needs --{' and --'.join(missing)}")
+    if (out is None) == (row is None):
+        raise UsageError("give either --out reasons.csv for every row, or --row N for one")
+    for name, value in (("row", row), ("seed", seed), ("jobs", jobs)):
+        if value is not None and value < 0:
+            raise UsageError(f"--{name} must be a whole number from 0, not {value}")
+    if out is not None:
+        _every_row(own, out, method or (), plugin or (), seed, jobs, quiet)
+    if row is not None:
+        _one_row(own, row, method or (), plugin or (), seed, jobs)
+
+
+def _every_row(
+    own: Own,
+    out: Path,
+    specs: Sequence[str],
+    plugin: Sequence[str],
+    seed: int,
+    jobs: int | None,
+    quiet: bool,
+) -> None:
+    from .writing import new_table
+
+    with new_table(out) as write, redirect_stdout(sys.stderr):
+        from . import every_row, opening
+
+        methods = opening.methods(specs, plugin)
+        if len(methods) > 1:
+            raise UsageError(f"a file holds one method's values, and {len(methods)} are named")
+        data = opening.opened(own.given(), methods)
+        notes = every_row.explain(data, next(iter(methods), None), seed, jobs, write, quiet=quiet)
+    if not quiet:
+        print(*(f"Note: {note}." for note in notes), sep="\n", file=sys.stderr)
+        count = data.sample.total
+        print(f"Wrote {count:,} row{'s' * (count > 1)} to {out}", file=sys.stderr)
+
+
+def _one_row(
+    own: Own, row: int, specs: Sequence[str], plugin: Sequence[str], seed: int, jobs: int | None
+) -> None:
+    from bench.registry.plugins import by_name
+
+    from . import one_row, opening
+
+    with redirect_stdout(sys.stderr):
+        methods = opening.methods(specs, plugin)
+        data = opening.opened(own.given(), methods)
+        explanations, skipped = one_row.explain(data, row, methods, seed, jobs)
+    print(by_name("bench.reports.reasons:render")(explanations, skipped), end="")

@@ -8,7 +8,7 @@ from functools import lru_cache
 _REGISTERING = {"method", "task", "metric"}
 _IMPORTING = {"import_module", "__import__"}
 _RUNNING_FILES = {"spec_from_file_location", "SourceFileLoader", "run_path", "run_module"}
-_READING_ANY_NAME = {"globals", "eval", "exec", "__name__"}
+_READING_ANY_NAME = {"globals", "eval", "exec", "sys.modules"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +116,8 @@ def _statement(top: ast.stmt, lines: list[bytes]) -> Statement:
     text = b"\n".join(lines[first - 1 : last])
     if b"sys.path" in text and imports:  # where these lead shows only once the path has changed
         imports_any = True
+    if b"sys.modules" in text:
+        mentions.add("sys.modules")
     defines = frozenset(_defined(top))
     span = range(first, last + 1)
     return Statement(text, span, defines, frozenset(mentions), tuple(imports), imports_any)

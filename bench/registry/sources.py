@@ -276,3 +276,5 @@ def receive(sent: Iterable[Source]) -> None:
         for source in sent:
             if source.path.endswith(".py"):
                 _received.setdefault(source.module, source)
+            elif str(source.root) not in sys.path:  # compiled, so it can only be loaded in place
+                sys.path.append(str(source.root))

@@ -94,7 +94,10 @@ class Local:
             suited = (place for place, begun in enumerate(others) if me in begun or not begun)
             job, packed, future = self.queue.pop(next(suited, 0))
             self.begun_by[job.group].add(me)
-        future.set_result(self.workers.run(packed, job.timeout))
+        try:
+            future.set_result(self.workers.run(packed, job.timeout))
+        except Exception as error:
+            future.set_exception(error)
 
     def model_rows(self) -> int:
         return self.workers.model_rows()

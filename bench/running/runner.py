@@ -134,6 +134,7 @@ class _Run:
             status=result.status,
             reason=result.reason,
         )
+        exports: dict[str, bytes]
         record, exports = result.value or (lost, {})
         stem = store.path_of(self.folder, record).stem
         # The record goes last: once it is there, the cell is whole.

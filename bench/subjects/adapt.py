@@ -17,8 +17,7 @@ from bench.errors import UsageError, describe
 
 from . import exported, foreign
 from .foreign import Function, RowByRow, Tidied
-from .rows import Names, listing
-from .tables.estimators import Unfit
+from .rows import Names, Unfit, listing, probe_size
 
 Way = tuple[Model, Tensor]
 """A way to call the user's model, and a few rows in the type and on the device that it is for."""
@@ -43,8 +42,7 @@ def adapted(model: Any, rows: Tensor, names: Names | None, *, tensors: bool) -> 
     """A module is copied. `tensors` says whether the user gave the rows as a tensor."""
     if models.held_per_row(model):
         raise UsageError("give a model's further inputs with the rows, in a tuple or a dict")
-    # Not as many rows as columns, or a function of one row could pass for one of a batch.
-    probe = rows[torch.arange(3 if rows.shape[1] == 2 else 2, device=rows.device) % len(rows)]
+    probe = rows[torch.arange(probe_size(rows.shape[1]), device=rows.device) % len(rows)]
     takes: Sequence[Any] | None = None
     if exported.is_exported(model):
         module, example, takes = exported.as_module(model)
@@ -155,7 +153,9 @@ def _function_ways(function: Any, rows: Tensor, probe: Tensor, tensors: bool) ->
     on_arrays: list[Way] = [(Function(function, "array"), form) for form in forms]
     of_tensor, of_array = (answer(ways) for ways in (on_tensors, on_arrays))
     if of_tensor is None:
-        ways = [*on_tensors[: int(tensors)], *on_arrays, *on_tensors]
+        ways = [*on_arrays, *on_tensors]
+        if tensors:  # first, so that an error is about the form that the user gave
+            ways = on_tensors[:1] + ways
         if _is_whole(rows):
             ways.append((Function(function, "tensor", torch.long), probe.double()))
             ways.append((Function(function, "array", torch.long), probe.double()))

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from bench.errors import UsageError, describe, unknown
 
+from .names import spelt_as
 from .options import Options
-from .rows import Names, listing, spelt_as
+from .rows import Names, listing
 
 LARGE_IMAGE = 32 * 32  # pixels; beyond this, patches are the default
 PATCHES_ACROSS = 7

@@ -20,12 +20,12 @@ from bench.errors import UsageError
 from . import features
 from .options import Options
 from .reading.files import open_file
-from .reading.sample import Sample, draw, take
-from .reading.source import Drop, Source, from_object, is_sparse
-from .rows import is_pandas
+from .reading.sample import Sample, draw
+from .reading.source import Drop, Source, from_object
+from .rows import Unfit, is_pandas, is_sparse, take
 from .subject import Subject
-from .tables import estimators
 from .tables.baseline import WORDS, Rows
+from .tables.outputs import is_estimator
 from .tables.subject import Table, plain_rows
 
 OTHER_KINDS: tuple[str, ...] = ("inputs", "images", "text")
@@ -133,7 +133,7 @@ def build(kind: str, model: Any, sample: Sample, options: Options, *, command: b
     elif command:
         default = "sample" if flat else "mean"
     else:
-        real = is_pandas(rows) or estimators.is_estimator(model)
+        real = is_pandas(rows) or is_estimator(model)
         default = "sample" if real and flat and options.baseline is None else "zero"
     plain = options.by is None and options.groups is None and not options.group
     if command and plain and features.is_large_image(features.row_shape(options.shape, shape)):
@@ -148,7 +148,7 @@ def build(kind: str, model: Any, sample: Sample, options: Options, *, command: b
 def _advising(command: bool) -> Iterator[None]:
     try:
         yield
-    except estimators.Unfit as error:
+    except Unfit as error:
         if not command:
             raise
         raise UsageError(f"{error}; --drop leaves out columns, and --shape makes images") from error

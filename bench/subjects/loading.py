@@ -21,7 +21,8 @@ from bench.registry import plugins
 
 from . import hub
 from .options import Options
-from .tables import estimators, saved
+from .tables import saved
+from .tables.outputs import is_estimator
 
 _FORMS = (
     "give FILE.py:NAME, hf:NAME, a .pt2 file from torch.export, or an estimator's or a booster's "
@@ -132,14 +133,14 @@ def _candidates(module: ModuleType) -> list[str]:
         name
         for name, value in vars(module).items()
         if isinstance(value, nn.Module)
-        or estimators.is_estimator(value)
+        or is_estimator(value)
         or (inspect.isfunction(value) and value.__module__ == module.__name__)
     ]
 
 
 def _is_factory(model: Any) -> bool:
     """Whether it is a function of no arguments, rather than one of rows."""
-    if isinstance(model, nn.Module | type) or estimators.is_estimator(model):
+    if isinstance(model, nn.Module | type) or is_estimator(model):
         return False
     try:
         signature = inspect.signature(model)

@@ -1,7 +1,6 @@
-"""Users' rows, whether a tensor, an array or a DataFrame, as numbers with names."""
+"""Users' rows, whether a tensor, an array, a DataFrame or a sparse matrix, handled alike."""
 
 import sys
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +12,25 @@ from bench.core.problem import as_real, require_exact
 from bench.errors import UsageError, describe
 
 Names = tuple[str, ...]
+EXACT = 2**53  # float64 holds every integer up to this one
+
+
+class Unfit(UsageError):
+    """The model does not take rows like these."""
 
 
 def is_pandas(value: Any, kind: str = "DataFrame") -> bool:
     # Whoever holds one has imported pandas already.
     return "pandas" in sys.modules and isinstance(value, getattr(sys.modules["pandas"], kind))
+
+
+def is_sparse(rows: Any) -> bool:
+    return hasattr(rows, "tocsr")
+
+
+def probe_size(width: int) -> int:
+    """Rows to try a model on: not as many as columns, or a function of one row could pass."""
+    return 3 if width == 2 else 2
 
 
 def names_of(rows: Any) -> Names | None:
@@ -32,35 +45,25 @@ def listing(names: Sequence[Any], limit: int = 6) -> str:
     return ", ".join(shown if len(shown) <= limit else [*shown[:3], "...", *shown[-2:]])
 
 
-def spelt_as(asked: Sequence[str], names: Sequence[str]) -> list[str]:
-    """`asked` in the spelling of `names`, where just one differs only in case or outer spaces."""
-    alike = defaultdict(list)
-    for name in names:
-        alike[name.strip().casefold()].append(name)
-    matches = [alike[name.strip().casefold()] for name in asked]
-    spelt = [
-        found[0] if len(found) == 1 else name for name, found in zip(asked, matches, strict=True)
-    ]
-    # Two different names must not both come to mean one column.
-    return spelt if len(set(spelt)) == len(set(asked)) else list(asked)
+def take(rows: Any, positions: Any) -> Any:
+    """Rows of a DataFrame, array, tensor or CSR matrix, by a slice or a sequence of positions."""
+    if isinstance(positions, Tensor):
+        positions = positions.cpu().numpy()
+    return rows.iloc[positions] if is_pandas(rows) else rows[positions]
 
 
-def order_of(wanted: Sequence[str], names: Sequence[str], whose: str, other: str) -> list[int]:
-    """Where each of `wanted` (the columns of `other`) is in `names`, which may hold no more."""
-    if list(wanted) == list(names):
-        return list(range(len(names)))
-    wanted = spelt_as(wanted, names)
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise UsageError(f"{whose} has more than one column named {listing(twice)}")
-    place, known = {name: index for index, name in enumerate(names)}, set(wanted)
-    faults = []
-    if missing := [name for name in wanted if name not in place]:
-        faults.append(f"lacks the column {listing(missing)}, which {other} has")
-    if extra := [name for name in names if name not in known]:
-        faults.append(f"has the column {listing(extra)}, which {other} does not")
-    if faults:
-        raise UsageError(f"{whose} {', and '.join(faults)}")
-    return [place[name] for name in wanted]
+def joined(pieces: tuple[Any, ...]) -> Any:
+    if isinstance(pieces[0], Tensor):
+        return torch.cat(pieces)
+    if is_pandas(pieces[0]):
+        import pandas as pd
+
+        return pd.concat(pieces)
+    if is_sparse(pieces[0]):
+        from scipy.sparse import vstack
+
+        return vstack(pieces, format="csr")
+    return np.concatenate(pieces)
 
 
 def as_tensor(rows: Any, what: str) -> Tensor:
@@ -69,7 +72,7 @@ def as_tensor(rows: Any, what: str) -> Tensor:
         if rows.is_complex() or rows.layout != torch.strided:
             raise UsageError(f"{what} must be a dense tensor of real numbers")
         return as_real(rows.detach().clone() if rows.is_inference() else rows.detach())
-    if hasattr(rows, "toarray"):
+    if is_sparse(rows):
         rows = rows.toarray()
     if is_pandas(rows):
         for name, dtype in rows.dtypes.items():

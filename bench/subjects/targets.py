@@ -14,7 +14,8 @@ from torch import Tensor
 
 from bench.errors import UsageError, unknown
 
-from .rows import listing, spelt_as
+from .names import spelt_as
+from .rows import listing
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,8 @@ from bench.registry.entries import TASKS, Bound, Task
 
 from . import checks, kinds, loading, parcel
 from .options import Options
-from .reading.sample import Sample, draw, take
+from .reading.sample import Sample, draw
+from .rows import take
 from .subject import Subject
 
 ROWS = 200

@@ -44,8 +44,8 @@ def table(path, drop=(), **options):
 @pytest.fixture(params=[2**21, 1], ids=["whole", "by line"])
 def read(request, tmp_path, monkeypatch):
     """Saves and reads a file, in one block or in the smallest ones."""
-    monkeypatch.setattr("bench.subjects.reading.cells.BLOCK_CHARACTERS", request.param)
-    monkeypatch.setattr("bench.subjects.reading.cells.COLUMN_CHARACTERS", 1)
+    monkeypatch.setattr("bench.subjects.reading.splitting.BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr("bench.subjects.reading.splitting.COLUMN_CHARACTERS", 1)
 
     def save_and_read(content, name="rows.csv", **options):
         path = tmp_path / name
@@ -185,8 +185,8 @@ def test_the_blocks_make_no_difference(tmp_path_factory, data, block, stored):
     path = tmp_path_factory.getbasetemp() / "drawn.csv"
     pd.DataFrame(columns).to_csv(path, index=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bench.subjects.reading.cells.BLOCK_CHARACTERS", block)
-        patch.setattr("bench.subjects.reading.cells.COLUMN_CHARACTERS", 1)
+        patch.setattr("bench.subjects.reading.splitting.BLOCK_CHARACTERS", block)
+        patch.setattr("bench.subjects.reading.splitting.COLUMN_CHARACTERS", 1)
         patch.setattr("bench.subjects.reading.survey.STORED_BYTES", stored)
         assert_frame_equal(table(path)[0], pd.read_csv(path), check_exact=True)
 

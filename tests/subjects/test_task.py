@@ -145,7 +145,7 @@ print(json.dumps(tasks(study(*sys.argv[1:], Options()), 30)[0].entry.fingerprint
     assert changed(target="1") == {"target", "model outputs"}
     assert "rows" in changed(rows=10)
     assert "data" in changed(data=FRAME.mask(FRAME.iloc[3, 1] == FRAME, 0))
-    (folder / "own_layers.py").write_text(LAYERS + "# edited\n")
+    (folder / "own_layers.py").write_text(LAYERS + "EDITED = 1\n")
     assert changed() == {"model source"}
     (folder / "models.py").write_text(MODELS.replace("net = Net()", "Net(); net = Net()"))
     assert {"model weights", "model outputs"} <= changed()

@@ -65,7 +65,7 @@ def _open(
     if not path.is_file():
         raise UsageError("there is no such file")
     if name.removesuffix(".gz").endswith(_TEXT):
-        from .cells import TextFile
+        from .splitting import TextFile
         from .text import open_text
 
         return open_text(TextFile(path, encoding or "utf-8"), drop, decimal)

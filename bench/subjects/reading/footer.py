@@ -3,9 +3,9 @@
 import math
 import re
 
-from .cells import Cells
-from .columns import Column
-from .spelling import is_missing, is_number, number
+from .column_types import Column
+from .numerals import is_missing, is_number, number
+from .splitting import Cells
 
 _SUMMARY = re.compile(
     r"((grand |sub-?)?total[es]?|sum|summe|gesamt(summe)?|all|average|mean)\b.{0,20}", re.I

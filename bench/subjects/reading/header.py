@@ -5,8 +5,8 @@ from itertools import pairwise
 from bench.errors import UsageError
 from bench.subjects.rows import listing
 
-from .cells import Cells
-from .spelling import MISSING, TRUTHS, is_missing, is_number, number
+from .numerals import MISSING, TRUTHS, is_missing, is_number, number
+from .splitting import Cells
 
 
 def is_value(cell: str) -> bool:

@@ -12,9 +12,9 @@ from statistics import median_high
 from bench.errors import UsageError
 from bench.subjects.rows import Names, listing
 
-from .cells import Cells, TextFile, records
 from .header import has_row_names, is_header, is_name, is_value, names_numbers, refuse_second_header
-from .spelling import is_number
+from .numerals import is_number
+from .splitting import Cells, TextFile, records
 
 HEAD_LINES = 100
 HEAD_CHARACTERS = 2**22

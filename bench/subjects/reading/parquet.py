@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bench.errors import UsageError, describe
-from bench.subjects.rows import listing, names_of
+from bench.subjects.rows import EXACT, listing, names_of
 
-from .columns import EXACT, exact_integers
+from .column_types import exact_integers
 from .source import CHUNK_VALUES, Drop, Source, finite, require_narrow
 
 

@@ -11,9 +11,9 @@ from torch import Tensor
 
 import bench
 from bench.errors import UsageError
-from bench.subjects.rows import is_pandas
+from bench.subjects.rows import is_pandas, is_sparse, joined, take
 
-from .source import Source, as_floats, is_sparse
+from .source import Source, as_floats
 
 # What pandas calls a column of Python objects that are all numbers or missing.
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -34,13 +34,6 @@ class Sample:
     positions: Tensor
     mean: Tensor | None
     total: int
-
-
-def take(rows: Any, positions: Any) -> Any:
-    """Rows of a DataFrame, array, tensor or CSR matrix, by a slice or a sequence of positions."""
-    if isinstance(positions, Tensor):
-        positions = positions.cpu().numpy()
-    return rows.iloc[positions] if is_pandas(rows) else rows[positions]
 
 
 def draw(source: Source, size_for: Callable[[int], int]) -> Sample:
@@ -74,20 +67,6 @@ def _smallest(parts: list[tuple[Tensor, Tensor, Any]], size: int) -> tuple[Tenso
     lots, positions, rows = (joined(pieces) for pieces in zip(*parts, strict=True))
     best = lots.argsort()[:size]
     return lots[best], positions[best], take(rows, best)
-
-
-def joined(pieces: tuple[Any, ...]) -> Any:
-    if isinstance(pieces[0], Tensor):
-        return torch.cat(pieces)
-    if is_pandas(pieces[0]):
-        import pandas as pd
-
-        return pd.concat(pieces)
-    if is_sparse(pieces[0]):
-        from scipy.sparse import vstack
-
-        return vstack(pieces, format="csr")
-    return np.concatenate(pieces)
 
 
 class _Mean:

@@ -15,9 +15,9 @@ import openpyxl
 from bench.errors import UsageError, describe
 from bench.subjects.rows import listing
 
-from .cells import TextFile
 from .layout import HEAD_LINES
 from .source import Drop, Source
+from .splitting import TextFile
 from .text import open_text
 
 

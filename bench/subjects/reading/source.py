@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from bench.errors import UsageError, describe, unknown
-from bench.subjects.rows import Names, is_pandas, listing, names_of, spelt_as
+from bench.subjects.names import spelt_as
+from bench.subjects.rows import Names, is_pandas, is_sparse, listing, names_of
 
 CHUNK_VALUES = 2**20
 MAX_COLUMNS = 10_000
@@ -76,10 +77,6 @@ def require_narrow(columns: int) -> None:
         raise UsageError(f"there are over {MAX_COLUMNS:,} columns; save the rows as .npy")
 
 
-def is_sparse(rows: Any) -> bool:
-    return hasattr(rows, "tocsr")
-
-
 def from_object(data: Any, drop: Drop, what: str) -> Source:
     """An array (perhaps mapped from a file), tensor, DataFrame, sparse matrix or list of rows."""
     data = _sliceable(data, what)
@@ -128,9 +125,8 @@ def _usable(chunk: Any, what: str) -> Any:
             raise UsageError(f"{what} holds complex numbers; give their parts as columns")
         return chunk
     if np.ma.is_masked(chunk):
-        chunk = chunk.astype(np.float64 if chunk.dtype.kind in "biu" else chunk.dtype).filled(
-            np.nan
-        )
+        with_nan = np.float64 if chunk.dtype.kind in "biu" else chunk.dtype
+        chunk = chunk.astype(with_nan).filled(np.nan)
     if not is_sparse(chunk):
         chunk = np.asarray(chunk)
         chunk = np.require(chunk, chunk.dtype.newbyteorder("="), ["C", "W"])

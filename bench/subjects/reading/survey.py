@@ -5,7 +5,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from .columns import Column
+from .column_types import Column
 from .footer import is_footer, may_be_footer
 
 FOOT_ROWS = 10

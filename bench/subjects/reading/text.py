@@ -14,11 +14,11 @@ import pyarrow.compute as pc
 from bench.errors import UsageError
 from bench.subjects.rows import Names, listing
 
-from .cells import TextFile, blocks
-from .columns import Column, decimal_mark, exact_integers
+from .column_types import Column, decimal_mark, exact_integers
 from .layout import Layout, layout_of
+from .numerals import is_number
 from .source import Drop, Source, finite, require_narrow
-from .spelling import is_number
+from .splitting import TextFile, blocks
 from .survey import Survey
 
 

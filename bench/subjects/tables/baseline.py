@@ -13,9 +13,7 @@ from bench.core.problem import Problem
 from bench.errors import UsageError, describe
 from bench.subjects.images.tensors import blur_width
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import take
-from bench.subjects.reading.source import is_sparse
-from bench.subjects.rows import as_tensor, is_pandas, names_of
+from bench.subjects.rows import as_tensor, is_pandas, is_sparse, names_of, take
 
 from . import reference
 from .encoding import Encoding
@@ -138,7 +136,8 @@ def _sample(encoding: Encoding, source: Rows, options: Options, *, own: bool) ->
         )
     if not own and total <= reference.USED_WHOLE:
         rows = _encoded(encoding, source.rows, what)
-        return Start(f"the background's {total:,} row{'s' * (total > 1)}", None, rows, True)
+        about = "the background's 1 row" if total == 1 else f"the background's {total:,} rows"
+        return Start(about, None, rows, averaged=True)
     picks = options.picks
     if picks is None:
         positions = reference.candidates(source.rows)

@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-# float64 holds every integer up to this one.
-EXACT = 2**53
+from ..rows import EXACT
+
 # How files, and pandas' astype(str), spell a missing cell.
 MISSING = ("?", "", "nan", "NaN", "NA", "N/A", "n/a", "None", "null", "NULL", "<NA>")
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..rows import EXACT
 from .cells import (
-    EXACT,
     AmbiguousDate,
     BadCell,
     Dates,

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..rows import EXACT
 from .cells import (
-    EXACT,
     BadCell,
     Dates,
     as_number,

@@ -15,13 +15,22 @@ from bench.core.seeding import seeded
 from bench.errors import UsageError, describe
 from bench.subjects import adapt, features, scales
 from bench.subjects.foreign import Function, as_outputs
+from bench.subjects.names import columns_in
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import take
-from bench.subjects.reading.source import is_sparse
-from bench.subjects.rows import Names, as_tensor, is_pandas, names_of, order_of
+from bench.subjects.rows import (
+    Names,
+    Unfit,
+    as_tensor,
+    is_pandas,
+    is_sparse,
+    listing,
+    names_of,
+    probe_size,
+    take,
+)
 from bench.subjects.targets import Outputs
 
-from . import estimators
+from .outputs import default_method, is_estimator
 
 _FOREIGN_VALUES = 2**21  # in a batch for an estimator, each call of which costs milliseconds
 _FOREIGN_ROWS = 2**15
@@ -62,17 +71,18 @@ def encoding_of(
 
 def _takes_table(model: Any, rows: Any, options: Options) -> bool:
     """Whether the model is to get its columns in their own types, or a sparse matrix."""
-    if adapt.is_module(model) or not (callable(model) or estimators.is_estimator(model)):
+    if adapt.is_module(model) or not (callable(model) or is_estimator(model)):
         return False
     if rows.ndim != 2 or options.shape is not None or isinstance(model, type):
         return False
-    if estimators.is_estimator(model) or is_sparse(rows):
+    if is_estimator(model) or is_sparse(rows):
         return True
     if not is_pandas(rows):
         return False
     if any(dtype.kind not in "biuf" for dtype in rows.dtypes):
         return True
-    return _prefers_frames(model, take(rows, [0, -1, len(rows) // 2][: 2 + (rows.shape[1] == 2)]))
+    apart = [0, -1, len(rows) // 2]
+    return _prefers_frames(model, take(rows, apart[: probe_size(rows.shape[1])]))
 
 
 def _prefers_frames(function: Any, frame: Any) -> bool:
@@ -83,7 +93,7 @@ def _prefers_frames(function: Any, frame: Any) -> bool:
     except Exception as error:
         if re.search("feature.names", str(error), re.IGNORECASE):
             # As an array, the same columns would pass unchecked.
-            raise estimators.Unfit(f"the model fails on the data: {describe(error)}") from error
+            raise Unfit(f"the model fails on the data: {describe(error)}") from error
         expected = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -99,6 +109,8 @@ def _prefers_frames(function: Any, frame: Any) -> bool:
 
 
 def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encoding:
+    from . import estimators  # it needs pandas, which plain tensors do without
+
     options.refuse("an estimator or a function of tables", "precision")
     table = estimators.adapt(model, rows, options.output, positions)
     probe = table.encode(take(rows, slice(2)))
@@ -106,7 +118,7 @@ def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encodi
     default: Any = "largest"
     if table.classes is not None and len(table.classes) == 2:
         default = "second"
-    elif table.output == "prediction" and estimators.is_estimator(model):
+    elif table.output == "prediction" and is_estimator(model):
         default = "none"
     return Encoding(
         table,
@@ -124,9 +136,8 @@ def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encodi
 
 def _of_numbers(model: Any, rows: Any, options: Options) -> Encoding:
     names = names_of(rows)
-    if estimators.is_estimator(model) and not callable(model):  # on rows that are not flat
-        methods = ("predict_proba", "decision_function", "predict")
-        model = next(getattr(model, name) for name in methods if hasattr(model, name))
+    if is_estimator(model) and not callable(model):  # on rows that are not flat
+        model = getattr(model, default_method(model))
     given = as_tensor(rows, "the inputs")
     shape = features.row_shape(options.shape, tuple(given.shape[1:]))
     given = given.reshape(-1, *shape)
@@ -135,11 +146,8 @@ def _of_numbers(model: Any, rows: Any, options: Options) -> Encoding:
 
     def encode(rows: Any, what: str = "the data", positions: Any = None) -> Tensor:
         values, own = as_tensor(rows, what), names_of(rows)
-        if names and own:
-            values = values[
-                :,
-                order_of(names, own, what, "the data" if what != "the data" else "the background"),
-            ]
+        if names and own and own != names:
+            values = values[:, _order(names, own, what)]
         if math.prod(values.shape[1:]) != math.prod(shape) or (
             values.ndim > 2 and values.shape[1:] != shape
         ):
@@ -171,3 +179,12 @@ def _of_numbers(model: Any, rows: Any, options: Options) -> Encoding:
         ("the integer inputs",) if found.whole else (),
         notes=[by_position] if names and flat else [],
     )
+
+
+def _order(names: Names, own: Names, what: str) -> list[int]:
+    """Where the columns that the model was set up on are in other rows, which may hold no more."""
+    owner = "the background" if what == "the data" else "the data"
+    places = columns_in(names, own, what, owner)
+    if extra := [name for at, name in enumerate(own) if at not in places]:
+        raise UsageError(f"{what} has the column {listing(extra)}, which {owner} does not")
+    return places

@@ -1,18 +1,12 @@
 """Which of a table's columns is which of a model's."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from bench.errors import UsageError
-
-from ..rows import Names, listing
-
-
-class Unfit(UsageError):
-    """The model does not take rows like these."""
+from ..names import columns_in, find
+from ..rows import Names, Unfit, listing
 
 
 @dataclass(frozen=True)
@@ -39,38 +33,6 @@ def are_names(labels: Sequence[Any] | None) -> bool:
     return labels is not None and not all(isinstance(label, Integral) for label in labels)
 
 
-def _find(
-    wanted: Sequence[str], labels: Sequence[Any], underscores: bool = False
-) -> list[int | None]:
-    """Where each name is among `labels`: exactly, or else but for case and outer spaces."""
-    spellings: list[Callable[[str], str]] = [str, lambda name: name.strip().casefold()]
-    if underscores:
-        spellings.append(lambda name: name.strip().casefold().replace(" ", "_").strip("_"))
-    found: list[int | None] = [None] * len(wanted)
-    for spelt in spellings:
-        free, taken = defaultdict(list), set(found)
-        for place, label in enumerate(labels):
-            if place not in taken:
-                free[spelt(str(label))].append(place)
-        for index, name in enumerate(wanted):
-            places = free[spelt(name)] if found[index] is None else []
-            if len(places) > 1:
-                raise Unfit(f"the data has more than one column named {name!r}")
-            if places:
-                found[index] = places.pop()
-    return found
-
-
-def _lacking(
-    wanted: Sequence[str], found: Sequence[int | None], labels: Sequence[Any], what: str
-) -> Unfit:
-    missing = [name for name, place in zip(wanted, found, strict=True) if place is None]
-    message = f"{what} lacks the column {listing(missing)}, which the model has"
-    if extra := [label for place, label in enumerate(labels) if place not in found]:
-        message += f", and has the column {listing(extra)}, which the model does not"
-    return Unfit(message)
-
-
 def described(labels: Sequence[Any] | None, width: int) -> str:
     return f"{width} columns ({listing(labels or ())})" if are_names(labels) else f"{width} columns"
 
@@ -80,11 +42,14 @@ def _match(inputs: Inputs, labels: Sequence[Any] | None, width: int) -> dict[int
     if inputs.names is not None and labels is not None:
         used = [place for place in range(len(inputs.names)) if place not in inputs.unused]
         wanted = [inputs.names[place] for place in used]
-        found = _find(wanted, labels, inputs.underscores)
-        if None not in found and (not inputs.numbered or width == len(wanted)):
-            return {own: place for own, place in zip(used, found, strict=True) if place is not None}
-        if are_names(labels) and not inputs.numbered:
-            raise _lacking(wanted, found, labels, "the data")
+        has_all = None not in find(wanted, labels, inputs.underscores)
+        if inputs.numbered:
+            by_name = has_all and width == len(wanted)
+        else:
+            by_name = has_all or are_names(labels)
+        if by_name:
+            places = columns_in(wanted, labels, "the data", underscores=inputs.underscores)
+            return dict(zip(used, places, strict=True))
     if inputs.width not in (None, width):
         raise Unfit(
             f"the model takes {inputs.width} columns, but the data has {described(labels, width)}"
@@ -115,15 +80,13 @@ class Layout:
         if labels is not None:
             if tuple(labels) == self.labels:
                 return range(width)
-            named = are_names(labels) and self.names is not None
-            wanted = self.names if named else self.labels
-            if wanted is not None and (named or not are_names(self.labels)):
-                wanted = tuple(map(str, wanted))
-                found = _find(wanted, labels)
-                if None not in found and (named or width in (len(wanted), self.width)):
-                    return [place for place in found if place is not None]
-                if named:
-                    raise _lacking(wanted, found, labels, what)
+            if are_names(labels) and self.names is not None:
+                return columns_in(self.names, labels, what)
+            # Numbers as labels, such as 0, 1, 3 once column 2 is dropped.
+            if self.labels and not are_names(self.labels):
+                wanted = [str(label) for label in self.labels]
+                if width in (len(wanted), self.width) and None not in find(wanted, labels):
+                    return columns_in(wanted, labels, what)
         if width == len(self.positions):
             return range(width)
         if width == self.width:

@@ -12,8 +12,8 @@ from bench.errors import UsageError, describe
 
 from ..foreign import as_outputs
 from ..rows import Names, listing
+from .converting import Converter, bad_cell
 from .outputs import Predictor
-from .table import Table, bad_cell
 
 # Cells in one pass of `check`.
 PASS_CELLS = 2**21
@@ -29,14 +29,14 @@ class TableModel:
     """
 
     original: Any
-    table: Table
+    converter: Converter
     predictor: Predictor
     accepted: Tensor
     notes: tuple[str, ...] = ()
     precision: torch.dtype = torch.float64
 
     def __call__(self, rows: Tensor) -> Tensor:
-        answer = as_outputs(self.predictor(self.table.given(rows)), rows)
+        answer = as_outputs(self.predictor(self.converter.given(rows)), rows)
         return self.predictor.finished(answer)
 
     @property
@@ -56,39 +56,39 @@ class TableModel:
     @property
     def names(self) -> Names | None:
         """The columns in use, in the data's order and spelling."""
-        return self.table.layout.names
+        return self.converter.layout.names
 
     @property
     def positions(self) -> tuple[int, ...]:
         """Where the columns in use lie among all those of the sample."""
-        return self.table.layout.positions
+        return self.converter.layout.positions
 
     @property
     def order(self) -> tuple[int, ...]:
         """Column i of `given(rows)` is column order[i] of `rows`."""
-        return self.table.layout.order
+        return self.converter.layout.order
 
     @property
     def codes(self) -> Names:
         """The columns whose numbers are codes and not quantities; by number if without names."""
-        return tuple(str(self.table.name(column)) for column in self.table.coded)
+        return tuple(str(self.converter.name(column)) for column in self.converter.coded)
 
     @property
     def sparse(self) -> bool:
-        return self.table.form in ("csr_matrix", "csr_array")
+        return self.converter.form in ("csr_matrix", "csr_array")
 
     def encode(
         self, rows: Any, what: str = "the data", positions: Sequence[int] | None = None
     ) -> Tensor:
         """The user's rows as (rows, columns). `what` and `positions` name them in an error."""
-        return self.table.encode(rows, what, positions)
+        return self.converter.encode(rows, what, positions)
 
     def given(self, rows: Tensor) -> Any:
         """The DataFrame, array or CSR matrix that the estimator is passed for these rows.
 
         XGBoost and LightGBM, outside a pipeline, get an array that holds their own category codes.
         """
-        return self.table.given(rows)
+        return self.converter.given(rows)
 
     def check(
         self, rows: Tensor, positions: Sequence[int] | None = None, what: str = "the data"
@@ -132,12 +132,12 @@ class TableModel:
                 good = middle
             else:
                 bad = middle
-        number, column = float(row[0, good]), self.table.columns[good]
-        coded = self.table.coded.get(good)
+        number, column = float(row[0, good]), self.converter.columns[good]
+        coded = self.converter.coded.get(good)
         if np.isnan(number):
             why = "the model rejects; fill the cell or remove the row"
         elif coded and coded.fitted and coded.unseen(np.array(number)):
             why = f"is not among the model's categories: {listing(coded.fitted.values)}"
         else:
             why = f"the model rejects ({self._fault(keeping(bad))})"
-        return bad_cell(what, position, self.table.name(good), column.cell(number), why)
+        return bad_cell(what, position, self.converter.name(good), column.cell(number), why)

@@ -29,6 +29,15 @@ def estimator_of(model: Any) -> Any:
     return owner if any(hasattr(owner, name) for name in _METHODS) else None
 
 
+def is_estimator(model: Any) -> bool:
+    """Whether it is a scikit-learn-style estimator, a native booster, or a method of either."""
+    return estimator_of(model) is not None
+
+
+def default_method(estimator: Any) -> str:
+    return next(name for name in _METHODS if hasattr(estimator, name))
+
+
 @dataclass
 class Predictor:
     """Calls `method` of `owner`, or else `owner` itself, on as many threads as torch uses.
@@ -79,9 +88,7 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
         return Predictor(model)
     if boosters.is_native(owner):
         return _native(owner, output)
-    method = next(name for name in _METHODS if hasattr(owner, name))
-    if model is not owner:
-        method = model.__name__
+    method = default_method(owner) if model is owner else model.__name__
     kind, classes = _METHODS.get(method, "prediction"), _classes(owner)
     if kind == "margin" and classes is None:
         kind = "prediction"  # an outlier detector's score

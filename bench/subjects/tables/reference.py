@@ -16,7 +16,7 @@ from torch import Tensor
 from bench.core.models import call
 from bench.core.problem import Problem
 from bench.core.seeding import generator, seeded
-from bench.subjects.rows import Names, is_pandas
+from bench.subjects.rows import Names, is_pandas, is_sparse
 
 ROWS = 16
 LEAST_TO_SAMPLE = 20
@@ -40,7 +40,7 @@ def _hashes(rows: Any) -> np.ndarray:
     if is_pandas(rows):
         columns = [c.astype(float) if c.dtype.kind in "iuf" else c for _, c in rows.items()]
         return reduce(np.add, (hash_pandas_object(c, index=False).to_numpy() for c in columns))
-    if hasattr(rows, "tocsr"):
+    if is_sparse(rows):
         return np.asarray(rows.sum(1)).ravel()
     array = rows.double().numpy(force=True) if isinstance(rows, Tensor) else np.asarray(rows)
     flat = array.reshape(len(array), -1)

@@ -12,7 +12,7 @@ from typing import Any
 
 from bench.errors import UsageError, describe
 
-from .estimators import is_estimator
+from .outputs import is_estimator
 
 _PICKLES = (".joblib", ".pkl")
 SUFFIXES = (*_PICKLES, ".json", ".ubj", ".txt", ".cbm")

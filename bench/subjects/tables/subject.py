@@ -14,10 +14,10 @@ from bench.core.problem import Kind, Problem
 from bench.errors import UsageError
 from bench.subjects import features
 from bench.subjects.images import tensors
+from bench.subjects.names import columns_in
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import joined, take
-from bench.subjects.reading.source import Drop, from_object, is_sparse
-from bench.subjects.rows import is_pandas, names_of, spelt_as
+from bench.subjects.reading.source import Drop, from_object
+from bench.subjects.rows import is_pandas, is_sparse, joined, names_of, take
 from bench.subjects.subject import Subject
 
 from .baseline import Rows, start_of
@@ -113,13 +113,7 @@ class Table(Subject):
         if len(encoding.shape) > 1:
             return None
         if encoding.codes and is_pandas(rows):
-            own = names_of(rows) or tuple(map(str, rows.columns))
-            places: Any = encoding.places if len(own) > encoding.shape[0] else slice(None)
-            if encoding.names and names_of(rows):
-                places = [own.index(name) for name in spelt_as(encoding.names, own)]
-            values = rows.iloc[:, places if isinstance(places, slice) else list(places)].to_numpy(
-                object
-            )
+            values = self._used_columns(rows).to_numpy(object)
         else:
             values = encoding.encode(rows).double().numpy(force=True)
         if (groups := self.features.groups) is None:
@@ -136,6 +130,14 @@ class Table(Subject):
             one = names[members][filled.argmax(1)]
             shown[:, group] = np.where(filled.sum(1) == 1, one, f"{some.shape[1]} columns")
         return shown
+
+    def _used_columns(self, frame: Any) -> Any:
+        encoding, own = self.encoding, names_of(frame)
+        if encoding.names and own:
+            return frame.iloc[:, columns_in(encoding.names, own, "the data")]
+        if encoding.places and frame.shape[1] > encoding.shape[0]:
+            return frame.iloc[:, list(encoding.places)]
+        return frame
 
     def _shown(self, rows: Any, problem: Problem, row: int) -> Shown:
         names = self.features.names or tuple(map(str, range(problem.features)))

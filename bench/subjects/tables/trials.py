@@ -12,21 +12,21 @@ from torch import Tensor
 
 from bench.errors import UsageError, describe
 
-from ..reading.source import is_sparse
+from ..rows import Unfit, is_sparse, probe_size
 from . import boosters
+from .catboost_spelling import respelt
 from .cells import as_truth
 from .choosing import column_for, other_reading
 from .columns import Coded, Column, Quantity
+from .converting import Converter, Form, labels_of
+from .examined import TRIAL_ROWS, Examined
 from .fitted import takes_floats, unwrapped
-from .matching import Inputs, Unfit, are_names, described
+from .matching import Inputs, are_names, described
 from .model import TableModel
 from .outputs import Predictor, estimator_of
-from .sample import TRIAL_ROWS, Sample
-from .spelling import respelt
-from .table import Form, Table, labels_of
 
 
-def settled(model: Any, predictor: Predictor, inputs: Inputs, sample: Sample) -> TableModel:
+def settled(model: Any, predictor: Predictor, inputs: Inputs, sample: Examined) -> TableModel:
     """The model with its rows in a form and in types that it is seen to take."""
     forms = _forms(estimator_of(model), inputs, sample)
     adapted = _first_that_works(model, predictor, sample, forms)
@@ -35,7 +35,7 @@ def settled(model: Any, predictor: Predictor, inputs: Inputs, sample: Sample) ->
     return adapted
 
 
-def _forms(estimator: Any, inputs: Inputs, sample: Sample) -> list[Form]:
+def _forms(estimator: Any, inputs: Inputs, sample: Examined) -> list[Form]:
     """The forms in which the model may want its rows, the likeliest first."""
     rows = sample.rows
     if is_sparse(rows):
@@ -57,7 +57,7 @@ def _forms(estimator: Any, inputs: Inputs, sample: Sample) -> list[Form]:
     return ["array", "frame"]
 
 
-def _readings(model: Any, sample: Sample) -> Iterator[list[Column]]:
+def _readings(model: Any, sample: Examined) -> Iterator[list[Column]]:
     """The columns as they are. Then with the types that a file may have lost: all, and each."""
     if not sample.cells:
         yield [Quantity()] * sample.layout.width
@@ -75,21 +75,21 @@ def _readings(model: Any, sample: Sample) -> Iterator[list[Column]]:
 
 
 def _first_that_works(
-    model: Any, predictor: Predictor, sample: Sample, forms: list[Form]
+    model: Any, predictor: Predictor, sample: Examined, forms: list[Form]
 ) -> TableModel:
     errors: list[Exception] = []
     for columns in _readings(model, sample):
         try:
-            rows = sample.first(Table(sample.layout, columns, forms[0]))
+            rows = sample.first(Converter(sample.layout, columns, forms[0]))
         except UsageError as error:
             errors.append(error)
             continue
         for probe, single, form in product(_probes(rows, columns), (False, True), forms):
-            table = Table(sample.layout, columns, form, single)
-            adapted = TableModel(model, table, predictor, probe[:1].clone())
+            converter = Converter(sample.layout, columns, form, single)
+            adapted = TableModel(model, converter, predictor, probe[:1].clone())
             try:
                 adapted(probe)
-                answer = predictor(table.given(probe))
+                answer = predictor(converter.given(probe))
             except Exception as error:
                 errors.append(error)
                 continue
@@ -104,8 +104,6 @@ def _first_that_works(
 
 def _probes(rows: Tensor, columns: list[Column]) -> list[Tensor]:
     """A few small batches without missing cells or unseen categories, so that one should pass."""
-    # Not as many rows as columns, or a function of one row could pass for one of a batch.
-    size = 3 if rows.shape[1] == 2 else 2
     chosen = torch.linspace(0, len(rows) - 1, min(len(rows), 5)).long()
     mended = rows[chosen]
     for at in mended.isfinite().all(0).logical_not().nonzero()[:, 0].tolist():
@@ -115,12 +113,12 @@ def _probes(rows: Tensor, columns: list[Column]) -> list[Tensor]:
     for at, column in enumerate(columns):
         if isinstance(column, Coded):
             mended[column.unseen(mended[:, at].numpy()), at] = 0.0
-    return [row.repeat(size, 1) for row in mended]
+    return [row.repeat(probe_size(len(row)), 1) for row in mended]
 
 
 def _code_booleans(adapted: TableModel) -> None:
     """Truth values are quantities only for a model that takes a half in their place."""
-    columns = list(adapted.table.columns)
+    columns = list(adapted.converter.columns)
     booleans = [at for at, column in enumerate(columns) if column == Quantity(bool)]
     if not booleans:
         return
@@ -133,18 +131,18 @@ def _code_booleans(adapted: TableModel) -> None:
             columns[at] = coded = Coded(read=as_truth)
             for truth in (False, True):  # so that the codes are the numbers they were
                 coded.encode(truth)
-        adapted.table = replace(adapted.table, columns=columns)
+        adapted.converter = replace(adapted.converter, columns=columns)
 
 
-def _respell(adapted: TableModel, sample: Sample) -> None:
+def _respell(adapted: TableModel, sample: Examined) -> None:
     places = [at for at, use in enumerate(sample.uses) if use.hashed and use.categories is None]
     if not places:
         return
-    rows = sample.first(adapted.table)
+    rows = sample.first(adapted.converter)
     adapted.check(rows, sample.positions)
     rows = rows[torch.arange(TRIAL_ROWS) % len(rows)]
-    columns = list(adapted.table.columns)
+    columns = list(adapted.converter.columns)
     for at in places:
         columns[at] = respelt(adapted, at, sample.cells[at], rows)
-    adapted.table = replace(adapted.table, columns=columns)
+    adapted.converter = replace(adapted.converter, columns=columns)
     adapted.accepted[:, places] = 0.0

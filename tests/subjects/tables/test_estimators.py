@@ -31,7 +31,9 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from sklearn.svm import SVC
 
 from bench.errors import UsageError
-from bench.subjects.tables.estimators import Unfit, adapt, is_estimator
+from bench.subjects.rows import Unfit
+from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.outputs import is_estimator
 
 pytestmark = pytest.mark.filterwarnings("error")
 X = np.random.default_rng(0).normal(size=(60, 3))

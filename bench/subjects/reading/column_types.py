@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench.errors import UsageError
+from bench.subjects.rows import EXACT
 
-from . import spelling
-from .spelling import ANY_NUMBER, MISSING, NUMBER, OTHER_MARK, all_match, matches
+from . import numerals
+from .numerals import ANY_NUMBER, MISSING, NUMBER, OTHER_MARK, all_match, matches
 
-EXACT = 2**53  # float64 holds every integer up to here
 _DATE = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{6})?"
 
 
@@ -84,7 +84,7 @@ class Column:
             return cells
         present = cells
         plain = self._without_search(cells)
-        if plain is None and (gaps := spelling.are_missing(cells)).true_count:
+        if plain is None and (gaps := numerals.are_missing(cells)).true_count:
             self.markers |= set(cells.filter(gaps).drop_null().unique().to_pylist()) - set(MISSING)
             present = pc.if_else(gaps, None, cells)
         if not (filled := len(present) - present.null_count):
@@ -109,17 +109,17 @@ class Column:
     def _without_search(self, cells: pa.Array) -> pa.Array | None:
         """The values with the first mark that still fits, if no cell needs a closer look."""
         if "." in self.readings:
-            return spelling.plain_numbers(cells)
-        return spelling.numbers(cells, ",") if self.readings else None
+            return numerals.plain_numbers(cells)
+        return numerals.numbers(cells, ",") if self.readings else None
 
     def _read(self, cells: pa.Array, plain: pa.Array | None) -> list[pa.Array]:
         """The cells' values with each decimal mark that still fits. `plain` may be one of them."""
-        if self.marked is None and spelling.may_hold(cells, ".,"):
+        if self.marked is None and numerals.may_hold(cells, ".,"):
             self.marked = _first(cells, pc.match_substring_regex(cells, "[.,]"))
         found = []
         for at, mark in enumerate(list(self.readings)):
             known = plain is not None and (at == 0 or self.marked is None)
-            if (values := plain if known else spelling.numbers(cells, mark)) is None:
+            if (values := plain if known else numerals.numbers(cells, mark)) is None:
                 del self.readings[mark]
                 self.misfits[mark] = _first(cells, pc.invert(matches(cells, NUMBER[mark]))) or ""
             else:
@@ -146,12 +146,12 @@ class Column:
         if kind == pa.string():
             return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
         if self.filled < self.rows:
-            cells = pc.if_else(spelling.are_missing(cells), None, cells)
+            cells = pc.if_else(numerals.are_missing(cells), None, cells)
         if self.truths and self.filled:
             return pc.equal(pc.ascii_lower(cells), "true")
         if self.dates or cells.null_count == len(cells):
             return cells.cast(kind)
-        if (values := spelling.numbers(cells, mark)) is None:
+        if (values := numerals.numbers(cells, mark)) is None:
             raise UsageError("the file changed while it was read")
         return values.cast(kind, safe=False)
 

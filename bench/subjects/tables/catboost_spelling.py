@@ -83,8 +83,8 @@ def respelt(model: TableModel, at: int, cells: pd.Series, rows: Tensor) -> Coded
 def _feeling(model: TableModel, at: int, rows: Tensor) -> Callable[[list[list[str]]], np.ndarray]:
     """For lists of texts: in how many rows each, put in column `at`, is not as an unknown text."""
     column = hashed(str, _UNKNOWN)
-    columns = [column if place == at else old for place, old in enumerate(model.table.columns)]
-    trial = replace(model, table=replace(model.table, columns=columns))
+    columns = [column if place == at else old for place, old in enumerate(model.converter.columns)]
+    trial = replace(model, converter=replace(model.converter, columns=columns))
 
     def felt(lists: list[list[str]]) -> np.ndarray:
         lists = [[_UNKNOWN], *lists]

@@ -12,9 +12,8 @@ from torch import Tensor
 
 from bench.errors import UsageError
 
-from ..reading.source import is_sparse
-from ..rows import as_tensor
-from .cells import EXACT, BadCell, plain
+from ..rows import EXACT, as_tensor, is_sparse
+from .cells import BadCell, plain
 from .columns import Coded, Column, Quantity
 from .matching import Layout
 
@@ -59,8 +58,11 @@ def bad_cell(what: str, row: int, column: Any, cell: Any, why: str) -> UsageErro
 
 
 @dataclass(frozen=True)
-class Table:
-    """single: whether the model needs float32."""
+class Converter:
+    """Turns the user's rows into a tensor (`encode`), and that into the model's rows (`given`).
+
+    single: whether the model needs float32.
+    """
 
     layout: Layout
     columns: Sequence[Column] = field(repr=False)

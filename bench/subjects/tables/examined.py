@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
-from ..reading.source import is_sparse
+from ..rows import is_sparse
+from .converting import Converter
 from .matching import Inputs, Layout
 from .model import PASS_CELLS
 from .stored import Use
-from .table import Table
 from .walk import uses_by_column
 
 # How many rows are used to find out how the model wants them.
@@ -20,7 +20,7 @@ TRIAL_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Sample:
+class Examined:
     """The user's rows, with the cells of each column in use and what the model does with them.
 
     A sparse matrix, which may be very wide, has neither.
@@ -32,24 +32,26 @@ class Sample:
     cells: list[pd.Series]
     uses: list[Use]
 
-    def first(self, table: Table) -> Tensor:
+    def first(self, converter: Converter) -> Tensor:
         """A few rows encoded, to try the model on."""
-        return next(self.parts(table, TRIAL_ROWS))[0]
+        return next(self.parts(converter, TRIAL_ROWS))[0]
 
-    def parts(self, table: Table, most: int = PASS_CELLS) -> Iterator[tuple[Tensor, Sequence[int]]]:
+    def parts(
+        self, converter: Converter, most: int = PASS_CELLS
+    ) -> Iterator[tuple[Tensor, Sequence[int]]]:
         """The rows encoded, a pass at a time, with their positions."""
         step = max(2, min(most, PASS_CELLS // self.layout.width))
         by_row = getattr(self.rows, "iloc", self.rows)
         for start in range(0, len(self.positions), step):
             positions = self.positions[start : start + step]
-            yield table.encode(by_row[start : start + step], "the data", positions), positions
+            yield converter.encode(by_row[start : start + step], "the data", positions), positions
 
 
-def sample_of(
+def examine(
     estimator: Any, inputs: Inputs, rows: Any, positions: Sequence[int], layout: Layout
-) -> Sample:
+) -> Examined:
     if is_sparse(rows):
-        return Sample(rows, positions, layout, [], [])
+        return Examined(rows, positions, layout, [], [])
     frame = rows if isinstance(rows, pd.DataFrame) else _as_frame(rows)
     cells = [frame.iloc[:, at] for at in layout.positions]
     cells = [_inferred(column) for column in cells]
@@ -63,7 +65,7 @@ def sample_of(
         for place, use in uses_by_column(estimator, by_place, inputs).items():
             if place in column_of:
                 uses[column_of[place]] = use
-    return Sample(rows, positions, layout, cells, uses)
+    return Examined(rows, positions, layout, cells, uses)
 
 
 def _as_frame(rows: np.ndarray) -> pd.DataFrame:

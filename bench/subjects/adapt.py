@@ -89,7 +89,7 @@ def rounded(rows: Tensor, dtype: torch.dtype) -> bool:
     return bool(((rows.to(dtype).to(rows.dtype) != rows) & (rows == rows.round())).any())
 
 
-def call(model: Model, rows: Tensor) -> Any:
+def call_on_copy(model: Model, rows: Tensor) -> Any:
     """The model's whole answer on a copy of `rows`, with any module that it uses in eval mode."""
     return models.call(model, rows.clone())
 
@@ -178,7 +178,7 @@ def answer(ways: Sequence[Way]) -> Tensor | None:
     """What the first way that works returns, on rows that ask for gradients."""
     for way, rows in ways:
         with suppress(Exception), torch.enable_grad(), warnings.catch_warnings(action="ignore"):
-            found: Tensor = call(way, rows.detach().requires_grad_())
+            found: Tensor = call_on_copy(way, rows.detach().requires_grad_())
             return found
     return None
 
@@ -188,12 +188,14 @@ def _probed(model: Model, probe: Tensor) -> Adapted:
     ours = isinstance(model, Tidied | Function)
     layers: set[str] = set()
     with register_module_forward_pre_hook(lambda layer, _: layers.add(type(layer).__module__)):
-        result = call(model.answer if isinstance(model, Tidied | Function) else model, probe)
+        result = call_on_copy(
+            model.answer if isinstance(model, Tidied | Function) else model, probe
+        )
     shape = tuple(foreign.as_shaped(result, probe).shape[1:])
     whole = ours and getattr(model, "dtype", None) is not None
     if isinstance(model, nn.Module) and not ours:
         plain = isinstance(result, Tensor) and result.ndim <= 2 and result.dtype == probe.dtype
-        if not plain or (result[0].numel() > 1 and call(model, probe[:1]).ndim != 2):
+        if not plain or (result[0].numel() > 1 and call_on_copy(model, probe[:1]).ndim != 2):
             model = Tidied(model)
     if any("quantized.dynamic" in layer for layer in layers):
         model = RowByRow(model)

@@ -22,7 +22,7 @@ PATCHES_ACROSS = 7
 
 @dataclass(frozen=True)
 class Features:
-    """groups: as `Problem.groups`, or None where each number is a feature."""
+    """A row's features. `groups` are as in `Problem`, or None where each number is one."""
 
     groups: Tensor | None
     names: Names | None

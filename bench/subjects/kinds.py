@@ -54,7 +54,9 @@ def open_data(kind: str, data: Any, options: Options) -> AbstractContextManager[
     if kind != "tables":
         opened: AbstractContextManager[Source] = _module(kind).open_data(data, options)
         return opened
-    return _open_table(data, Drop(options.dropped), options, "the data")
+    return _open_table(
+        data, Drop(options.dropped, keeps_index=options.keeps_index), options, "the data"
+    )
 
 
 def _open_table(
@@ -87,7 +89,7 @@ def read_references(kind: str, data: Any, options: Options) -> Options:
     files = [str(v).lower() for v in (data, options.baseline, options.background) if is_file(v)]
     if all(name.endswith((".parquet", ".pq", ".npy", ".npz")) for name in files):
         options.refuse("data that is not a text file or a sheet", "encoding", "decimal")
-    drop = Drop(options.dropped, optional=True)
+    drop = Drop(options.dropped, optional=True, keeps_index=options.keeps_index)
     read: dict[str, Any] = {}
     baseline, background = options.baseline, options.background
     if is_pandas(baseline, "Series"):

@@ -21,8 +21,10 @@ from bench.registry import plugins
 
 from . import hub
 from .options import Options
+from .reading.source import INDEX_COLUMN
 from .tables import saved
-from .tables.outputs import is_estimator
+from .tables.fitted import inputs_of
+from .tables.outputs import estimator_of, is_estimator
 
 _FORMS = (
     "give FILE.py:NAME, hf:NAME, a .pt2 file from torch.export, or an estimator's or a booster's "
@@ -32,8 +34,9 @@ _FORMS = (
 
 @dataclass(frozen=True)
 class Loaded:
-    """modules: the user's own, whose classes and functions must travel with the model.
+    """A model, and where it came from.
 
+    modules: the user's own, whose classes and functions must travel with the model.
     files: what defines it. address: what loads it again from any folder, if it came from a file.
     """
 
@@ -45,9 +48,18 @@ class Loaded:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def completed(self, options: Options) -> Options:
-        """The user's options, with the model's own tokenizer or processor unless one is given."""
+        """The user's options, with what the model brings, such as a tokenizer if none is given."""
         missing = {k: v for k, v in self.options.items() if getattr(options, k) is None}
-        return replace(options, **missing)
+        return replace(options, keeps_index=_uses_index(self.model), **missing)
+
+
+def _uses_index(model: Any) -> bool:
+    estimator = estimator_of(model)
+    if estimator is None:
+        return False
+    inputs = inputs_of(estimator)
+    used = (name for place, name in enumerate(inputs.names or ()) if place not in inputs.unused)
+    return any(name.replace("_", " ") == INDEX_COLUMN for name in used)
 
 
 def load(model: Any) -> Loaded:

@@ -4,7 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .rows import Unfit, listing
+from bench.errors import UsageError
+
+from .rows import listing
 
 
 def find(
@@ -56,8 +58,8 @@ def columns_in(
         return [place for place in found if place is not None]
     counts = Counter(_folded(str(label)) for label in labels)
     if twice := [name for name in missing if counts[_folded(name)] > 1]:
-        raise Unfit(f"{what} has more than one column named {listing(twice)}")
+        raise UsageError(f"{what} has more than one column named {listing(twice)}")
     message = f"{what} lacks the column {listing(missing)}, which {owner} has"
     if extra := [label for place, label in enumerate(labels) if place not in found]:
         message += f", and has the column {listing(extra)}, which {owner} does not"
-    raise Unfit(message)
+    raise UsageError(message)

@@ -18,6 +18,7 @@ class Options:
     baseline, background: as given or, after `kinds.read_references`, with files read into rows.
     group: "NAME=PATTERN" texts. groups: patterns by name, or integers in a row's shape.
     picks: not for users. Which rows a first choice of the reference took, to skip a second.
+    keeps_index: not for users. The model was fitted on the index column that pandas writes.
     """
 
     target: Any = None
@@ -38,11 +39,12 @@ class Options:
     tokenizer: Any = None
     processor: Any = None
     picks: tuple[int, ...] | None = None
+    keeps_index: bool = False
 
     @classmethod
     def of(cls, given: Mapping[str, Any], others: Sequence[str] = ()) -> Self:
         """From keywords. `others` are the caller's own, to suggest for a misspelt one."""
-        known = [part.name for part in fields(cls) if part.name != "picks"]
+        known = [part.name for part in fields(cls) if part.name not in ("picks", "keeps_index")]
         for name in given:
             if name not in known:
                 raise unknown("argument", name, [*known, *others])

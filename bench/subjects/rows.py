@@ -16,7 +16,7 @@ EXACT = 2**53  # float64 holds every integer up to this one
 
 
 class Unfit(UsageError):
-    """The model does not take rows like these."""
+    """The model does not take rows of this width or shape."""
 
 
 def is_pandas(value: Any, kind: str = "DataFrame") -> bool:

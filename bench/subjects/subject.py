@@ -17,10 +17,6 @@ from .options import Options
 from .targets import Outputs
 
 
-class NotFinite(UsageError):
-    """The model's answer for a row is NaN or infinite."""
-
-
 class Subject(ABC):
     """Building one is deterministic: a worker builds its own from the same model, rows and options.
 
@@ -51,10 +47,6 @@ class Subject(ABC):
         """For a table, (rows, features): each feature's value as the user gave it."""
         return None
 
-    def blame(self, case: Case, row: int, position: int) -> UsageError | None:
-        """The error for whatever in this row makes the model fail, if that can be told."""
-        return None
-
     def aimed(self, rows: Any, target: Any, positions: Tensor | None = None) -> tuple[Case, Tensor]:
         """The case with each row's target, and the model's output (rows,) for it."""
         case = self.case(rows, positions)
@@ -83,9 +75,9 @@ class Subject(ABC):
         values = torch.cat(found)
         if not values.isfinite().all():
             row = int(values.isfinite().logical_not().nonzero()[0])
-            position = int(positions[row])
-            raise self.blame(case, row, position) or NotFinite(
-                f"the model returns NaN or infinity for row {position} (counting from 0)"
+            self.explain_failure(case.problem.inputs[row : row + 1], positions[row : row + 1])
+            raise UsageError(
+                f"the model returns NaN or infinity for row {int(positions[row])} (counting from 0)"
             )
         targets = torch.cat(largest) if targets is None else targets.to(device)
         aimed = replace(
@@ -97,5 +89,5 @@ class Subject(ABC):
         return aimed, values
 
     def explain_failure(self, inputs: Tensor, positions: Tensor) -> None:
-        """The model raised an error on these inputs. Raise one that names the cell, if possible."""
+        """The model fails on these inputs. Raise an error that names the cell, if possible."""
         return None

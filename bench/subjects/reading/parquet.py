@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def _source(file: pq.ParquetFile, drop: Drop) -> Source:
     index = [name for name in index if name in schema.names]
     empty = schema.empty_table().to_pandas()
     fields = [field for field in schema if field.name not in index]
-    asked = Drop([name for name in drop.names if name not in index], drop.optional)
+    asked = replace(drop, names=[name for name in drop.names if name not in index])
     kept, names, notes = asked.apply(names_of(empty), len(fields))
     if index:
         notes.append(f"pandas' index ({listing(index)}) is not a feature")

@@ -18,6 +18,7 @@ from bench.subjects.rows import Names, is_pandas, is_sparse, listing, names_of
 CHUNK_VALUES = 2**20
 MAX_COLUMNS = 10_000
 MAX_FEATURES = 1_000_000
+INDEX_COLUMN = "Unnamed: 0"  # what pandas calls the index that it wrote, when it reads it back
 _INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
 
 
@@ -38,10 +39,14 @@ class Source:
 
 @dataclass(frozen=True)
 class Drop:
-    """Columns to leave out. Unless `optional`, each must be there."""
+    """Columns to leave out, besides a row index. Unless `optional`, each must be there.
+
+    keeps_index: the row index is a feature too.
+    """
 
     names: Sequence[str] = ()
     optional: bool = False
+    keeps_index: bool = False
 
     def apply(self, names: Names | None, width: int) -> tuple[list[int], Names | None, list[str]]:
         """The positions that are features, their names, and notes on the others.
@@ -49,6 +54,8 @@ class Drop:
         Columns without names go by their position, from 0.
         """
         known = names or tuple(map(str, range(width)))
+        if self.keeps_index and not known[0]:
+            known = (INDEX_COLUMN, *known[1:])
         parts = [[name] if name in known else name.split(",") for name in self.names]
         asked = spelt_as([name for some in parts for name in some], known)
         if not self.optional and (missing := [name for name in asked if name not in known]):
@@ -57,6 +64,8 @@ class Drop:
             raise error if short else UsageError(f"no column {missing[0]!r} in {listing(known)}")
         dropped = {at for at, name in enumerate(known) if name in asked}
         index = {at for at, name in enumerate(known) if _INDEX.fullmatch(name)} - dropped
+        if self.keeps_index:
+            index = {at for at in index if not known[at].startswith(INDEX_COLUMN)}
         kept = [at for at in range(width) if at not in dropped and at not in index]
         if not kept:
             raise UsageError("no columns are left to explain")

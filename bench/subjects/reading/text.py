@@ -30,7 +30,7 @@ def open_text(
     separator: str | None = None,
     dates: Collection[int] = (),
 ) -> Iterator[Source]:
-    """dates: positions of the columns that are dates if all their cells are, as in a sheet."""
+    """The file's table. The columns at `dates` are dates if all their cells are, as in a sheet."""
     layout = layout_of(file, separator)
     require_narrow(layout.width)
     header = _names(layout.header)
@@ -44,7 +44,8 @@ def open_text(
         notes += [*layout.notes, *_survey(survey, file, layout)]
         mark = decimal or decimal_mark(list(columns.values()), layout.separator in ", ")
         notes += _about_columns(list(columns.values()), mark)
-        names = tuple(header[at] for at in columns) if header and names else None
+        if names:  # without those of blank columns
+            names = tuple(name for at, name in zip(kept, names, strict=True) if at in columns)
         labels = pd.Index(names or _positions(header, list(columns)))
         rows = survey.stored(mark) or _rows(file, layout, Counter())
         yield Source(finite(_frames(rows, columns, mark, labels), "the data", names), names, notes)

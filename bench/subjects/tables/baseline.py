@@ -12,8 +12,9 @@ from bench.core import batching
 from bench.core.problem import Problem
 from bench.errors import UsageError, describe
 from bench.subjects.images.tensors import blur_width
+from bench.subjects.names import find
 from bench.subjects.options import Options
-from bench.subjects.rows import as_tensor, is_pandas, is_sparse, names_of, take
+from bench.subjects.rows import Names, as_tensor, is_pandas, is_sparse, listing, names_of, take
 
 from . import reference
 from .encoding import Encoding
@@ -35,8 +36,12 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Start:
-    """As in `Problem`. `about` follows "the reference is"; `picks` are for `Options.picks`."""
+class Reference:
+    """The fields of `Problem` that say what a removed feature becomes.
+
+    about: follows "the reference is". picks: for `Options.picks`.
+    blurs: each row is its own, blurred.
+    """
 
     about: str
     baseline: Tensor | None = None
@@ -46,12 +51,20 @@ class Start:
     blurs: bool = False
 
 
-def start_of(encoding: Encoding, data: Rows, options: Options, default: str) -> Start:
-    """`default` is the word that stands where neither a baseline nor a background is given."""
+def reference_of(
+    encoding: Encoding, data: Rows, options: Options, default: str, groups: Tensor | None
+) -> Reference:
+    """The reference that the options ask for.
+
+    default: the word that stands where neither a baseline nor a background is given.
+    groups: as `Problem.groups`.
+    """
     given = options.background
     if given is not None and np.ndim(getattr(given, "rows", given)) > len(encoding.shape) + 1:
         return _with_sets(encoding, data, options)
-    source = data if given is None else as_rows(given, data.rows, "the background")
+    source = data if given is None else _rows_like(given, data.rows, "the background")
+    if encoding.by_position:
+        _require_one_order(encoding.names or (), names_of(source.rows) or ())
     baseline = options.baseline
     if baseline is None:
         baseline = default if given is None else "sample"
@@ -61,24 +74,34 @@ def start_of(encoding: Encoding, data: Rows, options: Options, default: str) -> 
     if word == "blur":
         about = f"each image itself, blurred over {blur_width(encoding.shape):.0f} pixels"
         rows = None if given is None else _encoded(encoding, source.rows, "the background")
-        return Start(about, None, rows, blurs=True)
+        return Reference(about, None, rows, blurs=True)
     whose = "the data" if given is None else "the background"
     if word in ("mean", "median"):
-        row, about = _typical(encoding, source, word, whose)
+        row, about = _typical(encoding, source, word, whose, groups)
     else:
         row, about = _given(encoding, data.rows, baseline)
     if given is not None:
-        return Start(about, row, _encoded(encoding, source.rows, "the background"))
+        return Reference(about, row, _encoded(encoding, source.rows, "the background"))
     if default == "zero" or is_sparse(data.rows):
-        return Start(about, row)
+        return Reference(about, row)
     size = max(reference.LEAST_TO_SAMPLE, _BACKGROUND_VALUES // row[0].numel())
-    return Start(about, row, encoding.encode(take(data.rows, slice(min(size, 100)))))
+    return Reference(about, row, encoding.encode(take(data.rows, slice(min(size, 100)))))
 
 
-def as_rows(given: Any, like: Any, what: str) -> Rows:
+def _require_one_order(names: Names, background: Names) -> None:
+    """For a model without names. Of two orders, one is not the model's, and nothing tells which."""
+    places = [place for place in find(names, background) if place is not None]
+    if len(places) == len(names) and places != sorted(places):
+        raise UsageError(
+            f"the model has no column names, and the data ({listing(names)}) and the background "
+            f"({listing(background)}) differ in their order; give both in the model's order"
+        )
+
+
+def _rows_like(given: Any, like: Any, what: str) -> Rows:
     """Rows in a form like the data's: a list or an array takes the names of its columns."""
     if isinstance(given, Rows):
-        return Rows(as_rows(given.rows, like, what).rows, given.mean, given.total)
+        return Rows(_rows_like(given.rows, like, what).rows, given.mean, given.total)
     if is_pandas(given, "Series"):
         given = given.to_frame().T.infer_objects()
     elif isinstance(given, dict):
@@ -115,18 +138,18 @@ def _encoded(encoding: Encoding, rows: Any, what: str) -> Tensor:
     return encoded
 
 
-def _with_sets(encoding: Encoding, data: Rows, options: Options) -> Start:
+def _with_sets(encoding: Encoding, data: Rows, options: Options) -> Reference:
     """A background of its own for each row."""
     sets = as_tensor(options.background, "the background")
     background = _encoded(encoding, sets.flatten(0, 1), "the background")
     background = background.unflatten(0, sets.shape[:2])
     if options.baseline is None or options.word == "sample":
-        return Start("each row's own background", None, background, averaged=True)
+        return Reference("each row's own background", None, background, averaged=True)
     row, about = _given(encoding, data.rows, options.baseline)
-    return Start(about, row, background)
+    return Reference(about, row, background)
 
 
-def _sample(encoding: Encoding, source: Rows, options: Options, *, own: bool) -> Start:
+def _sample(encoding: Encoding, source: Rows, options: Options, *, own: bool) -> Reference:
     what, total = "the data" if own else "the background", source.total or len(source)
     if own and len(source) < reference.LEAST_TO_SAMPLE:
         raise UsageError(
@@ -137,7 +160,7 @@ def _sample(encoding: Encoding, source: Rows, options: Options, *, own: bool) ->
     if not own and total <= reference.USED_WHOLE:
         rows = _encoded(encoding, source.rows, what)
         about = "the background's 1 row" if total == 1 else f"the background's {total:,} rows"
-        return Start(about, None, rows, averaged=True)
+        return Reference(about, None, rows, averaged=True)
     picks = options.picks
     if picks is None:
         positions = reference.candidates(source.rows)
@@ -152,10 +175,12 @@ def _sample(encoding: Encoding, source: Rows, options: Options, *, own: bool) ->
         picks = tuple(positions[chosen].tolist())
     rows = _encoded(encoding, take(source.rows, list(picks)), what)
     about = f"{len(picks)} real rows, chosen to stand for the {total:,} of {what}"
-    return Start(about, None, rows, averaged=True, picks=picks)
+    return Reference(about, None, rows, averaged=True, picks=picks)
 
 
-def _typical(encoding: Encoding, source: Rows, word: str, whose: str) -> tuple[Tensor, str]:
+def _typical(
+    encoding: Encoding, source: Rows, word: str, whose: str, groups: Tensor | None
+) -> tuple[Tensor, str]:
     """The mean or the median. A column of categories has neither, and takes its commonest value."""
     rows = _encoded(encoding, source.rows, whose)
     flat = rows.flatten(1)
@@ -175,7 +200,24 @@ def _typical(encoding: Encoding, source: Rows, word: str, whose: str) -> tuple[T
             row[at] = filled.mode().values if len(filled) else torch.nan
         about += f", with the commonest value of {', '.join(encoding.codes[:6])}"
         about += f" and {len(encoding.codes) - 6} more" if len(encoding.codes) > 6 else ""
+    if groups is not None and len(encoding.shape) == 1 and (hot := _one_hot(flat, groups)):
+        for members in hot:
+            patterns, counts = flat[:, members].unique(dim=0, return_counts=True)
+            row[members] = patterns[counts.argmax()].to(row)
+        about += ", with the commonest category of each one-hot group"
     return row.to(rows).view(1, *encoding.shape), about
+
+
+def _one_hot(rows: Tensor, groups: Tensor) -> list[Tensor]:
+    """The masks (columns,) of the groups whose columns hold zeros and at most a single 1 a row."""
+    owners = groups[0].expand(rows.shape[1]).to(rows.device)
+    found = []
+    for group in owners.unique():
+        cells = rows[:, owners == group]
+        binary = ((cells == 0) | (cells == 1)).all()
+        if cells.shape[1] > 1 and binary and (cells.sum(1) <= 1).all():
+            found.append(owners == group)
+    return found
 
 
 def _whole_mean(encoding: Encoding, source: Rows) -> Tensor | None:
@@ -207,7 +249,7 @@ def _given(encoding: Encoding, like: Any, baseline: Any) -> tuple[Tensor, str]:
         if not np.isfinite(number):
             raise UsageError("there is a missing or infinite value in the baseline")
         baseline, about = _filled(encoding, like, number), f"{number:g} everywhere"
-    rows = as_rows(baseline, like, "the baseline")
+    rows = _rows_like(baseline, like, "the baseline")
     encoded = _encoded(encoding, rows.rows, "the baseline")
     return encoded, about if len(rows) == 1 else "a given row for each row"
 

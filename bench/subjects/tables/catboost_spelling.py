@@ -12,6 +12,9 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from bench.errors import UsageError
+
+from ..rows import listing
 from .cells import MISSING, BadCell, as_number, as_text, spells_missing
 from .choosing import distinct, hashed
 from .columns import Coded
@@ -77,6 +80,13 @@ def respelt(model: TableModel, at: int, cells: pd.Series, rows: Tensor) -> Coded
     counts = felt([[text] for text in fillers])
     if not counts.any():
         return hashed(spelling, "nan")
+    has_gaps = cells.hasnans or any(str(value).strip() in blanks for value in values)
+    known_fillers = [text for text, count in zip(fillers, counts, strict=True) if count]
+    if has_gaps and len(known_fillers) > 1:
+        raise UsageError(
+            f"column {model.converter.name(at)!r} has missing cells, and CatBoost was fitted on "
+            f"each of {listing(known_fillers)} there; fill the cells as in training"
+        )
     return hashed(replace(spelling, blanks=blanks), fillers[counts.argmax()])
 
 

@@ -34,7 +34,7 @@ def distinct(cells: pd.Series) -> list[Any]:
 
 
 def column_for(cells: pd.Series, use: Use, casts: bool) -> Column:
-    """casts: the model makes floats of its rows at once, so that integers would be wasted work."""
+    """How a column is encoded. With `casts`, the model makes floats of integers anyway."""
     if use.categories is not None:
         return _of_categories(cells, use)
     kind = cells.dtype.kind

@@ -1,9 +1,9 @@
 """One way to see a user's model on a table or an array: rows as a tensor, and a model of it."""
 
 import math
-import re
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,14 +12,13 @@ from torch import Tensor
 
 from bench.core.models import Model
 from bench.core.seeding import seeded
-from bench.errors import UsageError, describe
+from bench.errors import UsageError
 from bench.subjects import adapt, features, scales
 from bench.subjects.foreign import Function, as_outputs
 from bench.subjects.names import columns_in
 from bench.subjects.options import Options
 from bench.subjects.rows import (
     Names,
-    Unfit,
     as_tensor,
     is_pandas,
     is_sparse,
@@ -30,6 +29,8 @@ from bench.subjects.rows import (
 )
 from bench.subjects.targets import Outputs
 
+from .fitted import refuse_if_final
+from .matching import BY_POSITION
 from .outputs import default_method, is_estimator
 
 _FOREIGN_VALUES = 2**21  # in a batch for an estimator, each call of which costs milliseconds
@@ -45,6 +46,7 @@ class Encoding:
     names: of the columns that the model uses.
     check: (encoded rows, their positions, what they are called); names a cell that is rejected.
     places: where those columns are in the data, unless they are all of them.
+    by_position: whether the model is seen to know its columns only by their order.
     """
 
     model: Model
@@ -56,6 +58,7 @@ class Encoding:
     batch: int | None = None
     check: Callable[..., None] = lambda *_: None
     places: tuple[int, ...] | None = None
+    by_position: bool = False
     notes: list[str] = field(default_factory=list)
 
 
@@ -66,7 +69,7 @@ def encoding_of(
     with seeded(0), torch.no_grad():
         if _takes_table(model, rows, options):
             return _of_table(model, rows, options, positions)
-        return _of_numbers(model, rows, options)
+        return _of_numbers(model, rows, options, positions)
 
 
 def _takes_table(model: Any, rows: Any, options: Options) -> bool:
@@ -91,9 +94,7 @@ def _prefers_frames(function: Any, frame: Any) -> bool:
     try:
         expected = as_outputs(function(frame.copy()), numbers)
     except Exception as error:
-        if re.search("feature.names", str(error), re.IGNORECASE):
-            # As an array, the same columns would pass unchecked.
-            raise Unfit(f"the model fails on the data: {describe(error)}") from error
+        refuse_if_final(error)
         expected = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -121,20 +122,21 @@ def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encodi
     elif table.output == "prediction" and is_estimator(model):
         default = "none"
     return Encoding(
-        table,
-        table.encode,
-        (width,),
-        Outputs((count,), table.about, table.classes, default),
-        table.names,
-        tuple(table.codes),
-        max(32, min(_FOREIGN_ROWS, _FOREIGN_VALUES // width)),
-        table.check,
-        tuple(table.positions) if width < rows.shape[1] else None,
-        list(table.notes),
+        model=table,
+        encode=table.encode,
+        shape=(width,),
+        outputs=Outputs((count,), table.about, table.classes, default),
+        names=table.names,
+        codes=tuple(table.codes),
+        batch=max(32, min(_FOREIGN_ROWS, _FOREIGN_VALUES // width)),
+        check=table.check,
+        places=tuple(table.positions) if width < rows.shape[1] else None,
+        by_position=table.by_position,
+        notes=list(table.notes),
     )
 
 
-def _of_numbers(model: Any, rows: Any, options: Options) -> Encoding:
+def _of_numbers(model: Any, rows: Any, options: Options, positions: Any) -> Encoding:
     names = names_of(rows)
     if is_estimator(model) and not callable(model):  # on rows that are not flat
         model = getattr(model, default_method(model))
@@ -142,43 +144,69 @@ def _of_numbers(model: Any, rows: Any, options: Options) -> Encoding:
     shape = features.row_shape(options.shape, tuple(given.shape[1:]))
     given = given.reshape(-1, *shape)
     found = adapt.adapted(model, given, names, tensors=isinstance(rows, Tensor))
-    like = found.like
+    numbers = _Numbers(found, names)
+    numbers.check(given, positions, "the inputs")
+    final, about = found.model, "the output"
+    if isinstance(final, Function):
+        about = f"the output (of a function of {final.form}s)"
+    if options.output is not None:
+        outputs = scales.telling_outputs(final, given[:64].to(found.like))
+        final, about = scales.rescaled(final, options.output, outputs)
+    by_position = names is not None and len(shape) == 1
+    return Encoding(
+        model=scales.in_precision(final, options.precision),
+        encode=numbers.encode,
+        shape=shape,
+        outputs=Outputs(found.shape, about),
+        names=names,
+        codes=("the integer inputs",) if found.whole else (),
+        check=numbers.check,
+        by_position=by_position,
+        notes=[BY_POSITION] if by_position else [],
+    )
 
-    def encode(rows: Any, what: str = "the data", positions: Any = None) -> Tensor:
-        values, own = as_tensor(rows, what), names_of(rows)
-        if names and own and own != names:
-            values = values[:, _order(names, own, what)]
-        if math.prod(values.shape[1:]) != math.prod(shape) or (
-            values.ndim > 2 and values.shape[1:] != shape
-        ):
+
+@dataclass(frozen=True)
+class _Numbers:
+    """`Encoding.encode` and `Encoding.check` for a model of plain numbers."""
+
+    adapted: adapt.Adapted
+    names: Names | None
+
+    def encode(self, rows: Any, what: str = "the data", positions: Any = None) -> Tensor:
+        like = self.adapted.like
+        values, own, shape = as_tensor(rows, what), names_of(rows), tuple(like.shape[1:])
+        if self.names and own and own != self.names:
+            values = values[:, _order(self.names, own, what)]
+        fits = values.shape[1:] == shape or values.shape[1:] == (math.prod(shape),)
+        if not fits and not (values.ndim == 1 and math.prod(shape) == 1):
             raise UsageError(f"{what} has rows of shape {tuple(values.shape[1:])}, not {shape}")
         if adapt.rounded(values, like.dtype):
             raise UsageError(
                 f"{what} holds whole numbers that the model's {like.dtype} would round"
             )
-        if found.whole and not values.equal(values.round()):
+        if self.adapted.whole and not values.equal(values.round()):
             raise UsageError(f"the model takes only whole numbers, and {what} holds fractions")
         return values.reshape(-1, *shape).to(like)
 
-    final, about = found.model, "the output"
-    if isinstance(final, Function):
-        about = f"the output (of a function of {final.form}s)"
-    if options.output is not None:
-        some = given[:16].to(like)
-        final, about = scales.rescaled(
-            final, options.output, as_outputs(adapt.call(final, some), some)
+    def check(self, rows: Tensor, positions: Any, what: str) -> None:
+        """Refuse the first row with a missing cell, unless the model has an answer for it."""
+        if rows.sum().isfinite():  # the quick test
+            return
+        gaps = rows.flatten(1).isfinite().logical_not().nonzero()
+        if not len(gaps):
+            return
+        row, column = gaps[0].tolist()
+        one = rows[row : row + 1].to(self.adapted.like)
+        with suppress(Exception), torch.no_grad():
+            if adapt.call_on_copy(self.adapted.model, one).isfinite().any():
+                return
+        raise UsageError(
+            f"there is a missing or infinite value in {what} in row "
+            f"{row if positions is None else int(positions[row])}, column "
+            f"{repr(self.names[column]) if self.names else column} (counting from 0), and the "
+            "model has no finite answer for it; fill it or remove the row"
         )
-    flat = len(shape) == 1
-    by_position = "the model has no column names, so it gets the columns in the data's order"
-    return Encoding(
-        scales.in_precision(final, options.precision),
-        encode,
-        shape,
-        Outputs(found.shape, about),
-        names,
-        ("the integer inputs",) if found.whole else (),
-        notes=[by_position] if names and flat else [],
-    )
 
 
 def _order(names: Names, own: Names, what: str) -> list[int]:

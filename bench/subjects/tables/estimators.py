@@ -12,7 +12,7 @@ from ..rows import is_sparse, listing
 from .converting import Converter, as_rows, labels_of
 from .examined import TRIAL_ROWS, Examined, examine
 from .fitted import inputs_of
-from .matching import Inputs, are_names, layout_of
+from .matching import BY_POSITION, Inputs, are_names, layout_of
 from .model import TableModel
 from .outputs import estimator_of, own_margin, predictor_of
 from .trials import settled
@@ -48,11 +48,10 @@ def adapt(
     if is_sparse(rows):
         _require_no_stored_zeros(adapted, rows)
     # Code of which nothing is known gets the data's names in a DataFrame, and may go by them.
-    by_position = not layout.by_name and (
-        inputs.width is not None or adapted.converter.form != "frame"
-    )
+    by_order = inputs.width is not None or adapted.converter.form != "frame"
+    adapted.by_position = by_order and not layout.by_name and are_names(labels_of(rows))
     adapted.notes = (
-        *_layout_notes(sample, by_position),
+        *_layout_notes(sample, adapted.by_position),
         *_column_notes(adapted.converter, sample, unseen),
     )
     return adapted
@@ -73,8 +72,8 @@ def _require_no_stored_zeros(adapted: TableModel, rows: Any) -> None:
 
 def _layout_notes(sample: Examined, by_position: bool) -> Iterator[str]:
     labels, used = labels_of(sample.rows), set(sample.layout.positions)
-    if by_position and are_names(labels):
-        yield "the model has no column names, so the columns are matched by position"
+    if by_position:
+        yield BY_POSITION
     if left_out := [str(label) for at, label in enumerate(labels or ()) if at not in used]:
         yield f"left out, as the model does not use them: {listing(left_out, 20)}"
 

@@ -1,11 +1,12 @@
 """What a fitted estimator tells of its parts and of the columns that it takes."""
 
+import re
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bench.errors import UsageError
+from bench.errors import UsageError, describe
 
 from . import boosters
 from .matching import Inputs
@@ -107,3 +108,12 @@ def chosen_by(transformer: Any, columns: Any) -> list[int]:
         columns = np.atleast_1d(columns).tolist()
         named = any(isinstance(column, str) for column in columns)
     return list(places.loc[columns] if named else places.iloc[columns])
+
+
+def refuse_if_final(error: Exception) -> None:
+    """Raise where a model's error says that no other form of the rows should be tried."""
+    if is_a(error, "NotFittedError"):
+        raise UsageError("the model is not fitted; call its fit first") from error
+    # As an array, columns in the wrong order would pass unchecked.
+    if re.search("feature.names", str(error), re.IGNORECASE) and isinstance(error, ValueError):
+        raise UsageError(f"the model fails on the data: {describe(error)}") from error

@@ -8,6 +8,8 @@ from typing import Any
 from ..names import columns_in, find
 from ..rows import Names, Unfit, listing
 
+BY_POSITION = "the model has no column names, so the columns are matched by position"
+
 
 @dataclass(frozen=True)
 class Inputs:

@@ -26,6 +26,7 @@ class TableModel:
     original: the user's own object.
     accepted: one row (1, columns) that the model is known to take.
     precision: of the model's own answer. XGBoost's is float32, whatever type the outputs have.
+    by_position: whether it is seen to know the data's named columns only by their order.
     """
 
     original: Any
@@ -34,6 +35,7 @@ class TableModel:
     accepted: Tensor
     notes: tuple[str, ...] = ()
     precision: torch.dtype = torch.float64
+    by_position: bool = False
 
     def __call__(self, rows: Tensor) -> Tensor:
         answer = as_outputs(self.predictor(self.converter.given(rows)), rows)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bench.errors import UsageError, unknown
 
+from ..scales import add_up
 from . import boosters
 from .fitted import final_step, unwrapped
 from .threads import on_threads
@@ -43,6 +44,7 @@ class Predictor:
     """Calls `method` of `owner`, or else `owner` itself, on as many threads as torch uses.
 
     logarithm: whether the answer is probabilities, of which the margin is wanted.
+    separate: whether those are of labels that do not exclude each other.
     """
 
     owner: Any
@@ -52,6 +54,7 @@ class Predictor:
     classes: list[Any] | None = None
     options: dict[str, Any] = field(default_factory=dict)
     logarithm: bool = False
+    separate: bool = False
     _ready: tuple[int, Callable[..., Any]] | None = field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -74,6 +77,8 @@ class Predictor:
         if not self.logarithm:
             return answer
         logs = answer.clamp(min=FLOOR).log()
+        if self.separate:
+            return logs - (1 - answer).clamp(min=FLOOR).log()
         return logs - logs.flip(1) if logs.shape[1] == 2 else logs - logs.mean(1, keepdim=True)
 
 
@@ -117,17 +122,21 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
 
 
 def own_margin(predictor: Predictor, answer: Callable[[Predictor], Tensor]) -> Predictor:
-    """The decision function in place of the probabilities' logarithm, if it is the same thing.
+    """The predictor of log-odds, completed by what the probabilities of sample rows show.
 
-    It stays exact where probabilities round to 0 or 1. `answer` runs a predictor on sample rows.
+    The decision function replaces their logarithm if it is the same thing, since it stays exact
+    where they round to 0 or 1. `answer` runs a predictor on those rows.
     """
-    if not predictor.logarithm or not hasattr(predictor.owner, "decision_function"):
+    if not predictor.logarithm:
+        return predictor
+    probabilities = answer(replace(predictor, output="probability", logarithm=False))
+    predictor = replace(predictor, separate=not add_up(probabilities))
+    if not hasattr(predictor.owner, "decision_function"):
         return predictor
     method = "decision_function"
     direct = replace(predictor, method=method, about=method, logarithm=False)
     scores = answer(direct)
-    probabilities = answer(replace(predictor, output="probability", logarithm=False))
-    implied = scores.sigmoid() if scores.shape[1] == 2 else scores.softmax(1)
+    implied = scores.sigmoid() if predictor.separate or scores.shape[1] == 2 else scores.softmax(1)
     same = implied.shape == probabilities.shape and implied.allclose(probabilities, 1e-4, 1e-6)
     return direct if same else predictor
 

@@ -20,7 +20,7 @@ from bench.subjects.reading.source import Drop, from_object
 from bench.subjects.rows import is_pandas, is_sparse, joined, names_of, take
 from bench.subjects.subject import Subject
 
-from .baseline import Rows, start_of
+from .baseline import Rows, reference_of
 from .encoding import encoding_of
 
 
@@ -49,7 +49,7 @@ class Table(Subject):
         self.batch = options.batch or encoding.batch
         if self.kind == "image":
             tensors.prefer_channels_last(encoding.model, encoding.encode(take(data.rows, [0, 0])))
-        self.start = start_of(encoding, data, options, default)
+        self.start = reference_of(encoding, data, options, default, self.features.groups)
         statistic = options.word in ("sample", "mean", "median")
         given = options.baseline is not None and options.background is not None
         self.both_given = given and not statistic
@@ -95,17 +95,6 @@ class Table(Subject):
 
     def explain_failure(self, inputs: Tensor, positions: Tensor) -> None:
         self.encoding.check(inputs, positions.tolist(), "the data")
-
-    def blame(self, case: Case, row: int, position: int) -> UsageError | None:
-        gaps = case.problem.inputs[row].flatten().isfinite().logical_not().nonzero()
-        if not len(gaps):
-            return None
-        names, at = self.encoding.names, int(gaps[0])
-        return UsageError(
-            f"there is a missing or infinite value in the inputs in row {position}, column "
-            f"{repr(names[at]) if names else at} (counting from 0), and the model returns NaN or "
-            "infinity for it; fill it or remove the row"
-        )
 
     def cells(self, rows: Any) -> np.ndarray | None:
         """A group shows its one filled column, as when one-hot, or else how many it holds."""
@@ -153,7 +142,8 @@ def plain_rows(data: Any, options: Options) -> Any:
     usable = is_pandas(data) or isinstance(data, Tensor) or type(data) is np.ndarray
     if usable and not options.dropped and data.ndim >= 2 and 0 not in data.shape:
         return data
-    chunks = tuple(from_object(data, Drop(options.dropped), "the inputs").chunks)
+    drop = Drop(options.dropped, keeps_index=options.keeps_index)
+    chunks = tuple(from_object(data, drop, "the inputs").chunks)
     return chunks[0] if len(chunks) == 1 else joined(chunks)
 
 

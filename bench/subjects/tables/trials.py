@@ -20,7 +20,7 @@ from .choosing import column_for, other_reading
 from .columns import Coded, Column, Quantity
 from .converting import Converter, Form, labels_of
 from .examined import TRIAL_ROWS, Examined
-from .fitted import takes_floats, unwrapped
+from .fitted import refuse_if_final, takes_floats, unwrapped
 from .matching import Inputs, are_names, described
 from .model import TableModel
 from .outputs import Predictor, estimator_of
@@ -52,7 +52,9 @@ def _forms(estimator: Any, inputs: Inputs, sample: Examined) -> list[Form]:
     # scikit-learn keeps no names from a DataFrame whose labels are numbers.
     numbered = isinstance(rows, pd.DataFrame) and not are_names(labels_of(rows))
     mixed = any(cells.dtype.kind not in "biuf" for cells in sample.cells)
-    if mixed or (numbered and not takes_floats(estimator)):
+    # Code that tells nothing of its columns may go by their names, and an array would hide them.
+    untold = isinstance(rows, pd.DataFrame) and inputs.width is None
+    if mixed or ((numbered or untold) and not takes_floats(estimator)):
         return ["frame", "array"]
     return ["array", "frame"]
 
@@ -91,6 +93,7 @@ def _first_that_works(
                 adapted(probe)
                 answer = predictor(converter.given(probe))
             except Exception as error:
+                refuse_if_final(error)
                 errors.append(error)
                 continue
             if getattr(answer, "dtype", None) in (np.float32, torch.float32):

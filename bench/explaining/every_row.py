@@ -12,7 +12,7 @@ from bench.running import pools, threads
 from bench.running.jobs import Pool
 from bench.running.progress import progress
 from bench.running.workers import default_jobs
-from bench.subjects.reading.sample import take
+from bench.subjects.rows import take
 
 from . import spreading
 from .engine import Engine

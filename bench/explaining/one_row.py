@@ -9,7 +9,7 @@ from bench.errors import Skip, UsageError
 from bench.registry.entries import Bound, Method
 from bench.running import own
 from bench.running.threads import pinned
-from bench.subjects.reading.sample import take
+from bench.subjects.rows import take
 
 from .engine import Engine
 from .explanation import Explanation

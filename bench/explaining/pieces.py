@@ -13,7 +13,7 @@ from bench.errors import Skip, UsageError
 from bench.running import pricing
 from bench.running.calling import BadAttribution
 from bench.subjects.images.photo import Photo
-from bench.subjects.reading.sample import take
+from bench.subjects.rows import take
 
 from .engine import Engine
 from .explanation import Explained, Explanation

@@ -17,7 +17,8 @@ from bench.running.jobs import Job, JobResult, Pool
 from bench.running.shipping import Parcel
 from bench.subjects import checks, parcel
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import Sample, take
+from bench.subjects.reading.sample import Sample
+from bench.subjects.rows import take
 from bench.subjects.tables import boosters
 
 from . import subjects

@@ -11,12 +11,12 @@ from bench.errors import UsageError
 from bench.registry.entries import Bound, Method
 from bench.subjects import kinds
 from bench.subjects.inputs.batches import Batch
+from bench.subjects.names import spelt_as
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import Sample, take
-from bench.subjects.reading.source import is_sparse
-from bench.subjects.rows import is_pandas, names_of, spelt_as
+from bench.subjects.reading.sample import Sample
+from bench.subjects.rows import is_pandas, is_sparse, names_of, take
 from bench.subjects.subject import Subject
-from bench.subjects.tables.baseline import Rows, as_rows
+from bench.subjects.tables.baseline import Rows, rows_like
 from bench.subjects.tables.subject import Table
 
 FROM_ROWS = ("sample", "mean", "median")
@@ -90,7 +90,7 @@ def _built(kind: str, model: Any, rows: Any, options: Options) -> Subject:
 def prepared(subject: Subject, rows: Any, options: Options) -> Any:
     """The user's rows for a subject that is set up. They need not hold the columns to drop."""
     if type(subject) is Table and (is_pandas(rows, "Series") or isinstance(rows, dict)):
-        rows = as_rows(rows, None, "the row").rows
+        rows = rows_like(rows, None, "the row").rows
     if options.dropped and not kinds.is_path(rows):
         options = replace(options, drop=_still_there(subject, rows, options.dropped))
     return subject.prepared(rows, options)

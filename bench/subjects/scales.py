@@ -54,7 +54,7 @@ def add_up(probabilities: Tensor) -> bool:
 
 
 def telling_outputs(model: Model, rows: Tensor) -> Tensor:
-    """(some, outputs) for `rescaled`: on a few of the rows, and on far-fetched multiples of them."""
+    """(some, outputs) for `rescaled`: on a few of the rows, and on large multiples of them."""
     rows = rows[torch.arange(_EVIDENCE, device=rows.device) % len(rows)]
     found = [as_outputs(call(model, rows.clone()), rows)]
     # A whole number may be an index, and one out of range spoils a GPU for the whole process.

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import GradientBoostingRegressor
+from sklearn.linear_model import LinearRegression
 
 import bench
 from bench.subjects import task as own
@@ -76,9 +77,10 @@ def test_the_mean_is_of_all_a_files_rows(tmp_path):
 
 def test_a_background_is_used_whole_or_thinned_to_real_rows(save):
     training = (MANY + 10).round(3)
+    by_name = LinearRegression().fit(MANY, MANY.sum(axis=1))
     for count, kept in ((100, 100), (300, 16)):
         file = save(training[:count][["y", "x", "h_a", "h_b"]].assign(label=1).to_csv(index=False))
-        found = case(MANY.assign(label=0), drop="label", background=file)
+        found = case(MANY.assign(label=0), by_name, drop="label", background=file)
         assert found.problem.averaged
         assert len(found.problem.background) == kept
         assert set(map(tuple, found.problem.background.tolist())) <= set(

@@ -62,7 +62,7 @@ def reference_of(
     given = options.background
     if given is not None and np.ndim(getattr(given, "rows", given)) > len(encoding.shape) + 1:
         return _with_sets(encoding, data, options)
-    source = data if given is None else _rows_like(given, data.rows, "the background")
+    source = data if given is None else rows_like(given, data.rows, "the background")
     if encoding.by_position:
         _require_one_order(encoding.names or (), names_of(source.rows) or ())
     baseline = options.baseline
@@ -98,10 +98,10 @@ def _require_one_order(names: Names, background: Names) -> None:
         )
 
 
-def _rows_like(given: Any, like: Any, what: str) -> Rows:
+def rows_like(given: Any, like: Any, what: str) -> Rows:
     """Rows in a form like the data's: a list or an array takes the names of its columns."""
     if isinstance(given, Rows):
-        return Rows(_rows_like(given.rows, like, what).rows, given.mean, given.total)
+        return Rows(rows_like(given.rows, like, what).rows, given.mean, given.total)
     if is_pandas(given, "Series"):
         given = given.to_frame().T.infer_objects()
     elif isinstance(given, dict):
@@ -249,7 +249,7 @@ def _given(encoding: Encoding, like: Any, baseline: Any) -> tuple[Tensor, str]:
         if not np.isfinite(number):
             raise UsageError("there is a missing or infinite value in the baseline")
         baseline, about = _filled(encoding, like, number), f"{number:g} everywhere"
-    rows = _rows_like(baseline, like, "the baseline")
+    rows = rows_like(baseline, like, "the baseline")
     encoded = _encoded(encoding, rows.rows, "the baseline")
     return encoded, about if len(rows) == 1 else "a given row for each row"
 

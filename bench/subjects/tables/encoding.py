@@ -35,6 +35,7 @@ from .outputs import default_method, is_estimator
 
 _FOREIGN_VALUES = 2**21  # in a batch for an estimator, each call of which costs milliseconds
 _FOREIGN_ROWS = 2**15
+_COMPARED_ROWS = 31
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,10 @@ def _takes_table(model: Any, rows: Any, options: Options) -> bool:
         return False
     if any(dtype.kind not in "biuf" for dtype in rows.dtypes):
         return True
-    apart = [0, -1, len(rows) // 2]
-    return _prefers_frames(model, take(rows, apart[: probe_size(rows.shape[1])]))
+    # Two rows may agree by chance, and many may hold one that the function rejects.
+    sizes = (probe_size(rows.shape[1]), _COMPARED_ROWS)
+    spreads = (torch.linspace(0, len(rows) - 1, size, dtype=torch.float64).long() for size in sizes)
+    return any(_prefers_frames(model, take(rows, spread)) for spread in spreads)
 
 
 def _prefers_frames(function: Any, frame: Any) -> bool:
@@ -94,7 +97,7 @@ def _prefers_frames(function: Any, frame: Any) -> bool:
     try:
         expected = as_outputs(function(frame.copy()), numbers)
     except Exception as error:
-        refuse_if_final(error)
+        refuse_if_final(error, named=True)
         expected = None
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

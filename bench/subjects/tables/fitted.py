@@ -110,10 +110,13 @@ def chosen_by(transformer: Any, columns: Any) -> list[int]:
     return list(places.loc[columns] if named else places.iloc[columns])
 
 
-def refuse_if_final(error: Exception) -> None:
-    """Raise where a model's error says that no other form of the rows should be tried."""
+def refuse_if_final(error: Exception, *, named: bool) -> None:
+    """Raise where a model's error says that no other form of the rows should be tried.
+
+    named: the rows were a DataFrame.
+    """
     if is_a(error, "NotFittedError"):
         raise UsageError("the model is not fitted; call its fit first") from error
     # As an array, columns in the wrong order would pass unchecked.
-    if re.search("feature.names", str(error), re.IGNORECASE) and isinstance(error, ValueError):
+    if named and isinstance(error, ValueError) and re.search("(?i)feature.names", str(error)):
         raise UsageError(f"the model fails on the data: {describe(error)}") from error

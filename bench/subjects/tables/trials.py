@@ -93,7 +93,7 @@ def _first_that_works(
                 adapted(probe)
                 answer = predictor(converter.given(probe))
             except Exception as error:
-                refuse_if_final(error)
+                refuse_if_final(error, named=form == "frame")
                 errors.append(error)
                 continue
             if getattr(answer, "dtype", None) in (np.float32, torch.float32):

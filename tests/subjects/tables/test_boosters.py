@@ -318,7 +318,7 @@ def test_refusals(library, people, score):
     with pytest.raises(UsageError, match="not fitted"):
         adapt(make(library), people)
     model = make(library).fit(people, score > 0)
-    with pytest.raises(Unfit, match="lacks the column 'plan'"):
+    with pytest.raises(UsageError, match="lacks the column 'plan'"):
         adapt(model, people.drop(columns="plan"))
     with pytest.raises(UsageError, match=r"'many' in column 'visits', which is not a number"):
         adapt(model, people.assign(visits="many"))

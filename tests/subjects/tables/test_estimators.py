@@ -31,7 +31,6 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from sklearn.svm import SVC
 
 from bench.errors import UsageError
-from bench.subjects.rows import Unfit
 from bench.subjects.tables.estimators import adapt
 from bench.subjects.tables.outputs import is_estimator
 
@@ -69,7 +68,7 @@ def test_a_pipeline_on_its_frame_its_csv_and_later_rows(people, score, through_c
     assert torch.equal(adapted.encode(people.iloc[3]), whole[3:4])
     assert list(adapted.given(whole).columns) == list(people.columns)
     assert pickle.dumps(model) == before
-    with pytest.raises(Unfit, match="the background lacks the column 'town'"):
+    with pytest.raises(UsageError, match="the background lacks the column 'town'"):
         adapted.encode(people.drop(columns="town"), "the background")
 
 

@@ -112,7 +112,7 @@ class Explanation:
         assert show is not None
         return [show(row) for row in self.index.reshape(-1).tolist()]
 
-    def rows_like(self) -> Self:
+    def as_rows(self) -> Self:
         """With the first axis, also where it is one row's."""
         return replace(self, index=self.index.reshape(-1))
 
@@ -125,7 +125,7 @@ class Explanation:
         """A line for each row or, for texts and very wide rows, for each feature."""
         from .frames import frame_of
 
-        return frame_of(self.rows_like())
+        return frame_of(self.as_rows())
 
     def to_shap(self, *, flat: bool = False) -> Any:
         """A `shap.Explanation`, for SHAP's own plots.
@@ -134,7 +134,7 @@ class Explanation:
         """
         from .for_shap import converted
 
-        every = converted(self.rows_like(), flat)
+        every = converted(self.as_rows(), flat)
         return every[0] if self.index.ndim == 0 else every
 
     def __repr__(self) -> str:

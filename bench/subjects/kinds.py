@@ -15,6 +15,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from torch import Tensor
+
 from bench.errors import UsageError
 
 from . import features
@@ -36,7 +39,10 @@ POOL_VALUES = 2**21
 
 def kind_of(model: Any, data: Any, options: Options) -> str:
     """The name of the package that deals with this model and data."""
+    numbers = isinstance(data, Tensor) or (isinstance(data, np.ndarray) and data.dtype.kind == "f")
     for kind in OTHER_KINDS:
+        if kind == "text" and numbers:  # whatever the options say, which are then refused
+            continue
         if _module(kind).recognises(model, data, options):
             return kind
     return "tables"

@@ -229,8 +229,8 @@ def _baselines(options: Options) -> dict[str, Any]:
 def shapley_plan(problem: Problem) -> ShapleyPlan:
     """A row from each block, on a budget well above any method's default."""
     size = problem.reference.shape[1]
-    budget = 2**13 if size == 1 else max(2**15, 16 * size * problem.features)
-    return ShapleyPlan(rows=BLOCKS, budget=budget)
+    least = 2**13 if size == 1 else 2**15
+    return ShapleyPlan(rows=BLOCKS, budget=max(least, 16 * size * problem.features))
 
 
 def _default_rows(width: int) -> int:

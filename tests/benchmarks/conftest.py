@@ -1,5 +1,6 @@
 import math
 import time
+from functools import partial
 
 import pytest
 from threadpoolctl import threadpool_limits
@@ -18,15 +19,11 @@ def one_thread():
         yield
 
 
-def least_cpu_seconds(*calls, rounds):
-    """Each call's least CPU time. They take turns, so that noise falls on all alike."""
-    best = [math.inf] * len(calls)
-    for _ in range(rounds):
-        for index, call in enumerate(calls):
-            start = time.process_time()
-            call()
-            best[index] = min(best[index], time.process_time() - start)
-    return best
+def cpu_seconds(call):
+    """The call's CPU time, and its result."""
+    start = time.process_time()
+    result = call()
+    return time.process_time() - start, result
 
 
 @pytest.fixture
@@ -34,10 +31,12 @@ def ratio(request, benchmark):
     """ratio(what, value, at_least=, at_most=): record a ratio, and hold it to its target."""
 
     def record(what, value, *, at_least=None, at_most=None):
-        target = " ".join(f"{s} {bound}" for s, bound in (("≥", at_least), ("≤", at_most)) if bound)
+        bounds = {"≥": at_least, "≤": at_most}
+        target = " ".join(f"{sign} {bound}" for sign, bound in bounds.items() if bound is not None)
         benchmark.extra_info[what] = value
         RATIOS.append(f"{request.node.name}: {what} {value:.3g} {target}")
-        assert (at_least or -math.inf) <= value <= (at_most or math.inf), f"{what}: {value:.3g}"
+        assert at_least is None or value >= at_least, f"{what}: {value:.3g}"
+        assert at_most is None or value <= at_most, f"{what}: {value:.3g}"
 
     return record
 
@@ -47,12 +46,17 @@ def race(benchmark, ratio):
     """race(ours, other, faster=N or within=N): time both in turns, and check the ratio.
 
     `faster`: ours is at least N times faster than a peer. `within`: ours takes at most N times a
-    floor. With neither, the cost over the floor is only recorded. The first round warms up.
+    floor. They take turns, so that noise falls on both alike, and the least time of each counts.
     """
 
     def run(ours, other, *, faster=None, within=None, rounds=3):
-        mine, theirs = least_cpu_seconds(ours, other, rounds=rounds)
-        result = benchmark.pedantic(ours, rounds=1)
+        assert (faster is None) != (within is None), "give a race one target"
+        mine = theirs = math.inf
+        for number in range(1, rounds + 1):
+            # pytest-benchmark takes one call of each test, which is the last of ours.
+            call = partial(benchmark.pedantic, ours) if number == rounds else ours
+            taken, result = cpu_seconds(call)
+            mine, theirs = min(mine, taken), min(theirs, cpu_seconds(other)[0])
         seconds = f"({mine:.3g} s against {theirs:.3g} s)"
         if faster:
             ratio(f"{seconds} times faster", theirs / mine, at_least=faster)
@@ -74,10 +78,9 @@ def flat_memory(benchmark, ratio):
         if cost.peak_memory_mb is None:
             pytest.skip("peak memory cannot be read here")
         # The least of three, since the allocator's fragments add up to 15 MB to any one call.
-        before, after = (
-            min(measure(method, case, 0)[1].peak_memory_mb for _ in range(3))
-            for case in (few, many)
-        )
+        before = min(measure(method, few, 0)[1].peak_memory_mb for _ in range(3))
+        again = [measure(method, many, 0)[1].peak_memory_mb for _ in range(2)]
+        after = min(cost.peak_memory_mb, *again)
         grown = after - before - answer.values.nbytes / 1e6
         ratio(f"({before:.1f} MB at first) MB more, beyond the answer", grown, at_most=12)
 

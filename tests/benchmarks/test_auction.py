@@ -10,14 +10,15 @@ from bench.tasks.auction.simulator import iterations
 from bench.tasks.auction.tasks import allocator, bidder
 
 # AuctionGym's own CPU seconds on its example configs, measured once on one thread of a like
-# machine. It takes a quarter of an hour over them, too long to time in the same run.
+# machine. It takes a quarter of an hour over them, too long to time in the same run. So the
+# target lies well below the ratios, and is all that the docs claim.
+TIMES_FASTER = 500
 AUCTIONGYM = {
-    "FP_DR_TS": (Setting(dim=5, iterations=12), 435.3, 200),
-    "FP_IPS_TS": (Setting(dim=5, iterations=8, bidder="ppo"), 347.9, 100),
+    "FP_DR_TS": (Setting(dim=5, iterations=12), 435.3),
+    "FP_IPS_TS": (Setting(dim=5, iterations=8, bidder="ppo"), 347.9),
     "FP_DM_Oracle": (
         Setting(dim=5, iterations=6, agents=6, allocator="oracle", bidder="value-search"),
         112.1,
-        100,
     ),
 }
 
@@ -35,9 +36,9 @@ def cpu_seconds(benchmark, call):
 
 @pytest.mark.parametrize("name", AUCTIONGYM)
 def test_simulation_against_auctiongym(benchmark, ratio, name):
-    setting, theirs, target = AUCTIONGYM[name]
+    setting, theirs = AUCTIONGYM[name]
     ours = cpu_seconds(benchmark, simulation(setting))
-    ratio(f"({ours:.3g} s against {theirs} s) times faster", theirs / ours, at_least=target)
+    ratio(f"({ours:.3g} s against {theirs} s) times faster", theirs / ours, at_least=TIMES_FASTER)
 
 
 @pytest.mark.parametrize(

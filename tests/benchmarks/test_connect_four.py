@@ -49,18 +49,19 @@ def random_play(games):
 def test_strength(benchmark, ratio, agent):
     network = weights.frozen(agent)
     won, met = benchmark.pedantic(against_mcts, (network,), rounds=1)
-    ratio("wins against MCTS(100)", won, at_least=0.6 if agent == "pi-50" else None)
+    ratio("wins against MCTS(100)", won, at_least=0.6)
+    least_wins = 0.99 if agent == "pi-50" else 0.98
     for source, positions in {"those games": met, "random games": random_play(2000)}.items():
         boards = Boards.join(positions)
         moves = best_moves(network, boards.observe())[:, None]
         wins, blocks = tactics.winning_moves(boards), tactics.blocking_moves(boards)
         forced = (blocks.sum(1) == 1) & ~wins.any(1)
         for what, right, least in (
-            ("immediate wins", wins.gather(1, moves)[wins.any(1)], 0.99),
+            ("immediate wins", wins.gather(1, moves)[wins.any(1)], least_wins),
             ("forced blocks", blocks.gather(1, moves)[forced], 0.96),
         ):
             share = float(right.float().mean())
-            ratio(f"{what} in {source}", share, at_least=least if agent == "pi-50" else None)
+            ratio(f"{what} in {source}", share, at_least=least)
 
 
 @pytest.mark.parametrize("agent", ["pi-50", "pi-100"])

@@ -1,4 +1,4 @@
-"""Every registered method on every task, and each tuned library call beside `stock=true`."""
+"""Every registered method on every task that needs no download, and beside it any `stock=true`."""
 
 from functools import cache
 
@@ -8,37 +8,59 @@ import torch
 import bench
 from bench.registry import plugins
 from bench.registry.entries import METHODS, TASKS, Bound
+from bench.registry.specs import everything
 from bench.running.calling import attribute, require
 from bench.running.prepare import prepare
 
 ROWS = 16
+FEWER_ROWS = {("credit", "shapley-exact"): 1}  # a row takes seconds
 
 plugins.load()
-VARIANTS = [
-    Bound(method, options)
-    for method in METHODS.all().values()
-    for options in ({}, *([{"stock": True}] if "stock" in method.options else []))
-]
+VARIANTS = [Bound(method) for method in METHODS.all().values()]
+VARIANTS += [Bound(m, {"stock": True}) for m in METHODS.all().values() if "stock" in m.options]
+
+GRADIENTS = {name for name, method in METHODS.all().items() if "gradients" in method.needs}
+IMAGES, RELEVANCE = {"gradcam", "rise"}, {"lrp", "deep-taylor"}
+NOT_ON_AN_MLP = IMAGES | {"attention-rollout", "treeshap"}
+NOT_ON_A_CNN = {"attention-rollout", "treeshap"}
+TOO_WIDE = {"shapley-exact"}
+# By task, the methods that must skip it. A name stands for its `stock=true` too.
+SKIPS = {
+    "allocator": NOT_ON_AN_MLP,
+    "axioms": NOT_ON_AN_MLP,
+    "bidder": NOT_ON_AN_MLP | RELEVANCE | {"guided-backprop"},
+    "breast-cancer": NOT_ON_AN_MLP | TOO_WIDE,
+    "breast-cancer-decoys": NOT_ON_AN_MLP | TOO_WIDE,
+    "connect-four": NOT_ON_A_CNN | TOO_WIDE,
+    "credit": GRADIENTS | IMAGES | {"treeshap[stock=true]"},
+    "diabetes": NOT_ON_AN_MLP,
+    "digits": NOT_ON_A_CNN | TOO_WIDE,
+    "shortcut": IMAGES | RELEVANCE | {"treeshap", "guided-backprop[stock=true]"},
+}
 
 
 @cache
 def first_case(task):
-    case = prepare(Bound(TASKS[task]), 0, []).cases[0].case
-    return case.take(torch.arange(min(ROWS, len(case.problem.inputs))))
+    return prepare(Bound(TASKS[task]), 0, []).cases[0].case
 
 
 @pytest.mark.parametrize("method", VARIANTS, ids=lambda method: method.label)
-@pytest.mark.parametrize("task", TASKS.all())
+@pytest.mark.parametrize("task", [task.name for task in everything(TASKS)])
 def test_method(benchmark, task, method):
-    case = first_case(task)
-    benchmark.group = f"{task}, {ROWS} rows"
+    whole, rows = first_case(task), FEWER_ROWS.get((task, method.label), ROWS)
+    case = whole.take(torch.arange(min(rows, len(whole.problem.inputs))))
+    benchmark.group = f"{task}, {rows} rows"
 
-    def call():
+    def explain():
         return attribute(method, case.problem, targets=case.targets).values
 
-    try:
+    def checked_and_explained():
         require(method.entry.needs, case.problem)
-        first = call()
-    except bench.Skip as reason:
-        pytest.skip(str(reason))
-    assert torch.equal(benchmark.pedantic(call, rounds=2), first)
+        return explain()
+
+    if {method.entry.name, method.label} & SKIPS[task]:
+        with pytest.raises(bench.Skip) as expected:
+            checked_and_explained()
+        pytest.skip(str(expected.value))
+    first = checked_and_explained()
+    assert torch.equal(benchmark.pedantic(explain, rounds=1), first)

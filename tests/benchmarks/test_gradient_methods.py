@@ -29,13 +29,15 @@ METHOD_ROWS = {
     "gradientshap[samples=8]": (8, 2),
     "deeplift-complete": (2, 2),
     # Captum's hooks copy and divide every activation several times.
-    "deeplift": (2, None),
-    "deepliftshap[baselines=3]": (6, None),
-    "lrp": (1, None),
+    "deeplift": (2, 5),
+    "deepliftshap[baselines=3]": (6, 5),
+    "lrp": (1, 4),
     # These also run each layer on the sizes or signs of its weights.
-    "deep-taylor": (1, None),
-    REVEAL: (2, None),
+    "deep-taylor": (1, 6),
+    REVEAL: (2, 5),
 }
+# On a few rows, the fixed cost of a call is all that there is to see.
+ON_A_FEW_ROWS = {"10x7": 20, "2 images": 7}
 
 
 def call(spec, problem):
@@ -116,8 +118,7 @@ def test_deeplift_complete_against_stock_deeplift_on_the_bidder(spec, race):
 @pytest.mark.parametrize("spec", METHOD_ROWS)
 def test_against_the_bare_passes(spec, inputs, race):
     problem, (rows, within) = problem_on(*INPUTS[inputs]), METHOD_ROWS[spec]
-    # On a few rows, the fixed cost of a call is all that there is to see.
-    within = within if len(problem.inputs) > 10 else None
+    within = ON_A_FEW_ROWS.get(inputs, within)
     race(call(spec, problem), bare(problem, rows * len(problem.inputs)), within=within)
 
 

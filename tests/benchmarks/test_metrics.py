@@ -1,11 +1,14 @@
 """The reference-free metrics against Quantus on the same work, and against bare model passes."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import bench
+from bench.core.evaluation import Shared
 from bench.core.models import Output
 from bench.registry.entries import METRICS
 
@@ -43,6 +46,11 @@ def evaluation(model, *shape):
     )
 
 
+def score(name, ready):
+    """Without the outputs that an earlier call has left for other methods to share."""
+    return METRICS[name].function(replace(ready, shared=Shared()))
+
+
 @pytest.mark.parametrize(
     ("name", "peer", "options", "faster"),
     [
@@ -74,7 +82,7 @@ def test_against_quantus(race, name, peer, options, faster):
             batch_size=500,  # its fastest: all rows at once
         )
 
-    race(lambda: METRICS[name].function(ready), theirs, faster=faster)
+    race(lambda: score(name, ready), theirs, faster=faster)
 
 
 @pytest.mark.parametrize("name", ["faithfulness_estimate", "faithfulness_correlation", "deletion"])
@@ -84,8 +92,8 @@ def test_against_quantus(race, name, peer, options, faster):
         (lambda: mlp(7, 64), (5000, 7), 2),
         (lambda: mlp(300, 128), (300, 300), 2),
         (lambda: cnn(16, 1), (8, 3, 64, 64), 2),
-        # Recorded only: this one spends about as long on a pixel as it takes to mask it.
-        (lambda: cnn(8, 2), (8, 3, 64, 64), None),
+        # This one spends about as long on a pixel as it takes to mask it.
+        (lambda: cnn(8, 2), (8, 3, 64, 64), 4.5),
     ],
     ids=["7 features", "300 features", "images", "images, tiny CNN"],
 )
@@ -93,11 +101,11 @@ def test_against_the_models_own_passes(race, name, model, shape, within):
     ready = evaluation(model(), *shape)
     problem, counter = ready.problem, ready.problem.model.counter
     counter.rows = 0
-    METRICS[name].function(ready)
+    score(name, ready)
     total, batch = counter.rows, torch.randn(problem.batch_rows, *shape[1:])
 
     def passes():
         for start in range(0, total, len(batch)):
             problem.model(batch[: total - start])
 
-    race(lambda: METRICS[name].function(ready), passes, within=within, rounds=5)
+    race(lambda: score(name, ready), passes, within=within, rounds=5)

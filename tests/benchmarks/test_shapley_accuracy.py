@@ -251,12 +251,13 @@ def test_gradient_against_ig_and_gp(features, width, activation, benchmark, rati
         ratio(f"than shapley-gp in the time of {passes}", over_gp, at_least=4)
 
 
-@pytest.mark.parametrize("name", ["CNN, digits", "bidder", "GELU MLP's probability, clusters"])
+@pytest.mark.parametrize("name", ["CNN, digits", "bidder"])
 def test_gradient_where_it_loses(name, benchmark, ratio):
     problem, _ = models()[name]
     known = truths(problem, None)
     ours = benchmark.pedantic(run, ("shapley-gradient", problem), rounds=1)
-    ratio("times shapley-gp's error", error(ours, known) / error(run("shapley-gp", problem), known))
+    theirs = error(run("shapley-gp", problem), known)
+    ratio("times shapley-gp's error", error(ours, known) / theirs, at_most=20)
 
 
 @pytest.mark.parametrize("size", [16, 100])

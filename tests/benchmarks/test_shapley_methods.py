@@ -138,7 +138,7 @@ def test_against_the_bare_cost(method, kind, race):
         "images": lambda: images(pictures, 0.15 if method == "shapley-exact" else 1),
     }[kind]()
     # On ten rows the fixed cost, under a millisecond or two, is most of the time.
-    within = None if kind == "ten rows" else 2
+    within = 20 if kind == "ten rows" else 2
     race(lambda: run(method, problem), bare(method, problem), within=within, rounds=2)
 
 

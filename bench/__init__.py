@@ -32,9 +32,9 @@ if TYPE_CHECKING:
     from .explaining.explainer import explain as explain
     from .explaining.explanation import Explanation as Explanation
     from .ranking.results import Results as Results
-    from .registry.entries import method as method
-    from .registry.entries import metric as metric
-    from .registry.entries import task as task
+    from .registry.decorators import method as method
+    from .registry.decorators import metric as metric
+    from .registry.decorators import task as task
     from .registry.options import Count as Count
     from .storage.cache import cached as cached
 
@@ -51,7 +51,7 @@ _PUBLIC = {
     "core.figures": ("Figure",),
     "registry.options": ("Count",),
     "core.problem": ("Attribution", "Problem"),
-    "registry.entries": ("method", "metric", "task"),
+    "registry.decorators": ("method", "metric", "task"),
     "ranking.results": ("Results",),
     "core.seeding": ("generator",),
 }

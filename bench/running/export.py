@@ -42,7 +42,9 @@ def _table(answers: list[tuple[Case, Tensor]]) -> str:
             about["name"] = list(case.row_names)
         about["target"] = _targets(case)
         names = list(case.feature_names or ()) or None
-        frames.append(pd.concat([about, pd.DataFrame(values.cpu().numpy(), columns=names)], axis=1))
+        numbers = values.float() if values.dtype == torch.bfloat16 else values  # NumPy lacks it
+        by_feature = pd.DataFrame(numbers.cpu().numpy(), columns=names)
+        frames.append(pd.concat([about, by_feature], axis=1))
     return csv_text(pd.concat(frames))
 
 

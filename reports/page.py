@@ -1,132 +1,160 @@
-"""report.html: one file that works offline."""
+"""report.html: one file that works offline, and holds nothing of the user's data."""
 
-import base64
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections import Counter
+from dataclasses import dataclass, field
 from typing import Any
 
-import jinja2
-
 from bench.core.figures import Figure, merge
+from bench.ranking.columns import Column
 from bench.ranking.leaderboard import Board
 from bench.ranking.results import Results
+from bench.storage import examples
 
-from . import figures, sweeps, tradeoff, wording
+from . import advice, charts, html_tables, overview, privacy, series, sweeps, templating, tradeoff
+from .advice import Advice
+from .charts import Chart
+from .html_tables import Table
+from .series import Style
 
-MOST_METHODS = 24  # in a picture; the tables hold them all
-MOST_FEATURES = 10
+MOST_POINTS = 30  # labelled methods in a plot; the tables hold them all
+MOST_CURVES = 6
+MOST_STYLES = 50  # beyond this many methods, looks are given out anew in each picture
 
 
 @dataclass(frozen=True)
 class Picture:
-    """panels: (description, data address)."""
+    """A figure as one of: charts with a legend, a table, or game boards by position."""
 
     title: str
     caption: str
-    panels: list[tuple[str, str]]
-    legend: dict[str, figures.Style]
-    wide: bool = False
+    charts: list[Chart] = field(default_factory=list)
+    legend: dict[str, Style] = field(default_factory=dict)
+    table: Table | None = None
+    boards: dict[str, series.Records] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task's part of the page.
+
+    title: its label, with the default of any option that the run varied.
+    plots: quality against cost, wide and narrow. front: the methods on its Pareto front.
+    """
+
+    board: Board
+    title: str
+    advice: Advice | None
+    shown: list[Column]
+    more: list[Column]
+    plots: list[tradeoff.Plot]
+    front: list[str]
+    pictures: list[Picture]
+    importances: html_tables.Importances | None
+    has_private_notes: bool
 
 
 def render(results: Results) -> str:
-    pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    order = tuple(results.methods) if len(results.methods) <= 50 else ()
-    with figures.drawing():
-        return pages.get_template("report.html.jinja").render(
-            results=results,
-            wording=wording,
-            tasks=[(b, _pictures(b, order), _importances(b)) for b in results.boards],
-            sweeps=[_picture(figure, order) for figure in sweeps.figures(results.boards)],
-            others=[_picture(figure, order) for figure in results.figures if figure.records],
-            statuses=results.cells.status.value_counts().to_dict(),
-            machines=dict.fromkeys(m for board in results.boards for m in board.machines),
-        )
-
-
-def _address(svg: str) -> str:
-    # As an image, an SVG runs no script and shares no ids or styles with the page.
-    return f"data:image/svg+xml;base64,{base64.b64encode(svg.encode()).decode()}"
-
-
-def _picture(figure: Figure, order: tuple[str, ...]) -> Picture:
-    looks = figures.styles(figure, order)
-    panels = [(title, _address(svg)) for title, svg in figures.svgs(figure, looks)]
-    return Picture(
-        figure.title, figure.caption, panels, looks, figure.kind in ("heatmap", "boards")
+    order = list(results.methods) if len(results.methods) <= MOST_STYLES else []
+    controls = [name for name, info in results.methods.items() if info.control]
+    titles = sweeps.titles(results.boards)
+    tasks = [_task(board, titles[board.task], results, order) for board in results.boards]
+    boards = [task.board for task in tasks]
+    return templating.render(
+        "report",
+        results=results,
+        tasks=tasks,
+        leading=[t for t in tasks if len(tasks) == 1 or privacy.is_own_model(t.board.source.info)],
+        summary=overview.summary(boards),
+        references=overview.references_agreement(boards),
+        sweeps=[_picture(figure, order, controls) for figure in sweeps.figures(boards)],
+        others=[_picture(figure, order) for figure in results.figures if figure.records],
+        statuses=Counter(
+            cell.status if cell else "unfinished" for cell in results.records.values()
+        ),
+        machines=dict.fromkeys(machine for board in boards for machine in board.machines),
+        commands=[privacy.command(manifest) for manifest in results.manifests],
+        colours=series.COLOURS,
+        tables=html_tables,
+        overview=overview,
     )
 
 
-def _leaders(board: Board) -> list[str]:
-    methods = [name for name in board.rows if name in board.source.cells]
-    return [m for i, m in enumerate(methods) if i < MOST_METHODS or m == board.control]
-
-
-def _pictures(board: Board, order: tuple[str, ...]) -> list[Picture]:
-    source, leaders = board.source, _leaders(board)
-    cells = [(name, cell) for name in leaders for cell in source.finished(name)]
-    curves = Figure(
-        "curves",
-        "The output as features go or come",
-        "lines",
-        [
-            {"panel": metric, "series": name, "x": step / (len(curve) - 1), "y": y}
-            for name, cell in cells
-            for metric, curve in cell.curves.items()
-            for step, y in enumerate(curve)
-        ],
-        "share of the features",
-        "mean output",
-    )
-    own = [figure for record in source.prepared.values() for figure in record.figures]
-    # A cell's picture shows that seed's own rows, so only one seed's can stand side by side.
-    first = min((cell.seed for _, cell in cells if cell.figures), default=None)
-    own += [figure for _, cell in cells if cell.seed == first for figure in cell.figures]
-    drawn = [_picture(figure, order) for figure in (curves, *merge(own)) if figure.records]
-    return [*_tradeoff(board, curves, order), *drawn]
-
-
-def _tradeoff(board: Board, like: Figure, order: tuple[str, ...]) -> list[Picture]:
+def _task(whole: Board, title: str, results: Results, order: list[str]) -> Task:
+    board = privacy.shareable(whole)
+    others = [column for column in board.columns if column is not board.decider]
     found = tradeoff.points(board)
-    if len(found) < 2 or board.decider is None:
-        return []
-    series = [{"series": name} for name in list(found)[:MOST_METHODS]]
-    looks = figures.styles(replace(like, records=series), order)
-    on_front = wording.listed(tradeoff.front(found, board.decider.sign))
-    caption = f"The dashed line is the Pareto front: {on_front}. Bars are 95% intervals."
-    title = "Quality against cost"
-    return [Picture(title, caption, [(title, _address(tradeoff.draw(board, looks)))], looks)]
+    plots, front = [], []
+    if len(found) > 1 and board.decider is not None:
+        looks = series.styles(list(found)[:MOST_POINTS], order)
+        plots = [tradeoff.plot(board, looks, width) for width in (tradeoff.WIDE, tradeoff.NARROW)]
+        front = tradeoff.front(found, board.decider.sign)
+    return Task(
+        board=board,
+        title=title,
+        advice=advice.advise(board, results.manifests),
+        shown=[column for column in others if column.shown],
+        more=[column for column in others if not column.shown],
+        plots=plots,
+        front=front,
+        pictures=[_picture(figure, order) for figure in _figures(board) if figure.records],
+        importances=None if _is_text(board, results) else html_tables.importances(board),
+        has_private_notes=board.source.prepared != whole.source.prepared,
+    )
 
 
-def _importances(board: Board) -> dict[str, Any] | None:
-    """One case's most important features, by the reference or else by the leading method."""
+def _is_text(board: Board, results: Results) -> bool:
+    """Then a feature is the word at some place, and a mean over the rows says nothing."""
+    files = (file for key, file in results.example_files.items() if key[0] == board.task)
+    kept = next(filter(None, map(examples.read, files)), None)
+    return kept is not None and kept.about.is_text
+
+
+def _picture(figure: Figure, order: list[str], controls: list[str] | None = None) -> Picture:
+    if figure.kind == "heatmap":
+        return Picture(figure.title, figure.caption, table=html_tables.of_heat_map(figure))
+    if figure.kind == "boards":
+        return Picture(figure.title, figure.caption, boards=series.by(figure.records, "row"))
+    looks = series.styles(series.by(figure.records, "series"), order)
+    return Picture(
+        figure.title, figure.caption, charts.panels(figure, looks, controls or ()), looks
+    )
+
+
+def _leaders(board: Board, count: int) -> list[str]:
+    """The best methods that have run, any that the verdict offers, and the control."""
+    scored = [m for m in board.methods if any(cell.values for cell in board.source.finished(m))]
+    kept = {*scored[:count], board.verdict.cheaper, board.control}
+    return [name for name in board.rows if name in kept]
+
+
+def _figures(board: Board) -> list[Figure]:
     source = board.source
-    for seed, prepared in source.prepared.items():
-        cells = {name: source.cells[name].get(seed) for name in _leaders(board)}
-        found = {name: cell.importance for name, cell in cells.items() if cell and cell.importance}
-        if not found:
-            continue
-        case = next(iter(next(iter(found.values()))))
-        named = [("reference", prepared.importance), *found.items()]
-        columns = [(name, by_case[case]) for name, by_case in named if case in by_case]
-        leading = columns[0][1]
-        if len(prepared.feature_names) != len(leading) and len(leading) > 60:
-            return None  # pixels and the like, which mean nothing by number
-        names = prepared.feature_names if len(prepared.feature_names) == len(leading) else None
-        top = sorted(range(len(leading)), key=lambda index: -leading[index])[:MOST_FEATURES]
-        return {
-            "of": f"{case}, seed {seed}",
-            "features": len(leading),
-            "columns": [name for name, _ in columns],
-            "rows": [
-                (names[i] if names else f"feature {i}", [values[i] for _, values in columns])
-                for i in top
-            ],
-            "largest": max(values[i] for _, values in columns for i in top) or 1.0,
-        }
-    return None
+    own = [figure for record in source.prepared.values() for figure in record.figures]
+    cells = [cell for name in _leaders(board, MOST_POINTS) for cell in source.finished(name)]
+    # A cell's picture shows that seed's own rows, so only one seed's can stand side by side.
+    first = min((cell.seed for cell in cells if cell.figures), default=None)
+    own += [figure for cell in cells if cell.seed == first for figure in cell.figures]
+    return [_curves(board), *merge(own)]
+
+
+def _curves(board: Board) -> Figure:
+    source, leaders = board.source, _leaders(board, MOST_CURVES)
+    records: list[dict[str, Any]] = [
+        {"panel": metric, "series": name, "x": step / (len(curve) - 1), "y": y}
+        for name in leaders
+        for cell in source.finished(name)
+        for metric, curve in cell.curves.items()
+        for step, y in enumerate(curve)
+    ]
+    meanings = {
+        "deletion": "In deletion, features are removed, the largest attribution first: "
+        "the sooner a curve falls, the better.",
+        "insertion": "In insertion, they join the reference in that order: "
+        "the sooner a curve rises, the better.",
+    }
+    drawn = {source.metrics[metric].name for metric in series.by(records, "panel")}
+    caption = [meaning for name, meaning in meanings.items() if name in drawn]
+    if len(board.methods) > MOST_CURVES:
+        caption.append("Only the leading methods are drawn.")
+    title, axes = "The output as features go or come", ("share of the features", "mean output")
+    return Figure("curves", title, "lines", records, *axes, " ".join(caption))

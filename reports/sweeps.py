@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -15,6 +14,7 @@ from bench.storage.records import Info
 from .wording import ARROWS
 
 MOST_SERIES = 10  # in one figure
+CAPTION = "↑ higher is better, ↓ lower is better. Bands are 95% intervals."
 Line = list[tuple[Any, Board, str]]  # x, and the board and method whose score it is
 
 
@@ -47,24 +47,48 @@ def _families(infos: Mapping[str, Info]) -> dict[tuple[str, str], dict[str, list
         by_name[info.name][label] = info
     found = {}
     for name, same in by_name.items():
-        options = dict.fromkeys(option for info in same.values() for option in info.options)
-        varying = [
-            option
-            for option in options
-            if len({json.dumps(info.options.get(option)) for info in same.values()}) > 1
-        ]
+        varying = _varying(list(same.values()))
         for option in varying:
-            families: dict[str, list[tuple[Any, str]]] = defaultdict(list)
+            others = [other for other in varying if other != option]
+            alike: dict[str, list[str]] = defaultdict(list)
             for label, info in same.items():
-                # A label spells out only the options that differ from the defaults.
-                named = [o for o in varying if o != option and re.search(rf"[\[,]{o}=", label)]
-                others = [f"{o}={spell(info.options.get(o))}" for o in named]
-                value = info.options.get(option)
-                x = value if type(value) in (int, float) else spell(value)
-                families[", ".join(others)].append((x, label))
-            if kept := {others: members for others, members in families.items() if members[1:]}:
-                found[name, option] = kept
+                alike[_spelt(info, others)].append(label)
+            families = [labels for labels in alike.values() if len(labels) > 1]
+            telling = [o for o in _varying([same[labels[0]] for labels in families]) if o != option]
+            if families:
+                found[name, option] = {
+                    _spelt(same[labels[0]], telling): [(_x(same[a], option), a) for a in labels]
+                    for labels in families
+                }
     return found
+
+
+def titles(boards: list[Board]) -> dict[str, str]:
+    """By task. A label leaves out defaults, which a reader needs where the run varied an option."""
+    by_name: dict[str, list[Info]] = defaultdict(list)
+    for board in boards:
+        by_name[board.source.info.name].append(board.source.info)
+    varying = {name: _varying(infos) for name, infos in by_name.items()}
+    found = {}
+    for board in boards:
+        info, label = board.source.info, board.task
+        unsaid = [o for o in varying[info.name] if f"[{o}=" not in label and f",{o}=" not in label]
+        found[label] = f"{label} ({_spelt(info, unsaid)})" if unsaid else label
+    return found
+
+
+def _varying(infos: list[Info]) -> list[str]:
+    options = dict.fromkeys(option for info in infos for option in info.options)
+    return [o for o in options if len({json.dumps(info.options.get(o)) for info in infos}) > 1]
+
+
+def _spelt(info: Info, options: list[str]) -> str:
+    return ", ".join(f"{option}={spell(info.options.get(option))}" for option in options)
+
+
+def _x(info: Info, option: str) -> Any:
+    value = info.options.get(option)
+    return value if type(value) in (int, float) else spell(value)
 
 
 def _figures(title: str, option: str, lines: dict[str, Line]) -> Iterator[Figure]:
@@ -77,7 +101,7 @@ def _figures(title: str, option: str, lines: dict[str, Line]) -> Iterator[Figure
         records = [record for record in records if points[record["panel"], record["series"]] > 1]
         numbered = f"{title} ({part + 1} of {parts})" if parts > 1 else title
         if records:
-            yield Figure(numbered, numbered, "lines", records, option, "", "Bands: 95% intervals.")
+            yield Figure(numbered, numbered, "lines", records, option, "", CAPTION)
 
 
 def _records(series: str, line: Line) -> Iterator[dict[str, Any]]:

@@ -12,7 +12,7 @@ from bench.core.figures import Figure
 from bench.errors import UsageError, unknown
 from bench.registry.entries import YARDSTICK
 from bench.registry.plugins import by_name
-from bench.storage import files, store
+from bench.storage import examples, files, store
 from bench.storage.records import (
     CellRecord,
     Manifest,
@@ -37,6 +37,7 @@ class Results:
 
     records: every planned cell, by (task, method, seed); None where it has not finished.
     prepared: what was stored of each task, by (task, seed).
+    example_files: by the key of `records`, where a cell that ran would have kept its examples.
     """
 
     folders: list[Path] = field(default_factory=list)
@@ -46,6 +47,7 @@ class Results:
     metrics: dict[str, MetricInfo] = field(default_factory=dict)
     records: dict[tuple[str, str, int], CellRecord | None] = field(default_factory=dict)
     prepared: dict[tuple[str, int], TaskRecord] = field(default_factory=dict)
+    example_files: dict[tuple[str, str, int], Path] = field(default_factory=dict)
     figures: list[Figure] = field(default_factory=list)
     objects: dict[str, Any] = field(default_factory=dict)  # what `bench.run` was given in memory
 
@@ -92,6 +94,8 @@ class Results:
             if (found := stored.get((task, method, seed))) is not None:
                 merging.relabel(found, metric_label)
                 self.records[cell] = merging.later(earlier, found)
+                if found.status == "ok":
+                    self.example_files[cell] = examples.path(folder, found)
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -174,13 +178,14 @@ class Results:
         return self.text()
 
     def write(self, folder: Path) -> None:
-        """Write the tables and the page, all of which can be made again from the cells."""
+        """Write the tables and the pages, all of which can be made again from the cells."""
         contents = (
             lambda: files.csv_text(self.frame),
             lambda: files.csv_text(self.cells),
             lambda: files.csv_text(self.facts),
             lambda: self.text("markdown"),
             lambda: by_name("bench.reports.page:render")(self),
+            lambda: by_name("bench.reports.examples:render")(self),
         )
         for name, content in zip(store.REPORTS, contents, strict=True):
             files.write(folder / name, content())

@@ -109,7 +109,7 @@ def row_of(case: Case, position: int, output: float, start: float) -> Row:
     target = ""
     if case.targets is not None:
         column = int(case.targets[position])
-        target = str(case.target_names[column]) if case.target_names else f"output {column}"
+        target = str(case.target_names[column]) if case.target_names else f"target {column}"
     row = Row(
         position=position,
         title=str(case.row_names[position]) if case.row_names else f"Row {number:,}",

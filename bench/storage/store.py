@@ -18,7 +18,8 @@ from . import files
 from .records import FORMAT, CellRecord, Manifest, Record, TaskRecord
 
 MANIFEST = "run.json"
-REPORTS = ("results.csv", "cells.csv", "facts.csv", "leaderboard.md", "report.html")
+PAGES = ("report.html", "examples.html")
+REPORTS = ("results.csv", "cells.csv", "facts.csv", "leaderboard.md", *PAGES)
 OUTPUTS = (MANIFEST, *REPORTS, "cells")
 R = TypeVar("R", bound=Record)
 

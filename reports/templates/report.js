@@ -1,5 +1,8 @@
 // A click on a heading sorts by it, best first; another reverses. Rows without a value stay last.
 for (const heading of document.querySelectorAll("table.sortable thead th")) {
+  const button = document.createElement("button");
+  button.append(...heading.childNodes);
+  heading.append(button);
   heading.addEventListener("click", () => {
     const before = heading.getAttribute("aria-sort");
     const descending = before ? before === "ascending" : heading.dataset.best === "higher";

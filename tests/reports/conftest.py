@@ -1,5 +1,12 @@
+import itertools
+import os
+import shutil
+
+import numpy as np
 import pytest
 import torch
+from PIL import Image
+from playwright.sync_api import sync_playwright
 
 import bench
 
@@ -28,3 +35,79 @@ def hostile_run(run_toy, hostile):
         yield bench.Figure("boards", hostile[0], "boards", [cell | board])
 
     return run_toy([*hostile, "noisy[tag=[1,2]]", "bad"], "@task<b>[rows=[60,120]]")
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    path = shutil.which("chromium") or shutil.which("google-chrome")
+    if path is None and not os.environ.get("CI"):
+        pytest.skip("Chromium is not on PATH")
+    return path
+
+
+# Not for the session: while Playwright runs, its event loop is in the way of other tests' own.
+@pytest.fixture(scope="module")
+def browser(chromium):
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a page. After the test: it fetched nothing, logged nothing and opened no dialog."""
+    pages, events = [], []
+
+    def open_page(file, width=1280, **options):
+        page = browser.new_page(viewport={"width": width, "height": 800}, **options)
+        pages.append(page)
+        for kind in ("console", "pageerror", "dialog"):
+            page.on(kind, lambda event: events.append(event))
+        allowed = ("data:", file.as_uri())
+        page.on("request", lambda sent: sent.url.startswith(allowed) or events.append(sent.url))
+        page.goto(file.as_uri())
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert events == []
+
+
+@pytest.fixture
+def run_own(tmp_path):
+    """bench.run on a model of one's own, in this process, into a new folder."""
+    numbers = itertools.count()
+
+    def run(model, data, methods, **options):
+        out = tmp_path / f"own{next(numbers)}"
+        options = {"metrics": "faithfulness_correlation[subsets=20],deletion"} | options
+        return bench.run(
+            methods=methods, model=model, data=data, out=out, jobs=0, quiet=True, **options
+        )
+
+    return run
+
+
+@pytest.fixture
+def photos(tmp_path):
+    """A folder of noisy images, a model that reads only their top left corner, and a processor."""
+    folder, draw = tmp_path / "photos", np.random.default_rng(0)
+    folder.mkdir()
+    for number in range(6):
+        pixels = draw.integers(100, 256, (48, 48 + number, 3), dtype=np.uint8)
+        Image.fromarray(pixels).save(folder / f"MARKER{number}.png")
+
+    def processor(image):
+        return torch.tensor(np.array(image)[:, :48]).permute(2, 0, 1) / 255
+
+    return lambda images: images[:, :, :16, :16].sum((1, 2, 3)), folder, processor
+
+
+@pytest.fixture
+def reviews():
+    """A model that counts "good" for and "bad" against, and some texts."""
+
+    def model(texts):
+        return np.array([text.count("good") - 0.5 * text.count("bad") for text in texts])
+
+    return model, [f"MARKER{n} was good <i>or</i> bad &lt; {'so ' * n}so" for n in range(6)]

@@ -1,0 +1,107 @@
+"""The verdict for a newcomer: why in plain words, and the code that uses the pick."""
+
+import re
+import shlex
+from dataclasses import dataclass, fields
+from typing import Any
+
+from bench.ranking.faithfulness import FAITHFULNESS
+from bench.ranking.leaderboard import Board
+from bench.storage.records import Manifest
+from bench.subjects.options import Options
+
+from . import privacy
+
+# Options that say how long to compare, and not what to explain.
+_OF_RUN = ("rows", "time", "picks")
+_OF_FILES = ("encoding", "decimal")
+
+
+@dataclass(frozen=True)
+class Advice:
+    """python, command: what explains rows with the pick, where the model is the user's own."""
+
+    why: str
+    cost: str
+    python: str
+    command: str
+
+
+def advise(board: Board, manifests: list[Manifest]) -> Advice | None:
+    best, spec = board.verdict.best, board.verdict.use
+    if best is None or spec is None:
+        return None
+    cost = f"{board.costs.of(best)} for {board.costs.rows}" if best in board.costs.amounts else ""
+    if cost and len(board.machines) == 1:
+        cost += f", on {board.machines[0]}"
+    python = command = ""
+    if manifest := _own_run(board, manifests):
+        options, objects = _options(board, manifest)
+        python = _python(spec, options, objects)
+        if privacy.command(manifest) and not objects:
+            command = _command(spec, options)
+    return Advice(_why(board), cost, python, command)
+
+
+def _why(board: Board) -> str:
+    assert board.decider is not None
+    count = sum(name != board.control for name in board.decider.ranked)
+    label, summary = board.decider.label, board.decider.summary
+    if label == FAITHFULNESS:
+        summary = (
+            "That is how well a method's attributions foretell what the model really does when "
+            "features are taken away or put back."
+        )
+    if count == 1:
+        return f"It is the only method that is ranked on {label}. {summary}"
+    return f"Of {count} methods, it has the best {label}. {summary}"
+
+
+def _own_run(board: Board, manifests: list[Manifest]) -> Manifest | None:
+    info = board.source.info
+    if not privacy.is_own_model(info):
+        return None
+    for manifest in manifests:
+        if any(task.fingerprint == info.fingerprint for task in manifest.tasks.values()):
+            return manifest
+    return None
+
+
+def _options(board: Board, manifest: Manifest) -> tuple[dict[str, Any], list[str]]:
+    """The run's arguments that say what is explained: the values, and the names of the objects."""
+    known = ["model", "data", *(part.name for part in fields(Options) if part.name not in _OF_RUN)]
+    given = (manifest.request.get("own") or {}) | board.source.info.options
+    objects = []
+    if manifest.command.startswith("bench.run("):
+        objects = re.findall(r"[( ](\w+)=\1(?=[,)])", manifest.command)
+    # A list may be a row of the data, so the page gives only its name.
+    objects += [name for name in privacy.OF_ROWS if isinstance(given.get(name), list)]
+    options = {name: given[name] for name in known if name in given and name not in objects}
+    objects = [name for name in known if name in objects]
+    from_data = re.search("the data|of [\\d,]+ images", board.source.info.fingerprint["baseline"])
+    if from_data and "background" not in (*options, *objects):
+        options["background"] = None
+    return options, objects
+
+
+def _python(spec: str, options: dict[str, Any], objects: list[str]) -> str:
+    arguments = {name: name for name in objects}
+    arguments |= {name: repr(value) for name, value in options.items()}
+    if "background" in options and options["background"] is None:
+        arguments["background"] = arguments["data"]
+    if arguments.get("background", "background") in ("background", "data"):  # no file is read
+        arguments = {name: text for name, text in arguments.items() if name not in _OF_FILES}
+    model = arguments.pop("model")
+    del arguments["data"]
+    keywords = [f"{name}={text}" for name, text in {**arguments, "method": repr(spec)}.items()]
+    return f"explanation = bench.Explainer({', '.join([model, *keywords])})(rows)"
+
+
+def _command(spec: str, options: dict[str, Any]) -> str:
+    words = ["python", "-m", "bench", "explain"]
+    for name, value in options.items():
+        if name == "shape" and isinstance(value, list):
+            value = ",".join(map(str, value))
+        for item in value if isinstance(value, list) else [value]:
+            words += [] if item is None else [f"--{name}", str(item)]
+    return shlex.join([*words, "--method", spec, "--out", "reasons.csv"])

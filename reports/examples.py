@@ -1,0 +1,78 @@
+"""examples.html: a few rows, explained by the methods side by side. It shows the user's data."""
+
+from dataclasses import dataclass
+
+from bench.ranking.leaderboard import Board
+from bench.ranking.results import Results
+from bench.storage import examples
+from bench.storage.examples import Examples, Row
+
+from . import html_tables, privacy, rows, templating, wording
+
+MOST_METHODS = 8  # side by side, beside any cheaper one that the verdict offers
+
+
+@dataclass(frozen=True)
+class Task:
+    """One task's part of the page.
+
+    leader: the method whose scores chose the rows. kept: what it stored.
+    drawings: each with what makes its row worth a look.
+    notes: the sentences that report.html leaves out.
+    """
+
+    board: Board
+    leader: str
+    kept: Examples | None
+    drawings: list[tuple[str, rows.Drawing]]
+    notes: list[str]
+
+
+def render(results: Results) -> str:
+    return templating.render("examples", tasks=[_task(board, results) for board in results.boards])
+
+
+def _task(board: Board, results: Results) -> Task:
+    safe = privacy.shareable(board)
+    told = {*wording.notes(safe, []), *wording.gaps(safe)}
+    notes = [line for line in (*wording.notes(board, []), *wording.gaps(board)) if line not in told]
+    found = _stored(board, results)
+    if not found:
+        return Task(board, "", None, [], notes)
+    leader, kept = next(iter(found.items()))
+    chosen = kept.about.rows
+    reasons = ["worst", "middling", "best"] if len(chosen) == 3 else ["worst", "best"]
+    drawings = [
+        (reason, rows.draw(row, _answers(board, found, row), is_text=kept.about.is_text))
+        for reason, row in zip(reasons, chosen, strict=False)
+    ]
+    return Task(board, leader, kept, drawings, notes)
+
+
+def _stored(board: Board, results: Results) -> dict[str, Examples]:
+    """Best first, the leading methods' examples of one case: the first that the best one kept."""
+    found: dict[str, Examples] = {}
+    for seed in board.source.prepared:
+        for method in board.methods:
+            file = results.example_files.get((board.task, method, seed))
+            wanted = len(found) < MOST_METHODS or method == board.verdict.cheaper
+            kept = examples.read(file) if file and wanted else None
+            if kept and all(_same_rows(kept, other) for other in found.values()):
+                found[method] = kept
+        if found:
+            break
+    return found
+
+
+def _same_rows(one: Examples, other: Examples) -> bool:
+    return (one.about.case, one.about.positions) == (other.about.case, other.about.positions)
+
+
+def _answers(board: Board, found: dict[str, Examples], row: Row) -> list[rows.Answer]:
+    answers, metric = [], next(iter(found.values())).about.metric
+    for method, kept in found.items():
+        about, at = kept.about, kept.about.positions.index(row.position)
+        same_metric = about.metric == metric  # which merged runs need not have
+        score = f"scores {wording.number(about.scores[at])}" if about.scores and same_metric else ""
+        answers.append(rows.Answer(method, kept.values[at], html_tables.tag(board, method), score))
+    return answers

@@ -1,0 +1,102 @@
+import base64
+import io
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import bench
+from bench.running import examples as keeping
+from bench.storage import examples
+
+WORST = 17
+
+
+@pytest.fixture
+def flawed(hostile):
+    """A task that sums its features, and a method that is right on all rows but one."""
+    inputs = torch.randn(40, 3, generator=torch.Generator().manual_seed(0))
+    inputs[WORST] = torch.tensor([4.0, -2.0, 1.0])
+
+    @bench.task("sums", metrics=("faithfulness_correlation[subsets=20]",), seeds=1)
+    def sums(seed, *, showing: bool = True):
+        def show(row):
+            return bench.Shown(hostile, [f"<u>{row}</u>"] * 3) if showing else 1 / 0
+
+        problem = bench.Problem(lambda x: x.sum(1), inputs)
+        yield bench.Case("rows", problem, blocks=torch.arange(40) % 5, show=show)
+
+    bench.method("flawed")(lambda p: torch.where(p.inputs[:, :1] == 4, -p.inputs, p.inputs))
+    bench.method("cubes")(lambda problem: problem.inputs.sign() * 1000)
+
+
+def test_merged_runs_set_all_methods_on_the_picks_worst_row(
+    visit, run_toy, flawed, hostile, tmp_path
+):
+    runs = [run_toy(method, "sums").folders[0] for method in ("cubes", "flawed")]
+    bench.load(*runs).write(tmp_path / "merged")
+    page = visit(tmp_path / "merged" / "examples.html", 380)
+    worst = page.locator("article").first
+    assert worst.locator("h3").inner_text() == f"Row {WORST}: worst"
+    assert worst.locator(".method").all_inner_texts() == ["flawed", "cubes"]
+    names = worst.get_by_role("rowheader").all_inner_texts()[1:]
+    assert names == [f"{name} = <u>{WORST}</u>" for name in hostile]
+    assert page.locator("script, u").count() == 0
+    numbers = [text.strip() for text in worst.locator(".mark").all_inner_texts()]
+    assert numbers == ["-4.00", "+1,000", "+2.00", "-1,000", "-1.00", "+1,000"]
+
+    four, _, two, *_ = (bar.bounding_box() for bar in worst.locator(".bar").all())
+    assert four["width"] == pytest.approx(2 * two["width"], abs=1)
+    assert four["x"] + four["width"] <= two["x"]  # on either side of the axis
+    assert "raises the output" in worst.locator(".key").inner_text()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 380
+
+
+def test_words_are_coloured_by_sign_and_stay_text(visit, run_own, reviews):
+    page = visit(run_own(*reviews, "perturbation").folders[0] / "examples.html")
+    marks = page.locator("article").first.locator(".mark")
+    colours = dict(
+        marks.evaluate_all("all => all.map((m) => [m.textContent, m.style.backgroundColor])")
+    )
+    assert colours["good"] == "rgba(226, 74, 51, 0.7)"
+    assert colours["bad"] == "rgba(42, 125, 225, 0.35)"
+    assert colours["was"].endswith(", 0)")
+    assert page.locator("i").count() == 0
+
+
+def test_a_heat_map_is_red_where_the_model_looks(visit, run_own, photos):
+    model, folder, processor = photos
+    results = run_own(model, folder, "perturbation,ig[steps=2]", processor=processor, by="patch:8")
+    page = visit(results.folders[0] / "examples.html")
+    maps = page.locator("article").first.get_by_alt_text("Heat map").all()
+    assert len(maps) == 2  # one by patch, and one by pixel
+    for one in maps:
+        file = base64.b64decode(one.get_attribute("src").partition(",")[2])
+        pixels = np.array(Image.open(io.BytesIO(file)), dtype=float)
+        redness = pixels[..., 0] - pixels[..., 2]
+        assert redness[:16, :16].mean() > 80
+        assert max(np.abs(redness[20:]).max(), np.abs(redness[:, 20:]).max()) < 15
+
+
+def test_the_store_is_bounded_and_the_page_says_that_it_sampled(run_toy, flawed, monkeypatch):
+    monkeypatch.setattr(keeping, "MOST_VALUES", 30)
+    results = run_toy("flawed", "sums")
+    kept = examples.read(results.example_files["sums", "flawed", 0])
+    assert (kept.values.shape, len(kept.about.rows)) == ((10, 3), 3)
+    assert "of 10 sampled rows" in (results.folders[0] / "examples.html").read_text("utf-8")
+
+
+def test_a_task_without_names_keeps_nothing(run_toy):
+    assert not list(run_toy("exact").folders[0].rglob("*.npz"))
+
+
+def test_a_damaged_file_or_a_broken_show_costs_only_the_examples(run_toy, flawed):
+    assert run_toy("flawed", "sums[showing=false]").failed == 0
+    results = run_toy("flawed", "sums")
+    file = results.example_files["sums", "flawed", 0]
+    file.write_bytes(file.read_bytes()[:200])
+    results.write(results.folders[0])
+    assert "No rows are stored for sums" in (results.folders[0] / "examples.html").read_text(
+        "utf-8"
+    )

@@ -1,0 +1,80 @@
+"""Markers are planted in the data. They must reach examples.html, and never report.html."""
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+
+import bench
+from bench.errors import UsageError
+
+
+def pages(results):
+    folder = results.folders[0]
+    return [
+        (folder / name).read_text(encoding="utf-8") for name in ("report.html", "examples.html")
+    ]
+
+
+def test_no_cell_of_a_table_is_in_the_report_whoever_quotes_it(run_own, tmp_path):
+    draw = np.random.default_rng(0)
+    frame = pd.DataFrame({"town": ["MARKERa", "MARKERb"] * 15, "age": draw.normal(size=30)})
+    frame["pay"] = 7654321
+    columns = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["town"]), remainder="passthrough"
+    )
+    model = make_pipeline(columns, LinearRegression()).fit(frame, frame.age + frame.index % 2)
+    frame.loc[3, "town"] = "MARKERunseen"
+    (tmp_path / "rows.csv").write_text("MARKERtitle\n" + frame.to_csv(index=False))
+
+    @bench.method("quotes", takes="features")
+    def quotes(problem, *, how: str = "note"):
+        cell = f"{how} {problem.inputs[0, 2]:.0f}"
+        errors = {"raise": ValueError, "refuse": UsageError, "skip": bench.Skip}
+        if how in errors:
+            raise errors[how](cell)
+        return bench.Attribution(problem.inputs * 0, notes=(cell,))
+
+    methods = "perturbation,ig,quotes[how=[note,raise,refuse,skip]]"
+    report, examples = pages(run_own(model, tmp_path / "rows.csv", methods))
+    assert "MARKER" not in report
+    assert "7654321" not in report.replace(",", "")
+    for kept in ("failed: ValueError", "needs gradients", "the reference is", "explains 30 of 30"):
+        assert kept in report
+    for quoted in ("MARKERunseen", "MARKERtitle", "raise 7654321", "skip 7654321", "note 7654321"):
+        assert quoted in examples
+
+
+def test_no_word_of_a_text_is_in_the_report_or_its_command(run_own, reviews):
+    report, examples = pages(run_own(*reviews, "perturbation"))
+    assert "MARKER" not in report
+    assert "feature 0" not in report  # the first word of every text is not one feature
+    assert "MARKER" in examples
+
+
+def test_no_pixel_or_file_name_is_in_the_report(run_own, photos):
+    model, folder, processor = photos
+    report, examples = pages(run_own(model, folder, "perturbation", processor=processor))
+    assert "MARKER" not in report
+    assert "data:image" not in report
+    assert "MARKER5.png" in examples
+    assert "data:image" in examples
+
+
+def test_a_baseline_row_given_as_a_list_is_not_in_the_report(run_own):
+    rows = np.random.default_rng(0).normal(size=(20, 2))
+    results = run_own(lambda x: x.sum(1), rows, "perturbation", baseline=[0.5, 1.234567])
+    assert "1.234567" in results.manifests[0].command
+    assert "1.234567" not in pages(results)[0]
+
+
+def test_a_plugins_metric_cannot_quote_the_data_either(run_own):
+    @bench.metric("picky", better="higher")
+    def picky(evaluation):
+        raise bench.Skip("MARKER")
+
+    rows = np.random.default_rng(0).normal(size=(20, 2))
+    report, examples = pages(run_own(lambda x: x.sum(1), rows, "ig", metrics="deletion,picky"))
+    assert ("MARKER" in report, "MARKER" in examples) == (False, True)

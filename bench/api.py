@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from .errors import UsageError, unknown
+from .core import devices
+from .errors import UsageError
 from .registry.entries import TASKS
 from .registry.specs import parse
 from .running import budget, manifest, plan, terminal
@@ -22,6 +23,7 @@ from .running.suite import Grid
 from .running.workers import default_jobs
 from .storage import files, store
 from .storage.records import Manifest
+from .subjects.options import Options
 
 if TYPE_CHECKING:
     from .ranking.results import Results
@@ -77,7 +79,7 @@ def run(
     plugins: str | Path | Iterable[str | Path] = (),
     suite: str | Path | None = None,
     threads: int = 1,
-    device: Literal["cpu", "cuda"] = "cpu",
+    device: Literal["cpu", "cuda"] | None = None,
     save_attributions: bool = False,
     jobs: int | None = None,
     timeout: float = TIMEOUT,
@@ -97,11 +99,12 @@ def run(
             raise UsageError(f"--{name} must be a whole number of at least 1, not {value!r}")
     if not isinstance(seed, int) or seed < 0:
         raise UsageError(f"--seed must be a whole number from 0, not {seed!r}")
-    if device not in ("cpu", "cuda"):
-        raise unknown("device", device, ("cpu", "cuda"))
+    where = Options(device=device).device
     if scheduler is None:
-        plan.check_device(device)
+        devices.require(where)
     stored, objects = asking.split_own(own, list(inspect.signature(run).parameters))
+    if where and (stored or objects):
+        stored["device"] = where
     named = [plugins] if isinstance(plugins, str | Path) else plugins
     asked = Grid(asking.specs(tasks), asking.specs(methods), asking.specs(metrics), seeds)
     request = Request(
@@ -110,12 +113,12 @@ def run(
         own=stored if stored or objects else None,
         seed=seed,
         threads=threads,
-        device=device,
+        device=where or "cpu",
         save_attributions=save_attributions,
     )
     if out is not None:
         files.refuse_used(Path(out), *store.OUTPUTS)
-    made = plan.make(request, objects, execution.workers(request))
+    made = plan.make(request, objects, execution.workers)
     described = manifest.describe(request, made, asking.command(asked, suite, request, objects))
     described.chosen = made.choice.model_dump() if made.choice else {}
     if not quiet:
@@ -163,13 +166,13 @@ def resume(
             "data=...)"
         )
     if scheduler is None:
-        plan.check_device(request.device)
+        devices.require(request.device)
     # Paths in the request are relative to where the run began, if that place still exists.
     home = Path(before.directory) if Path(before.directory).is_dir() else Path.cwd()
     folder = Path(folder) if home == Path.cwd() else Path(folder).resolve()
     with contextlib.chdir(home):
         choice = budget.Choice.model_validate(before.chosen) if before.chosen else None
-        made = plan.make(request, own, execution.workers(request), choice)
+        made = plan.make(request, own, execution.workers, choice)
         if changed := manifest.changes(before, manifest.describe(request, made, before.command)):
             raise UsageError(
                 f"cannot resume {folder}, since these have changed: {'; '.join(changed)}. "

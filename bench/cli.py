@@ -62,7 +62,6 @@ def run(
     timeout: Annotated[float, How] = 3600,
     memory: Annotated[float | None, How] = None,
     scheduler: Annotated[str | None, How] = None,
-    device: Annotated[Literal["cpu", "cuda"] | None, How] = None,
     out: Annotated[Path | None, Output] = None,
     format: Annotated[Format, Output] = "table",
     save_attributions: Annotated[bool, Output] = False,
@@ -102,8 +101,6 @@ def run(
         Megabytes that a worker may hold. By default, 25% to 80% of the machine's.
     scheduler
         A Dask scheduler's address.
-    device
-        Where methods and metrics run; by default cpu.
     out
         A new folder for the run; by default a dated one in runs/.
     format
@@ -118,7 +115,7 @@ def run(
     asked: dict[str, Any] = {
         **{"tasks": tasks, "methods": methods, "metrics": metrics, "suite": suite},
         **{"seeds": seeds, "seed": seed, "plugin": plugin, "rows": rows, "time": time},
-        **{"threads": threads, "device": device, "out": out},
+        **{"threads": threads, "out": out},
         "save_attributions": save_attributions or None,
     }
     what = {name: value for name, value in asked.items() if value is not None} | own.given()
@@ -145,6 +142,13 @@ def run(
     if results.failed:
         _say(f"{results.failed} of {len(results.records)} cells failed; see {folder / 'logs'}")
     return int(results.failed > 0)
+
+
+app.command(
+    "bench.explaining.command:explain",
+    name="explain",
+    help="Explain every row of a file, or one row under several methods.",
+)
 
 
 @app.command

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
+from bench.core.devices import rounds_to_tf32
 from bench.core.problem import Model
 
 from ._batches import background_sets, by_chunks, draw, over_background
@@ -61,6 +62,7 @@ class _Explainer:
     last: Trace | None = None
     last_model: Model | None = None
     precision: torch.dtype = torch.float64
+    tf32: bool = False
     gap: float = 0.0
     change: float = 0.0
 
@@ -70,6 +72,7 @@ class _Explainer:
         start, end = paired(trace(problem.model, problem.inputs), at_baselines)
         values = start.delta.mul_(self.multipliers(start, end))
         values, self.precision, gap = checked(problem, values, end)
+        self.tf32 = self.precision == torch.float16 and rounds_to_tf32(values)
         self.gap, self.change = max(self.gap, gap), max(self.change, float(end.delta.abs().max()))
         return values, end.base
 
@@ -86,7 +89,7 @@ class _Explainer:
     def notes(self) -> tuple[str, ...]:
         if self.precision.itemsize > 2:
             return ()
-        name = str(self.precision).removeprefix("torch.")
+        name = "tf32" if self.tf32 else str(self.precision).removeprefix("torch.")
         return (
             f"in {name}, rounding leaves its sums up to {self.gap:.2g} off, "
             f"where the output changes by up to {self.change:.3g}",

@@ -13,7 +13,7 @@ from .problem import Problem
 from .seeding import seeded
 
 PASS_BYTES = 2**27  # what one pass may hold on the CPU
-GPU_SHARE = 0.1  # and on a GPU, of its memory; a method may hold several passes at once
+GPU_SHARE = 0.2  # and on a GPU, of its memory; a method may hold several passes at once
 GPU_ROWS = 2**16
 
 T = TypeVar("T")
@@ -28,10 +28,12 @@ def fitted(problem: Problem) -> Problem:
     device = problem.inputs.device
     if device.type == "cuda":
         room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
-        return replace(problem, batch=max(1, min(GPU_ROWS, int(room // per_row))))
+        return replace(
+            problem, batch=max(1, min(GPU_ROWS, int(room // per_row))), batch_fitted=True
+        )
     if PASS_BYTES // per_row >= problem.batch_rows:
         return problem
-    return replace(problem, batch=max(1, PASS_BYTES // per_row))
+    return replace(problem, batch=max(1, PASS_BYTES // per_row), batch_fitted=True)
 
 
 def shrinking(problem: Problem, work: Callable[[Problem], T]) -> T:

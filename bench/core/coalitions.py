@@ -59,7 +59,7 @@ def values(problem: Problem, present: Tensor) -> Tensor:
 
     present: booleans, (coalitions, features) for all rows or (rows, coalitions, features).
     """
-    return drawn_values(problem, present.shape[-2], _slicer(present))
+    return drawn_values(problem, present.shape[-2], _slicer(present.to(problem.inputs.device)))
 
 
 def drawn_values(problem: Problem, count: int, draw: Draw) -> Tensor:
@@ -151,7 +151,7 @@ class Game:
 
     def values(self, present: Tensor) -> Tensor:
         """(rows, coalitions); `present` is (coalitions, players) or (rows, coalitions, players)."""
-        return self.drawn_values(present.shape[-2], _slicer(present))
+        return self.drawn_values(present.shape[-2], _slicer(present.to(self.features.device)))
 
     def drawn_values(self, count: int, draw: Draw) -> Tensor:
         """Like `values`, with `draw` saying a batch at a time which players are present."""

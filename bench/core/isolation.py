@@ -49,6 +49,8 @@ def isolate(model: Model) -> Model:
             # Its shortcut, taken only without gradients, zeroes padded positions: methods with and
             # without gradients would explain two different functions.
             module.use_nested_tensor = False
+        elif isinstance(module, nn.RNNBase):
+            module.flatten_parameters()  # or cuDNN would gather a copy's weights for every pass
     return private
 
 

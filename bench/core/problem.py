@@ -42,6 +42,7 @@ class Problem:
     group_count: how many features the groups make; by default, enough for the largest of them.
     codes: the names of the columns whose numbers stand for categories, and are not quantities.
     batch: model rows in one pass; by default, by the width of a row.
+    batch_fitted: the batch was measured and not asked for, so another device measures its own.
     kind: what the rows are; by default a table if they are flat, and otherwise an array.
     """
 
@@ -55,6 +56,7 @@ class Problem:
     group_count: int | None
     codes: tuple[str, ...]
     batch: int | None
+    batch_fitted: bool
     kind: Kind
 
     def __init__(
@@ -70,6 +72,7 @@ class Problem:
         group_count: int | None = None,
         codes: Sequence[str] = (),
         batch: int | None = None,
+        batch_fitted: bool = False,
         kind: Kind | None = None,
     ) -> None:
         inputs = as_real(torch.as_tensor(inputs))
@@ -97,6 +100,7 @@ class Problem:
             group_count=None if groups is None else group_count or max(1, int(groups.max()) + 1),
             codes=tuple(codes),
             batch=batch,
+            batch_fitted=batch_fitted,
             kind=kind or ("table" if inputs.ndim == 2 else "array"),
         )
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench.core import coalitions
+from bench.core import coalitions, devices
 from bench.core.case import Case
 from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.problem import Attribution
@@ -49,17 +49,24 @@ class Engine:
 
     def explain(self, rows: Any, target: Any, positions: Tensor | None = None) -> Explained:
         """`rows` are as the subject prepared them, and lie at `positions` in the user's data."""
-        with _ONE_AT_A_TIME, torch.inference_mode(False), self._setups.in_use():
+        with (
+            _ONE_AT_A_TIME,
+            torch.inference_mode(False),
+            self._setups.in_use(),
+            devices.arithmetic(),
+        ):
             case, outputs = self.subject.aimed(rows, target, positions)
-            with trees.knowing(outputs):
-                answer = self._later(case) if self._settled else self._first(case, outputs)
+            if not self._settled:
+                devices.require_for(self.subject.precision, case.problem)
+                checks.checked(case, outputs)
+            with trees.knowing(outputs), devices.arithmetic(self.subject.precision):
+                answer = self._later(case) if self._settled else self._first(case)
             base = self._base_values(case) if answer.base_value is None else answer.base_value
         assert self.method is not None
         answer = replace(answer, base_value=base, notes=(*answer.notes, *self._notes))
         return Explained(self.method.label, self.subject, rows, case, answer, outputs)
 
-    def _first(self, case: Case, outputs: Tensor) -> Attribution:
-        checks.checked(case, outputs)
+    def _first(self, case: Case) -> Attribution:
         *hopeful, last = [self.method] if self.method else [Bound(METHODS[n]) for n in PREFERRED]
         for method in hopeful:
             with suppress(Skip):

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from bench.core import devices
 from bench.errors import UsageError
 from bench.registry.entries import Bound, Method
 from bench.running import pools, threads
@@ -30,7 +31,7 @@ from .pieces import Done, Piece, done_with
 
 def needs_workers(data: Opened, trial: Explained, count: int) -> bool:
     """Torch, the boosters and treeshap use the cores by themselves, in one process's memory."""
-    if count < 2 or data.kind == "images":
+    if count < 2 or data.kind == "images" or devices.used_by(trial.case.problem) == "cuda":
         return False
     model = data.loaded.model
     threaded = isinstance(trial.case.problem.adapter, nn.Module) or boosters.library_of(model)

@@ -29,7 +29,10 @@ def model_randomisation(evaluation: bench.Evaluation) -> Tensor:
     if not isinstance(untrained, nn.Module) or not list(untrained.parameters()):
         raise bench.Skip("needs weights to re-initialise, and this model has none")
     with seeded(int(torch.randint(2**31, (), generator=problem.generator))):
-        _reinitialise(untrained)
+        # On the CPU, since a GPU would draw other weights from the same seed.
+        device = next(untrained.parameters()).device
+        _reinitialise(untrained.cpu())
+        untrained.to(device)
     # Both afresh, so that a sampling method makes the same draws and only the model differs.
     before, after = (
         ties.ranks(evaluation.explain(replace(problem, model=model)).flatten(1).abs())

@@ -13,6 +13,7 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
+from bench.core import devices
 from bench.core.evaluation import global_importance
 from bench.core.isolation import isolate
 from bench.core.problem import Attribution, Problem
@@ -26,7 +27,6 @@ from . import examples, provenance
 from .calling import attribute, require, unused_reference
 from .export import exported
 from .measure import measure, warm_up
-from .plan import check_device
 from .prepare import PreparedCase, PreparedTask, prepare
 from .rows import describe_cases
 from .scoring import Answer, Scores, on_players, references_of
@@ -54,6 +54,7 @@ class TaskSeed:
     metrics: list[Parcel[Bound[Metric]]]
     threads: int
     device: str
+    precision: str | None
     probe: list[float]
     shared: Parcel[SharedOutputs] | None = None
 
@@ -64,12 +65,12 @@ _kept: OrderedDict[tuple[str, int], PreparedTask] = OrderedDict()
 def _prepared(task: TaskSeed) -> PreparedTask:
     key = task.parcel.token, task.seed
     if key not in _kept:
-        check_device(task.device)
+        devices.require(task.device)
         while sum(kept.bytes for kept in _kept.values()) > KEPT_BYTES or len(_kept) > 32:
             _kept.popitem(last=False)
         metrics = [metric.open() for metric in task.metrics]
         # One thread whatever the run's setting, since sums in parallel would change the training.
-        with pinned(1):
+        with pinned(1), devices.arithmetic():
             _kept[key] = prepare(task.parcel.open(), task.seed, metrics, task.device)
         shared = task.shared.open() if task.shared else {}
         for ready in _kept[key].cases:
@@ -89,9 +90,11 @@ def forget() -> None:
 
 
 @contextmanager
-def _recording(record: Record) -> Iterator[None]:
+def _recording(record: Record, task: TaskSeed) -> Iterator[None]:
+    """Surrounds a job: it runs in the task's arithmetic, and its skip or failure is recorded."""
     try:
-        yield
+        with devices.arithmetic(task.precision):
+            yield
     except Skip as reason:
         record.status, record.reason = "skipped", str(reason)
     except (Exception, SystemExit) as error:
@@ -103,7 +106,7 @@ def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
     """Prepare the task, which fills the cache, and record its facts and its references' scores."""
     record = TaskRecord(task=task.label, seed=task.seed)
     shared: SharedOutputs = {}
-    with _recording(record), pinned(task.threads):
+    with _recording(record, task), pinned(task.threads):
         prepared = _prepared(task)
         metrics = [metric.open() for metric in task.metrics]
         record.probe = prepared.probe
@@ -156,7 +159,7 @@ def decides(metric: Bound[Metric]) -> bool:
 def score_yardstick(task: TaskSeed) -> TaskRecord:
     """The yardstick of the deciding metrics. It costs as much as a cell, so it runs beside them."""
     record = TaskRecord(task=task.label, seed=task.seed)
-    with _recording(record), pinned(task.threads), _prepared(task).protected() as private:
+    with _recording(record, task), pinned(task.threads), _prepared(task).protected() as private:
         metrics = [metric.open() for metric in task.metrics]
         add_yardsticks(record, task.name, private, list(filter(decides, metrics)))
     return record
@@ -168,9 +171,9 @@ def run_cell(
     """The cell's record, and files by suffix: its example rows, and attributions if asked for."""
     record = CellRecord(task=task.label, method=label, seed=task.seed)
     files: dict[str, bytes] = {}
-    with _recording(record), ExitStack() as stack:
+    with _recording(record, task), ExitStack() as stack:
         prepared, bound = stack.enter_context(_prepared(task).protected()), method.open()
-        record.machine = provenance.machine(usable(task.threads), task.device)
+        record.machine = provenance.machine(usable(task.threads), prepared.device)
         scores = Scores([m.open() for m in task.metrics], (task.name, task.seed))
         kept, notes, warmed = [], list[str](), False
         skips: dict[str, list[str]] = defaultdict(list)  # the cases, by reason

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from bench.core import coalitions
+from bench.core import coalitions, devices
 from bench.core.case import Case
 from bench.core.models import has_gradients
 from bench.core.problem import Problem
@@ -67,16 +67,19 @@ _DEFAULTS = {"text": _TEXT, "image": _IMAGES}
 
 def study(request: Request, objects: dict[str, Any]) -> task.Study:
     given = (request.own or {}) | objects
+    if not torch.cuda.is_available():  # a cluster's workers may have the GPU that we lack
+        given.pop("device", None)
     return task.study(given.pop("model"), given.pop("data"), Options.of(given))
 
 
+@devices.arithmetic()
 def tasks(
     request: Request,
     objects: dict[str, Any],
     methods: list[Bound[Method]],
     metrics: list[Bound[Metric]],
     choice: budget.Choice | None,
-    workers: int,
+    workers: Callable[[Request], int],
 ) -> tuple[list[Bound[Task]], budget.Choice]:
     """The tasks, and what was chosen for them, unless a `choice` stands from before.
 
@@ -84,8 +87,11 @@ def tasks(
     """
     found = study(request, objects)
     case = found.unaimed(found.most_rows)
+    if request.device == "cpu":
+        request.device = devices.used_by(case.problem)
+        devices.require_for(request.precision, case.problem)
     defaults = _DEFAULTS.get(case.problem.kind, _NUMBERS)
-    choice = choice or _choose(request, found, case, defaults, methods, metrics, workers)
+    choice = choice or _choose(request, found, case, defaults, methods, metrics, workers(request))
     shown = [m.label for m in resolve(METRICS, defaults.metrics)]
     made = task.tasks(
         found,
@@ -146,7 +152,7 @@ def _choose(
 
 def _price(found: task.Study, problem: Problem, request: Request) -> float:
     try:
-        return pricing.price(problem, request.threads)
+        return pricing.price(problem, request.threads, request.precision)
     except UsageError:
         raise
     except Exception as error:
@@ -160,6 +166,12 @@ def _players(case: Case) -> list[int]:
     """How many features play in each of a few rows, spread from the fewest to the most."""
     counts = coalitions.player_counts(case.problem).clamp(min=1).sort().values
     return counts[torch.linspace(0, len(counts) - 1, 9).round().long()].tolist()
+
+
+def default_methods(problem: Problem) -> list[Bound[Method]]:
+    """What a run would compare on this problem if time allowed, the most wanted first."""
+    defaults = _DEFAULTS.get(problem.kind, _NUMBERS)
+    return _applicable(f"{defaults.always},{defaults.optional}", problem)
 
 
 def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:

@@ -2,11 +2,9 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
-
-import torch
 
 from bench.errors import UsageError
 from bench.registry import plugins
@@ -74,16 +72,13 @@ def _plain(value: Any) -> str:
     return str(value).partition(" at 0x")[0]
 
 
-def check_device(device: str) -> None:
-    if device != "cpu" and not torch.cuda.is_available():
-        build = "" if torch.version.cuda else f" (torch {torch.__version__} is built without CUDA)"
-        raise UsageError(f"--device {device} needs a GPU, and torch finds none{build}")
-
-
 def make(
-    request: Request, objects: dict[str, Any], workers: int = 1, choice: Choice | None = None
+    request: Request,
+    objects: dict[str, Any],
+    workers: Callable[[Request], int],
+    choice: Choice | None = None,
 ) -> Plan:
-    """The plan for a request.
+    """The plan for a request, whose device becomes the GPU if the user's model is there already.
 
     objects: the own model's arguments that were given in memory.
     workers: how many cells will run at once, which a time limit counts on.
@@ -96,6 +91,8 @@ def make(
         from . import own  # it needs pandas, which runs of built-in tasks can do without
 
         tasks, methods, metrics = resolved[0]
+        if tasks and "precision" in request.own:
+            raise UsageError("--precision is for your own model, so it does not go with --tasks")
         made, plan.choice = own.tasks(request, objects, methods, metrics, choice, workers)
         tasks += made
     clock = "cpu_seconds" if request.device == "cpu" else "wall_seconds"

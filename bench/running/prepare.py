@@ -10,14 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bench.core import batching, coalitions
-from bench.core.case import Case, Reference
+from bench.core import batching, coalitions, devices
+from bench.core.case import Case, Reference, ShapleyPlan
 from bench.core.figures import Figure
-from bench.core.isolation import claim, frozen, isolate, outside_weights
+from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.models import has_gradients
 from bench.core.problem import Problem
 from bench.core.seeding import seeded, stream
-from bench.errors import Skip, UsageError
+from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Metric, Task
 
 
@@ -83,6 +83,7 @@ class PreparedTask:
     cases: list[PreparedCase] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    device: str = "cpu"
 
     @cached_property
     def probe(self) -> list[float]:
@@ -113,7 +114,7 @@ def prepare(
         items = task(seed)
         for item in [items] if isinstance(items, Case) else items or ():
             if isinstance(item, Case):
-                prepared.cases.append(_ready(item))
+                prepared.cases.append(_ready(item, device))
             elif isinstance(item, Figure):
                 prepared.figures.append(item)
             elif isinstance(item, Skip):
@@ -128,12 +129,14 @@ def prepare(
     for ready in prepared.cases:
         for metric in metrics:
             _add_reference(ready, metric.entry, stream("reference", task.entry.name, seed))
-        if device != "cpu":
-            ready.case = _moved(ready.case, device)
+    if any(devices.used_by(ready.case.problem) == "cuda" for ready in prepared.cases):
+        prepared.device = "cuda"
+    elif device == "cuda":
+        prepared.notes.append("its model is not a network, so it ran on the CPU")
     return prepared
 
 
-def _ready(case: Case) -> PreparedCase:
+def _ready(case: Case, device: str) -> PreparedCase:
     rows = len(case.problem.inputs)
     labels: dict[str, Any] = {}
     for name in ("targets", "blocks"):
@@ -145,10 +148,27 @@ def _ready(case: Case) -> PreparedCase:
         name: known if isinstance(known, Reference) else Reference(torch.as_tensor(known))
         for name, known in case.references.items()
     }
-    case = _isolated(case)
-    return PreparedCase(
-        replace(case, problem=batching.fitted(case.problem), references=references, **labels)
-    )
+    case = replace(_isolated(case), references=references, **labels)
+    is_module = isinstance(case.problem.adapter, nn.Module)
+    if device != "cpu" and (is_module or has_gradients(case.problem)):
+        case = _on_gpu(case, device)
+    return PreparedCase(replace(case, problem=batching.fitted(case.problem)))
+
+
+def _on_gpu(case: Case, device: str) -> Case:
+    problem = case.problem
+    if problem.batch_fitted and not problem.inputs.is_cuda:
+        problem = replace(problem, batch=None)
+    moved: Case = _moved(replace(case, problem=problem), device)
+    first = moved.scored_problem.take(slice(1))
+    try:
+        with seeded(0):
+            first.outputs(first.inputs)
+    except RuntimeError as error:
+        if not devices.is_mismatch(error):
+            raise
+        raise UsageError(f"{devices.MISPLACED} ({describe(error)})") from error
+    return moved
 
 
 def _isolated(case: Case) -> Case:
@@ -171,11 +191,13 @@ def _add_reference(ready: PreparedCase, metric: Metric, seed: int) -> None:
 
 def _moved(value: Any, device: str) -> Any:
     """With every tensor and module in it on `device`."""
-    if isinstance(value, Tensor | nn.Module):
-        return claim(value.to(device))
+    if isinstance(value, nn.Module):
+        return devices.move(value, device)
+    if isinstance(value, Tensor):
+        return value.to(device)
     if isinstance(value, dict):
         return {key: _moved(item, device) for key, item in value.items()}
-    if isinstance(value, Case | Problem | Reference):
+    if isinstance(value, Case | Problem | Reference | ShapleyPlan):
         return replace(
             value, **{f.name: _moved(getattr(value, f.name), device) for f in fields(value)}
         )

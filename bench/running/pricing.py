@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from bench.core import coalitions
+from bench.core import coalitions, devices
 from bench.core.models import Output, RowCounter
 from bench.core.problem import Problem
 from bench.core.seeding import content_digest, generator, seeded
@@ -18,20 +18,22 @@ from .threads import pinned
 
 PILOT_SECONDS = 0.4
 PILOT_ROWS = 4  # explained rows, each in as many coalitions as fill a batch
+WAITING = 10  # a pass that takes this many times its processor time waits on something outside
 OVERHEAD = 1.15  # of methods and metrics, beside the model's own passes
 
 
-def price(problem: Problem, threads: int) -> float:
+def price(problem: Problem, threads: int, precision: str | None = None) -> float:
     """Seconds for one model row. It is measured once for a model on a machine, so reruns agree."""
     some = torch.linspace(0, len(problem.inputs) - 1, min(PILOT_ROWS, len(problem.inputs))).long()
     few = problem.take(some.to(problem.inputs.device))
     with pinned(1), seeded(0):
         first = few.take(slice(1))
         answer = first.outputs(first.inputs)
-    machine = provenance.machine(threads, problem.inputs.device.type)
+    machine = provenance.machine(threads, devices.used_by(problem))
     identity = type(problem.original).__name__, content_digest([few.inputs, answer.float()])
-    key = machine.model_dump(), provenance.versions(), identity, problem.batch_rows
-    stored = cached("price", key, lambda: {"seconds": torch.tensor(_timed(few, threads))})
+    key = machine.model_dump(), provenance.versions(), identity, problem.batch_rows, precision
+    with devices.arithmetic(precision):
+        stored = cached("price", key, lambda: {"seconds": torch.tensor(_timed(few, threads))})
     return float(stored["seconds"])
 
 
@@ -47,9 +49,12 @@ def _timed(problem: Problem, threads: int) -> float:
             done = prices.setdefault(count, [])
             row = problem.take(slice(len(done), len(done) + 1))
             present = torch.rand(count, problem.features, generator=draws) < 0.5
-            counter.rows, start = 0, _clock(problem)
+            counter.rows, start = 0, _clocks(problem)
             coalitions.values(row, present)
-            seconds = _clock(problem) - start
+            wall, cpu = (now - then for now, then in zip(_clocks(problem), start, strict=True))
+            # Processor time where it tells, since a busy moment would otherwise be kept for good.
+            works_alone = threads == 1 and not problem.inputs.is_cuda and wall < WAITING * cpu
+            seconds = min(wall, cpu) if works_alone else wall
             done.append(seconds / counter.rows)
             spent += seconds
             if count < most and seconds < PILOT_SECONDS / 8:
@@ -59,10 +64,10 @@ def _timed(problem: Problem, threads: int) -> float:
     return sum(prices[count]) / len(prices[count])
 
 
-def _clock(problem: Problem) -> float:
+def _clocks(problem: Problem) -> tuple[float, float]:
     if problem.inputs.is_cuda:
         torch.cuda.synchronize(problem.inputs.device)
-    return time.perf_counter()
+    return time.perf_counter(), time.process_time()
 
 
 @dataclass(frozen=True)

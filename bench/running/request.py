@@ -28,6 +28,10 @@ class Request(BaseModel):
     device: str = "cpu"
     save_attributions: bool = False
 
+    @property
+    def precision(self) -> str | None:
+        return (self.own or {}).get("precision")
+
 
 def specs(given: Specs) -> tuple[str, ...]:
     found = (given,) if isinstance(given, str) or callable(given) else tuple(given or ())

@@ -67,6 +67,7 @@ class _Run:
                 metrics=[metrics[metric] for metric in plan.scored[label]],
                 threads=request.threads,
                 device=request.device,
+                precision=request.precision,
                 probe=earlier.probe if earlier else [],
             )
             self._add(task, describe_task, partial(self._keep_task, task), self.long_timeout)

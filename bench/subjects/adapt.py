@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from bench.core import models
+from bench.core import devices, models
 from bench.core.isolation import isolate
 from bench.core.models import Model
 from bench.errors import UsageError, describe
 
 from . import exported, foreign
 from .foreign import Function, RowByRow, Tidied
+from .options import check_device
 from .rows import Names, Unfit, listing, probe_size
 
 Way = tuple[Model, Tensor]
@@ -38,14 +39,22 @@ class Adapted:
     whole: bool
 
 
-def adapted(model: Any, rows: Tensor, names: Names | None, *, tensors: bool) -> Adapted:
-    """A module is copied. `tensors` says whether the user gave the rows as a tensor."""
+def adapted(
+    model: Any, rows: Tensor, names: Names | None, *, tensors: bool, device: str | None = None
+) -> Adapted:
+    """A module is copied, to `device` if one is given.
+
+    `tensors` says whether the user gave the rows as a tensor.
+    """
     if models.held_per_row(model):
         raise UsageError("give a model's further inputs with the rows, in a tuple or a dict")
     probe = rows[torch.arange(probe_size(rows.shape[1]), device=rows.device) % len(rows)]
+    probe = probe.to(device)
     takes: Sequence[Any] | None = None
     if exported.is_exported(model):
         module, example, takes = exported.as_module(model)
+        if device is not None:
+            module, example = devices.move(module, device), example.to(device)
         sizes = zip(takes, probe.shape[1:], strict=False)
         if len(takes) != probe.ndim - 1 or any(a not in (None, b) for a, b in sizes):
             raise _unfit(probe, names, takes, None)
@@ -53,9 +62,11 @@ def adapted(model: Any, rows: Tensor, names: Names | None, *, tensors: bool) -> 
         if not example.is_floating_point():
             ways = [(Tidied(module, dtype=example.dtype), probe.to(example.device, torch.float64))]
     elif is_module(model):
-        module = private(model)
+        module = private(model, device)
         ways, takes = _module_ways(module, rows, probe), _first_width(module)
     elif callable(model) and not isinstance(model, type):
+        if device is None and _needs_gpu(model, rows, probe):
+            probe = probe.cuda()
         ways = _function_ways(model, rows, probe, tensors)
     else:
         raise UsageError(
@@ -70,6 +81,8 @@ def adapted(model: Any, rows: Tensor, names: Names | None, *, tensors: bool) -> 
             errors.append(error)
     if ours := [error for error in errors if isinstance(error, UsageError)]:
         raise ours[0]
+    if mismatch := next(filter(devices.is_mismatch, errors), None):
+        raise UsageError(f"{devices.MISPLACED} ({describe(mismatch)})") from mismatch
     telling = min(errors, key=_about_form)
     raise _unfit(probe, names, takes, telling) from telling
 
@@ -99,8 +112,8 @@ def _about_form(error: Exception) -> bool:
     return isinstance(error, TypeError | AttributeError) or "double" in str(error).lower()
 
 
-def private(model: Any) -> nn.Module:
-    """A frozen copy of a module, or of one of its methods, in eval mode."""
+def private(model: Any, device: str | None = None) -> nn.Module:
+    """A frozen copy of a module, or of one of its methods, in eval mode and on any `device`."""
     if not isinstance(model, nn.Module):
         model = Tidied(model.__self__, model.__name__)
     model = getattr(model, "_orig_mod", model)  # torch.compile would compile for each batch size
@@ -113,6 +126,10 @@ def private(model: Any) -> nn.Module:
             f"the model cannot be copied ({describe(error)}); pass a function that calls it"
         ) from error
     assert isinstance(copy, nn.Module)
+    if device is not None:
+        return devices.move(copy, device)
+    if (first := next(copy.parameters(), None)) is not None:
+        check_device(first.device.type)
     return copy
 
 
@@ -144,6 +161,17 @@ def _module_ways(module: nn.Module, rows: Tensor, probe: Tensor) -> list[Way]:
     if lossy:
         ways.append((private(module).double(), probe.double()))
     return ways
+
+
+def _needs_gpu(function: Any, rows: Tensor, probe: Tensor) -> bool:
+    """Whether the function takes tensors only on the GPU, as one around a network there does."""
+    if probe.is_cuda or not torch.cuda.is_initialized():
+        return False
+    on_cpu, on_gpu = (
+        answer([(Function(function, "tensor"), form) for form in _precisions(rows, given)])
+        for given in (probe, probe.cuda())
+    )
+    return on_cpu is None and on_gpu is not None
 
 
 def _function_ways(function: Any, rows: Tensor, probe: Tensor, tensors: bool) -> list[Way]:

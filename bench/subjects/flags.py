@@ -1,7 +1,7 @@
 """The options for a user's model as the command line spells them, for `run` and `explain` alike."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -41,6 +41,8 @@ class Own:
         Model rows in one pass. By default, by the memory that a pass holds.
     precision
         Faster and less exact arithmetic for a network. tf32 is for GPUs.
+    device
+        cpu or cuda. By default, where the model is.
     encoding
         Of a text file that is not UTF-8, such as cp1252 or utf-16.
     decimal
@@ -59,6 +61,7 @@ class Own:
     shape: str | None = None
     batch: int | None = None
     precision: Literal["float32", "tf32", "bfloat16"] | None = None
+    device: Annotated[str | None, Parameter(group="How to run")] = None
     encoding: str | None = None
     decimal: str | None = None
 

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from bench.core import devices
 from bench.errors import UsageError
 
 from . import features
@@ -130,9 +131,17 @@ def build(kind: str, model: Any, sample: Sample, options: Options, *, command: b
     command: it is for `run` or the command `explain`, whose defaults suit real data. In Python,
         tensors and arrays on a network keep zeros as their baseline, and every number as a feature.
     """
-    if kind != "tables":
-        subject: Subject = _module(kind).build(model, sample, options)
-        return subject
+    devices.require(options.device)
+    with devices.arithmetic():
+        if kind == "tables":
+            subject = _table(model, sample, options, command)
+        else:
+            subject = _module(kind).build(model, sample, options)
+    subject.precision = options.precision
+    return subject
+
+
+def _table(model: Any, sample: Sample, options: Options, command: bool) -> Subject:
     rows = sample.rows
     shape = tuple(rows.shape[1:])
     flat = len(shape) == 1 and options.shape is None

@@ -11,12 +11,25 @@ _CHOICES = {"output": ("probability", "margin"), "precision": ("float32", "tf32"
 _LEAST = {"rows": 2, "batch": 1}
 
 
+def check_device(device: object) -> None:
+    name = str(device)
+    if name.startswith("mps"):
+        raise UsageError("the device mps lacks the float64 that scores need; use the device cpu")
+    if name.startswith("cuda:"):
+        raise UsageError(
+            f"for {name}, give the device cuda and set CUDA_VISIBLE_DEVICES={name[5:]}"
+        )
+    if name not in ("cpu", "cuda"):
+        raise unknown("device", name, ("cpu", "cuda"))
+
+
 @dataclass(frozen=True)
 class Options:
     """The options of `run` and `explain`; docs/own-model.md describes each.
 
     baseline, background: as given or, after `kinds.read_references`, with files read into rows.
     group: "NAME=PATTERN" texts. groups: patterns by name, or integers in a row's shape.
+    device: where the model is to run; by default, where it is.
     picks: not for users. Which rows a first choice of the reference took, to skip a second.
     keeps_index: not for users. The model was fitted on the index column that pandas writes.
     """
@@ -34,6 +47,7 @@ class Options:
     output: Literal["probability", "margin"] | None = None
     batch: int | None = None
     precision: Literal["float32", "tf32", "bfloat16"] | None = None
+    device: str | None = None
     encoding: str | None = None
     decimal: str | None = None
     tokenizer: Any = None
@@ -54,6 +68,9 @@ class Options:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) is not None and value not in choices:
                 raise unknown(name, str(value), choices)
+        if self.device is not None:
+            check_device(self.device)
+            object.__setattr__(self, "device", str(self.device))  # it may be a torch.device
         for name, least in _LEAST.items():
             value = getattr(self, name)
             if value is not None and (not isinstance(value, Integral) or int(value) < least):
@@ -78,3 +95,7 @@ class Options:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, tuple | list) and not value):
                 raise UsageError(f"the option {name} does not apply to {kind}")
+
+    def refuse_gpu(self, kind: str) -> None:
+        if self.device == "cuda":
+            raise UsageError(f"the device cuda does not apply to {kind}; leave the option out")

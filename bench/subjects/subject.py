@@ -24,12 +24,14 @@ class Subject(ABC):
     reference: what a removed feature becomes, in words that follow "the reference is".
     notes: what was left out or assumed, for reports.
     picks: for `Options.picks`, where the reference was chosen among rows.
+    precision: as the options give it.
     """
 
     outputs: Outputs
     reference: str
     notes: list[str]
     picks: tuple[int, ...] | None = None
+    precision: str | None = None
 
     @abstractmethod
     def case(self, rows: Any, positions: Tensor | None = None) -> Case:

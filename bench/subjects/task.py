@@ -10,6 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
+from bench.core import devices
 from bench.core.case import Case, ShapleyPlan
 from bench.core.models import weights
 from bench.core.problem import Problem
@@ -105,6 +106,7 @@ def study(model: Any, data: Any, options: Options) -> Study:
     return Study(loaded, kind, sample, source.notes, each, subjects)
 
 
+@devices.arithmetic()
 def tasks(
     found: Study, count: int, notes: Sequence[str] = (), **declared: Any
 ) -> list[Bound[Task]]:
@@ -202,6 +204,7 @@ def _task(found: Study, label: str, count: int, packed: bytes | str, more: list[
             "model outputs": _hash(outputs.float()),
             "data": _hash(repr((case.feature_names, sample.total)).encode(), problem.inputs),
             "rows": str(count),
+            **({"precision": "tf32"} if options.precision == "tf32" else {}),
             "shape": str(tuple(problem.inputs.shape[1:])),
             "drop": ",".join(sorted(options.dropped)),
             "features": "none" if problem.groups is None else _hash(problem.groups),

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 import bench
+from bench.core.devices import rounds_to_tf32
 
 from .pairs import Pair, history
 
@@ -22,6 +23,8 @@ def checked(problem: bench.Problem, values: Tensor, end: Pair) -> tuple[Tensor, 
     pairs = history(end)
     reals = [pair for pair in pairs if pair.x.is_floating_point()]
     types = {values.dtype, *(pair.dtype for pair in reals)}
+    if rounds_to_tf32(values):
+        types.add(torch.float16)  # which has as many digits
     coarsest = max(types, key=lambda kind: torch.finfo(kind).eps)
     share, eps = _SHARES[coarsest], torch.finfo(coarsest).eps
     wide = torch.promote_types(values.dtype, torch.float32)

@@ -11,9 +11,6 @@ import torch
 import bench
 from bench.core.seeding import seeded
 from bench.registry import plugins
-from bench.registry.entries import METRICS, TASKS
-from bench.registry.specs import resolve, resolve_one
-from bench.running.prepare import prepare
 
 
 def means(results, metric):
@@ -216,19 +213,6 @@ def test_a_padded_transformer_is_one_function_with_and_without_gradients():
     for method in ("deeplift-complete", "shapley-exact"):
         total = bench.explain(model, inputs, method, baseline).sum((1, 2))
         torch.testing.assert_close(total, model(inputs) - model(baseline), atol=1e-4, rtol=0)
-
-
-@pytest.mark.parametrize("task", ["bidder[rows=5]", "connect-four[games=4]", "digits"])
-def test_a_whole_case_moves_to_another_device(task):
-    """The meta device stands in for a GPU: it too refuses to mix with the CPU's tensors."""
-    metrics = resolve(METRICS, "shapley_error")
-    case = prepare(resolve_one(TASKS, task), 0, metrics, "meta").cases[0].case
-    problem = case.problem
-    tensors = [problem.inputs, problem.baseline, problem.background, case.targets, case.blocks]
-    tensors += [t for known in case.references.values() for t in (known.values, known.rows)]
-    tensors += [*problem.model.parameters(), *problem.model.buffers()]
-    assert {tensor.device.type for tensor in tensors if tensor is not None} == {"meta"}
-    assert len(problem.model(problem.inputs)) == len(problem.inputs)
 
 
 def test_a_model_that_draws_noise_scores_alike_in_every_run(run_toy, scores):

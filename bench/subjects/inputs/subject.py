@@ -66,9 +66,10 @@ class Inputs(Subject):
         options.refuse("several inputs", *_TABLES_ONLY)
         if not callable(model):
             raise UsageError("only a torch module or a function takes several inputs")
-        self.model = model = adapt.private(model) if isinstance(model, nn.Module) else model
-        self.options = options
-        probe = _placed(model, probe)
+        if isinstance(model, nn.Module):
+            model = adapt.private(model, options.device)
+        self.model, self.options = model, options
+        probe = _placed(model, probe, options.device)
         self.names = roles.names_of(model, probe)
         with seeding.seeded(0), torch.no_grad():
             self.answer = _tried(model, probe)
@@ -88,7 +89,8 @@ class Inputs(Subject):
         return Batch.of(_mapped(rows))
 
     def case(self, rows: Any, positions: Tensor | None = None) -> Case:
-        batch = _placed(self.model, rows if isinstance(rows, Batch) else Batch.of(rows))
+        batch = rows if isinstance(rows, Batch) else Batch.of(rows)
+        batch = _placed(self.model, batch, self.options.device)
         if batch.parts.keys() != self.names.keys():
             raise UsageError(f"give the inputs {listing(list(self.names.values()))}, as before")
         joined = self._joined(batch)
@@ -141,7 +143,8 @@ class Inputs(Subject):
     def _background(self) -> Batch | None:
         if self.options.background is None:
             return None
-        batch = _placed(self.model, Batch.of(_mapped(self.options.background), "the background"))
+        batch = Batch.of(_mapped(self.options.background), "the background")
+        batch = _placed(self.model, batch, self.options.device)
         if batch.parts.keys() != self.names.keys():
             raise UsageError("the background must hold the same inputs as the data")
         if batch.count <= BACKGROUND_ROWS:
@@ -202,11 +205,11 @@ def _mapped(data: Any) -> Any:
     return np.lib.format.open_memmap(data, mode="r") if is_file else data
 
 
-def _placed(model: Any, batch: Batch) -> Batch:
-    """On the model's device, with real numbers in its precision."""
+def _placed(model: Any, batch: Batch, device: str | None = None) -> Batch:
+    """On the model's device or else on `device`, with real numbers in its precision."""
     like = next((part for part in weights(model) if part.is_floating_point()), None)
     if like is None:
-        return batch
+        return batch.replacing({key: part.to(device) for key, part in batch.parts.items()})
     return batch.replacing(
         {
             key: part.to(like) if part.is_floating_point() else part.to(like.device)

@@ -116,6 +116,7 @@ def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encodi
     from . import estimators  # it needs pandas, which plain tensors do without
 
     options.refuse("an estimator or a function of tables", "precision")
+    options.refuse_gpu("an estimator or a function of tables")
     table = estimators.adapt(model, rows, options.output, positions)
     probe = table.encode(take(rows, slice(2)))
     count, width = table(probe).shape[1], probe.shape[1]
@@ -146,12 +147,15 @@ def _of_numbers(model: Any, rows: Any, options: Options, positions: Any) -> Enco
     given = as_tensor(rows, "the inputs")
     shape = features.row_shape(options.shape, tuple(given.shape[1:]))
     given = given.reshape(-1, *shape)
-    found = adapt.adapted(model, given, names, tensors=isinstance(rows, Tensor))
+    tensors = isinstance(rows, Tensor)
+    found = adapt.adapted(model, given, names, tensors=tensors, device=options.device)
     numbers = _Numbers(found, names)
     numbers.check(given, positions, "the inputs")
     final, about = found.model, "the output"
     if isinstance(final, Function):
         about = f"the output (of a function of {final.form}s)"
+        if final.form == "array":
+            options.refuse_gpu("a function that takes arrays, or tensors only on the CPU")
     if options.output is not None:
         outputs = scales.telling_outputs(final, given[:64].to(found.like))
         final, about = scales.rescaled(final, options.output, outputs)

@@ -47,6 +47,7 @@ class Table(Subject):
         self.features = features.choose(options, encoding.shape, encoding.names)
         self.sparse = is_sparse(data.rows)
         self.batch = options.batch or encoding.batch
+        self.batch_fitted = self.batch is None
         if self.kind == "image":
             tensors.prefer_channels_last(encoding.model, encoding.encode(take(data.rows, [0, 0])))
         self.start = reference_of(encoding, data, options, default, self.features.groups)
@@ -79,6 +80,7 @@ class Table(Subject):
             groups=self.features.groups,
             codes=self.encoding.codes,
             batch=self.batch,
+            batch_fitted=self.batch_fitted,
             kind=self.kind,
         )
         if self.batch is None:

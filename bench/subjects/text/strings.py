@@ -33,6 +33,7 @@ class Strings(Texts):
 
     def __init__(self, model: Any, texts: np.ndarray, options: Options) -> None:
         options.refuse("a model that takes strings", "precision")
+        options.refuse_gpu("a model that takes strings")
         if unit_of(options) != "word" or baseline_of(options, "delete") != "delete":
             raise UsageError(
                 "a model that takes strings has no tokens and no mask token, so its features are "

@@ -40,8 +40,8 @@ class Tokenised(Texts):
         self.filler = tokens.filler(tokenizer)
         self.batch = options.batch
         self.pass_tokens: int | None = None
-        model = adapt.private(model) if isinstance(model, nn.Module) else model
-        self.device = next((part.device for part in weights(model)), torch.device("cpu"))
+        model = adapt.private(model, options.device) if isinstance(model, nn.Module) else model
+        self.device = next((part.device for part in weights(model)), options.device or "cpu")
         self.limit = _limit(model, tokenizer)
         start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, self.filler)
         self.network = Network(model, _padding(model, tokenizer), start)
@@ -67,7 +67,8 @@ class Tokenised(Texts):
         else:
             model = WithArguments(self.model, **found.arguments)
             problem = Problem(model, found.ids, removed, groups=found.groups, codes=["the tokens"])
-        return text_case(replace(problem, batch=self._batch(problem, found.lengths)), found.names)
+        batch = self._batch(problem, found.lengths)
+        return text_case(replace(problem, batch=batch, batch_fitted=not self.batch), found.names)
 
     def _tokens(self, texts: np.ndarray) -> tokens.Tokens:
         return tokens.tokenised(self.tokenizer, texts, self.unit, self.network.pad, self.device)

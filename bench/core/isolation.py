@@ -5,6 +5,7 @@ to, so that every call of a method can have a model of its own at almost no cost
 """
 
 import copy
+from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -34,6 +35,9 @@ def isolate(model: Model) -> Model:
             # Activations kept from a training step cannot be deep-copied while attached.
             if isinstance(value, Tensor) and not value.is_leaf:
                 memo[id(value)] = value.detach().clone()
+            # A module has a dozen empty tables of hooks, which are slow to deep-copy.
+            elif type(value) is OrderedDict and not value:
+                memo[id(value)] = OrderedDict()
     weights = _plain_weights(model)  # held, so that the ids below stay theirs
     for weight in weights:
         if weight.untyped_storage() in _claimed:

@@ -6,7 +6,6 @@ each job.
 """
 
 import faulthandler
-import gc
 import importlib
 import io
 import os
@@ -30,6 +29,7 @@ from bench.errors import describe
 from bench.registry import plugins, sources
 
 from .processes import FORK, NUMBER
+from .terminal import quick_imports
 
 GREETING = b"a worker of attribution-bench\n"  # what Python's start-up may print comes before it
 BEAT_SECONDS = 0.5
@@ -58,18 +58,16 @@ def scratch() -> Path:
     return _scratch
 
 
-def _import_what_cells_need() -> None:
-    gc.disable()  # imports make many objects and no garbage
-    plugins.by_name("bench.running.cells:run_cell")
+@quick_imports()
+def _import_what_cells_need(*more: str) -> None:
+    for module in ("bench.running.cells", *more):
+        importlib.import_module(module)
     for package in ("bench.methods", "bench.metrics", "bench.tasks"):
         plugins.load_builtins(package)
-    gc.freeze()
-    gc.enable()
 
 
 def serve_forks() -> None:
-    _import_what_cells_need()
-    importlib.import_module("captum.attr")  # for most runs' methods, while the caller still plans
+    _import_what_cells_need("captum.attr")  # for most runs' methods, while the caller plans
     if psutil.Process().num_threads() > 1:
         return  # a fork could inherit a lock that another thread holds
     requests = socket.socket(fileno=os.dup(0))

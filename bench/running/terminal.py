@@ -1,5 +1,7 @@
 """What the terminal and the operating system need of a command. It imports nothing heavy."""
 
+import atexit
+import gc
 import io
 import os
 import re
@@ -20,6 +22,21 @@ def set_up() -> None:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
     if sys.platform == "darwin":  # see `threads.usable`
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # or Python takes torch apart object by object, for 0.3 s
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Imports make many objects and little garbage, so collecting only slows them, by a quarter."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # which leaves them in the oldest generation, where they are seldom visited
+        if was_enabled:
+            gc.enable()
 
 
 def command_line(words: Iterable[str]) -> str:

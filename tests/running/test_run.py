@@ -159,8 +159,9 @@ def test_targets_and_blocks_reach_methods_and_metrics_row_by_row(run_toy):
     (saved,) = (results.folders[0] / "attributions").glob("classes_exact_0_*.safetensors")
     torch.testing.assert_close(safetensors.torch.load_file(saved)["rows/attributions"], expected)
     table = pd.read_csv(saved.with_suffix(".csv"))
-    assert list(table) == ["case", "row", "a", "'=", "c"]
-    np.testing.assert_allclose(table.iloc[:, 2:], expected, rtol=1e-6)
+    assert list(table) == ["case", "row", "target", "a", "'=", "c"]
+    assert table.target.tolist() == targets.tolist()
+    np.testing.assert_allclose(table.iloc[:, 3:], expected, rtol=1e-6)
 
 
 def test_cost_is_the_methods_own_work(run_toy):

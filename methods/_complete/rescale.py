@@ -1,4 +1,17 @@
-"""The Rescale rule: for each operation, multipliers m with Σ m · Δoperand = Δresult."""
+"""The Rescale rule: for each operation, multipliers m with Σ m · Δoperand = Δresult.
+
+Δ is a value at the input less that at the baseline, and mean(a) is the mean of the two.
+
+    linear operations      the gradient
+    function of one entry  Δy/Δx, or the gradient halfway where Δy is mostly rounding error
+    products, attention    Δ(ab) = Δa · mean(b) + Δb · mean(a)
+    a / b                  the product of a and 1/b
+    normalisation          y = a/s by the product rule on a = y · s, which suits an s near 0
+    softmax, logsumexp     Δlogsumexp is the mean of Δx, weighted by Δp/Δlog p
+    max, min, pooling      a contest between the winners at the input and at the baseline
+    argmax, comparisons    a step in the difference that was compared
+    masks such as −∞       the change that a masked entry makes goes to what masked it
+"""
 
 import torch
 from torch import Tensor

@@ -1,4 +1,11 @@
-"""Bidders: how each type turns its log into its next shading rule."""
+"""Bidders: how each type turns its log into its next shading rule.
+
+truthful         γ = 1
+empirical        noise around the past γ whose utility has the best lower 95% bound
+value learning   the best expected utility under a model of winning, by search or by a policy
+policy learning  a policy trained on logged utility, weighted by the policy's density
+doubly robust    a policy trained on modelled utility, corrected by its importance-weighted error
+"""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,15 @@
-"""PPO self-play with hidden colours."""
+"""PPO self-play with hidden colours.
+
+Three things from the rules help it:
+
+- Sound moves. A second loss is minus the log of the policy's mass on the moves that a four-ply
+  search of the whole board finds no fault with.
+- Line detectors. 28 of the first layer's 48 filters start as detectors of three in a line.
+- Mirror symmetry. The weights are tied, so that a mirrored board gives the mirrored move.
+
+Muon steps the hidden weights and Adam the rest, at a rate that falls linearly to 0. The random
+moves that open a game are kept out of the loss.
+"""
 
 from dataclasses import dataclass
 

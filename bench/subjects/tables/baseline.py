@@ -244,18 +244,22 @@ def _given(encoding: Encoding, like: Any, baseline: Any) -> tuple[Tensor, str]:
             f"the baseline must be sample, mean, median, zero, a number or a file, not {baseline!r}"
         )
     about = "a given row"
-    if not isinstance(baseline, Rows | dict) and not is_sparse(baseline) and _is_number(baseline):
+    made_up = _is_number(baseline)
+    if made_up:
         number = float(baseline)
         if not np.isfinite(number):
             raise UsageError("there is a missing or infinite value in the baseline")
         baseline, about = _filled(encoding, like, number), f"{number:g} everywhere"
     rows = rows_like(baseline, like, "the baseline")
+    encoding.check_baseline(rows.rows, made_up=made_up)
     encoded = _encoded(encoding, rows.rows, "the baseline")
     return encoded, about if len(rows) == 1 else "a given row for each row"
 
 
 def _is_number(value: Any) -> bool:
-    return not isinstance(value, list | tuple) and np.ndim(value) == 0
+    if isinstance(value, Rows | dict | list | tuple) or is_sparse(value):
+        return False
+    return np.ndim(value) == 0
 
 
 def _filled(encoding: Encoding, like: Any, number: float) -> Any:

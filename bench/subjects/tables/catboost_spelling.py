@@ -19,6 +19,7 @@ from .cells import MISSING, BadCell, as_number, as_text, spells_missing
 from .choosing import distinct, hashed
 from .columns import Coded
 from .model import TableModel
+from .unseen import all_unseen, looks_categorical
 
 _UNKNOWN = "no category is spelt like this"
 _BLANKS = ("?", "")
@@ -66,12 +67,18 @@ def _spellings(values: list[Any]) -> list[Spelling]:
     return list(different.values())
 
 
-def respelt(model: TableModel, at: int, cells: pd.Series, rows: Tensor) -> Coded:
-    """Column `at`, in the spelling that the model knows best. `rows`: an encoded sample."""
+def respelt(model: TableModel, at: int, cells: pd.Series, rows: Tensor, weighty: bool) -> Coded:
+    """Column `at`, in the spelling that the model knows best.
+
+    rows: an encoded sample. weighty: as `Use.weighty`.
+    """
     values = distinct(cells)
     shown = values[: len(rows)] or [_UNKNOWN]
     felt = _feeling(model, at, rows)
     spelling = max(_spellings(shown), key=lambda one: felt([[one(v) for v in shown]])[0])
+    checkable = weighty and looks_categorical(cells) and len(values) == len(shown)
+    if checkable and not felt([[spelling(value)] for value in shown]).any():
+        raise all_unseen(model.converter.name(at), cells)
     known = felt([[spelling(text)] for text in _BLANKS])
     blanks = tuple(text for text, count in zip(_BLANKS, known, strict=True) if not count)
     # A filler that the data has too is a category of its own.

@@ -70,6 +70,13 @@ def as_number(cell: Any) -> float:
     raise BadCell("is not a number, as the model needs there; encode the column as in training")
 
 
+def is_fraction(cell: Any) -> bool:
+    try:
+        return as_number(cell) % 1 > 0
+    except BadCell:
+        return False
+
+
 def as_truth(cell: Any) -> bool | float:
     number = as_number(cell)
     if math.isnan(number):

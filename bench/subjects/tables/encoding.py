@@ -46,6 +46,7 @@ class Encoding:
     shape: of one encoded row.
     names: of the columns that the model uses.
     check: (encoded rows, their positions, what they are called); names a cell that is rejected.
+    check_baseline: (the user's row, made_up=...); refuses a number that is no category.
     places: where those columns are in the data, unless they are all of them.
     by_position: whether the model is seen to know its columns only by their order.
     """
@@ -58,6 +59,7 @@ class Encoding:
     codes: tuple[str, ...] = ()
     batch: int | None = None
     check: Callable[..., None] = lambda *_: None
+    check_baseline: Callable[..., None] = lambda *_, **__: None
     places: tuple[int, ...] | None = None
     by_position: bool = False
     notes: list[str] = field(default_factory=list)
@@ -134,6 +136,7 @@ def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encodi
         codes=tuple(table.codes),
         batch=max(32, min(_FOREIGN_ROWS, _FOREIGN_VALUES // width)),
         check=table.check,
+        check_baseline=table.require_categories,
         places=tuple(table.positions) if width < rows.shape[1] else None,
         by_position=table.by_position,
         notes=list(table.notes),

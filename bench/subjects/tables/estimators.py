@@ -16,6 +16,7 @@ from .matching import BY_POSITION, Inputs, are_names, layout_of
 from .model import TableModel
 from .outputs import estimator_of, own_margin, predictor_of
 from .trials import settled
+from .unseen import all_unseen, looks_categorical
 
 
 def adapt(
@@ -35,12 +36,7 @@ def adapt(
     numbers = range(rows.shape[0]) if positions is None else [int(row) for row in positions]
     sample = examine(estimator, inputs, rows, numbers, layout)
     adapted = settled(model, predictor, inputs, sample)
-    unseen: dict[int, set[float]] = {at: set() for at in adapted.converter.coded}
-    for part, where in sample.parts(adapted.converter):
-        adapted.check(part, where)
-        for at, column in adapted.converter.coded.items():
-            codes = part[:, at].numpy()
-            unseen[at].update(codes[column.unseen(codes)])
+    unseen = _check_all(adapted, sample)
     trial = sample.first(adapted.converter)
     adapted.predictor = own_margin(predictor, lambda one: replace(adapted, predictor=one)(trial))
     if adapted.classes is not None and len(adapted.classes) != adapted(adapted.accepted).shape[1]:
@@ -55,6 +51,25 @@ def adapt(
         *_column_notes(adapted.converter, sample, unseen),
     )
     return adapted
+
+
+def _check_all(adapted: TableModel, sample: Examined) -> dict[int, set[float]]:
+    """Pass every row through the model. Returns the codes of unseen categories, by column."""
+    coded = adapted.converter.coded
+    unseen: dict[int, set[float]] = {at: set() for at in coded}
+    familiar = set()
+    for part, where in sample.parts(adapted.converter):
+        adapted.check(part, where)
+        for at, column in coded.items():
+            codes = part[:, at].numpy()
+            new = column.unseen(codes)
+            unseen[at].update(codes[new])
+            if not np.isnan(codes[~new]).all():
+                familiar.add(at)
+    for at, column in coded.items():
+        if column.fitted and at not in familiar and looks_categorical(sample.cells[at]):
+            raise all_unseen(adapted.converter.name(at), sample.cells[at], column.fitted.values)
+    return unseen
 
 
 def _require_no_stored_zeros(adapted: TableModel, rows: Any) -> None:

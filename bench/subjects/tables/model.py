@@ -12,6 +12,7 @@ from bench.errors import UsageError, describe
 
 from ..foreign import as_outputs
 from ..rows import Names, listing
+from .cells import is_fraction
 from .converting import Converter, bad_cell
 from .outputs import Predictor
 
@@ -84,6 +85,22 @@ class TableModel:
     ) -> Tensor:
         """The user's rows as (rows, columns). `what` and `positions` name them in an error."""
         return self.converter.encode(rows, what, positions)
+
+    def require_categories(self, baseline: Any, *, made_up: bool) -> None:
+        """Refuse a baseline with a number that is no category, which a model may quietly ignore.
+
+        That is a new fraction, such as a mean, or any unknown value of a row that is `made_up`
+        from one number. An unknown category in a real row is the user's choice.
+        """
+        coded = self.converter.coded
+        met = {at: len(column.values) for at, column in coded.items()}
+        codes = self.encode(baseline, "the baseline")[0].numpy()
+        for at, column in coded.items():
+            cell = column.cell(codes[at])
+            new_fraction = codes[at] >= met[at] and is_fraction(cell)
+            if new_fraction or (made_up and column.unseen(codes[at])):
+                why = "is no category of the model's; use sample, median or a real row"
+                raise bad_cell("the baseline", 0, self.converter.name(at), cell, why)
 
     def given(self, rows: Tensor) -> Any:
         """The DataFrame, array or CSR matrix that the estimator is passed for these rows.

@@ -24,6 +24,7 @@ class Use:
     numbers: it takes numbers. code: it takes them for categories.
     categories: the values that it was fitted on. as_category: it needs a pandas category of them.
     strict: it must be given no others. hashed: it knows values only by the hash of their text.
+    weighty: it depends on a hashed column enough that some known value must move its answer.
     missing: the text that an imputer takes for a missing cell. note: for the report.
     """
 
@@ -33,6 +34,7 @@ class Use:
     as_category: bool = False
     strict: bool = False
     hashed: bool = False
+    weighty: bool = False
     missing: str | None = None
     note: str | None = None
 
@@ -52,8 +54,10 @@ def uses_of(model: Any, cells: Cells) -> list[Use]:
     uses = [NUMBERS] * len(cells)
     for place in model.get_text_feature_indices():
         uses[place] = Use(code=True)
-    for place in model.get_cat_feature_indices():
-        uses[place] = Use(code=True, hashed=True)
+    if places := model.get_cat_feature_indices():
+        percents = model.get_feature_importance(type="PredictionValuesChange", thread_count=1)
+        for place in places:
+            uses[place] = Use(code=True, hashed=True, weighty=bool(percents[place] > 1))
     return uses
 
 

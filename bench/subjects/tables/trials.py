@@ -146,6 +146,6 @@ def _respell(adapted: TableModel, sample: Examined) -> None:
     rows = rows[torch.arange(TRIAL_ROWS) % len(rows)]
     columns = list(adapted.converter.columns)
     for at in places:
-        columns[at] = respelt(adapted, at, sample.cells[at], rows)
+        columns[at] = respelt(adapted, at, sample.cells[at], rows, sample.uses[at].weighty)
     adapted.converter = replace(adapted.converter, columns=columns)
     adapted.accepted[:, places] = 0.0

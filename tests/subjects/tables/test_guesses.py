@@ -5,10 +5,12 @@ import pandas as pd
 import pytest
 import torch
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import bench
@@ -132,3 +134,48 @@ def test_catboosts_filler_is_not_picked_among_several():
     np.testing.assert_allclose(adapted(adapted.encode(holed))[:, 0], model.predict(rows))
     with pytest.raises(bench.UsageError, match="each of 'missing', 'unknown'"):
         adapt(model, holed[holed.kind != "unknown"])
+
+
+PEOPLE = pd.DataFrame({"sex": np.resize(["male", "female"], 60), "plan": np.resize([1, 2, 4], 60)})
+
+
+def forgiving(library):
+    """A fitted model that takes an unseen category without complaint."""
+    target = 3 * (PEOPLE.sex == "male") + PEOPLE.plan
+    if library == "lightgbm":
+        model = pytest.importorskip(library).LGBMRegressor(
+            n_estimators=5, min_child_samples=2, min_data_per_group=2, n_jobs=1, verbose=-1
+        )
+        return model.fit(PEOPLE.astype("category"), target)
+    if library == "catboost":
+        model = pytest.importorskip(library).CatBoostRegressor(
+            20, verbose=0, allow_writing_files=False, thread_count=1
+        )
+        return model.fit(PEOPLE, target, cat_features=["sex", "plan"])
+    encode = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), ["sex", "plan"]))
+    return make_pipeline(encode, LinearRegression()).fit(PEOPLE, target)
+
+
+@pytest.mark.parametrize("library", ["sklearn", "lightgbm", "catboost"])
+def test_a_column_of_unseen_categories_is_refused_and_one_new_value_is_not(library):
+    model = forgiving(library)
+    with pytest.raises(bench.UsageError, match=r"every value in column 'sex' \('M', 'F'\)"):
+        adapt(model, PEOPLE.assign(sex=PEOPLE.sex.str[0].str.upper()))
+    rows = PEOPLE.assign(sex=PEOPLE.sex.mask(PEOPLE.index == 7, "other"))
+    given = rows.astype("category") if library == "lightgbm" else rows
+    np.testing.assert_allclose(outputs(model, rows), model.predict(given))
+
+
+@pytest.mark.parametrize("library", ["sklearn", "lightgbm", "catboost"])
+def test_the_mean_of_numbered_categories_is_no_baseline(library):
+    with pytest.raises(bench.UsageError, match=r"2\.33.* in column 'plan', which is no category"):
+        outputs(forgiving(library), PEOPLE, baseline={"sex": "male", "plan": PEOPLE.plan.mean()})
+
+
+def test_zero_is_no_baseline_where_it_is_no_category():
+    plans = PEOPLE[["plan"]]
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LinearRegression())
+    model.fit(plans, plans.plan)
+    with pytest.raises(bench.UsageError, match="no category"):
+        bench.explain(model, plans, baseline=0)
+    np.testing.assert_allclose(bench.explain(model, plans, baseline=2), plans - 2, atol=1e-9)

@@ -12,6 +12,8 @@ import bench
 from bench.core import coalitions
 from bench.shapley import background, budgets, draws, enumeration, gp, gradients, orders
 
+from ._autograd import WITH_GRADIENT
+
 Positive = Annotated[float, Field(gt=0)]
 DEFAULT_PERMUTATIONS = 32
 _method = partial(bench.method, takes="features")
@@ -69,7 +71,7 @@ def _gradient_rows(problem: bench.Problem, budget: int | None) -> int:
 @_method(
     "shapley-gradient",
     needs="gradients",
-    passes=lambda problem, players, budget: 2.1 * _gradient_rows(problem, budget),
+    passes=lambda problem, players, budget: WITH_GRADIENT * _gradient_rows(problem, budget),
 )
 def shapley_gradient(problem: bench.Problem, *, budget: bench.Count | None = None) -> Tensor:
     """Shapley values from gradients at random coalitions, for networks with many features.

@@ -103,13 +103,13 @@ class Scores:
                     if not math.isfinite(value):
                         raise UsageError(f"gave {value} on {unit}")
                     self._parts[unit, metric.label].append(value)
-                continue
             except Skip as reason:
                 self.gaps[metric.label] = str(reason)
+                self.leave_out(ready, [metric])
             except Exception as error:
                 traceback.print_exc()
                 self.gaps[metric.label] = self.faults[metric.label] = describe(error)
-            self.leave_out(answer.ready, [metric])
+                self.leave_out(ready, [metric])
 
     def leave_out(self, ready: PreparedCase, metrics: Sequence[Bound[Metric]]) -> None:
         """A unit that lacks one of its cases gets no value, as the rest would misstate it."""

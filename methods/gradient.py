@@ -72,10 +72,11 @@ def smoothgrad(
     """
     refuse_steps(problem)  # first, as noise would take a category out of its range
     sets = background_sets(problem)
+    shared = None  # where each row has a background of its own
     if sets.shape[1] == 1:
         shared = _ranges(problem, problem.inputs[None])
-    else:
-        shared = None if problem.background_per_row else _ranges(problem, sets)
+    elif not problem.background_per_row:
+        shared = _ranges(problem, sets)
 
     def deviations(part: bench.Problem) -> Tensor:
         ranges = _ranges(part, part.background) if shared is None else shared

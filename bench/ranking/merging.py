@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
-from bench.storage.records import CellRecord, Info, TaskRecord, Value
+from bench.storage.records import CellRecord, Info, Record, TaskRecord, Value
 
 T = TypeVar("T")
 Described = TypeVar("Described", bound=Info)
-R = TypeVar("R", CellRecord, TaskRecord)
+R = TypeVar("R", bound=Record)
 
 
 def enter(known: dict[str, Described], new: dict[str, Described], run: int) -> dict[str, str]:
@@ -74,9 +74,9 @@ def later(old: R | None, new: R) -> R:
     new.values += lacking(old.values)
     if new.status == "ok":
         new.chance_rows = new.chance_rows or old.chance_rows
-    if isinstance(new, CellRecord):
+    if isinstance(new, CellRecord) and isinstance(old, CellRecord):
         new.gaps, new.curves = joined(old.gaps, new.gaps), joined(old.curves, new.curves)
-    else:
+    if isinstance(new, TaskRecord) and isinstance(old, TaskRecord):
         new.zeros += lacking(old.zeros)
         new.procedures = joined(old.procedures, new.procedures)
         new.yardsticks = joined(old.yardsticks, new.yardsticks)

@@ -17,9 +17,7 @@ WIDTH, HEIGHT = 340, 220  # one fits a phone, and two a sheet of A4
 LETTER, LINE = 7, 14  # the room for a label's character, and for its line
 LEFT, RIGHT, TOP, BOTTOM = 62, 16, 8, 40  # around the plot
 MOST_MARKS = 6  # on a line of many points
-FAR = (
-    1.0  # a control that would stretch an axis by more than this many times its length is left out
-)
+FAR = 1.0  # by how many times its length a control or an interval may stretch an axis
 Place = tuple[float, float]
 
 
@@ -117,7 +115,7 @@ def _chart(
         one = Drawn(name, looks[name])
         draw(one, frame, sorted(points, key=lambda point: point.x), index, len(found))
         drawn.append(one)
-    return Chart(title, frame, drawn[::-1], note)  # the first series lies on top
+    return Chart(title, frame, drawn, note)
 
 
 def _is_far(control: str, found: dict[str, list[Point]], controls: Collection[str]) -> bool:
@@ -134,10 +132,7 @@ def _extent(points: list[Point]) -> str:
 
 
 def _frame(figure: Figure, points: list[Point], names: list[Any] | None) -> Frame:
-    up = Scale.around([point.y for point in points], spread=300)
-    if figure.kind == "bars" or not up.logarithmic:
-        ends = [end for point in points for end in (point.low, point.y, point.high)]
-        up = Scale.around([*ends, 0.0] if figure.kind == "bars" else ends)
+    up = _heights(points, from_zero=figure.kind == "bars")
     if names:
         across = Scale(-0.5, len(names) - 0.5)
         room = max(6, (WIDTH - LEFT - RIGHT) // (LETTER * len(names)) - 1)
@@ -151,10 +146,25 @@ def _frame(figure: Figure, points: list[Point], names: list[Any] | None) -> Fram
     return Frame(WIDTH, HEIGHT, across, up, figure.x_label, y_label, labelled)
 
 
+def _heights(points: list[Point], *, from_zero: bool) -> Scale:
+    """Intervals may stretch the axis only so far, or wide ones would flatten the lines."""
+    heights = [point.y for point in points]
+    ends = [end for point in points for end in (point.low, point.high)]
+    if from_zero:
+        return Scale.around([0.0, *heights, *ends])
+    scale = Scale.around(heights, spread=300)
+    if scale.logarithmic:
+        return scale
+    room = FAR * (scale.high - scale.low) / 2
+    lowest, highest = max(min(ends), scale.low - room), min(max(ends), scale.high + room)
+    return Scale.around([*heights, lowest, highest])
+
+
 def _line(drawn: Drawn, frame: Frame, points: list[Point], index: int, count: int) -> None:
-    drawn.line = [(frame.x(point.x), frame.y(point.y)) for point in points]
     # Each series has its marks in other places, so that they show where lines coincide.
     step = max(1, len(points) // MOST_MARKS)
+    aside = (index - (count - 1) / 2) * min(4, 20 / count) if step == 1 else 0
+    drawn.line = [(round(frame.x(point.x) + aside, 1), frame.y(point.y)) for point in points]
     drawn.marks = drawn.line[index * step // count :: step]
     if any(point.high > point.low for point in points):
         drawn.band = [(frame.x(point.x), frame.y(point.low)) for point in points]

@@ -14,7 +14,10 @@ from bench.storage.records import Info
 from .wording import ARROWS
 
 MOST_SERIES = 10  # in one figure
-CAPTION = "↑ higher is better, ↓ lower is better. Bands are 95% intervals."
+CAPTION = (
+    "↑ higher is better, ↓ lower is better. Bands are 95% intervals, cut off at the plot's edge. "
+    "Lines are set a little apart, so that none hides another."
+)
 Line = list[tuple[Any, Board, str]]  # x, and the board and method whose score it is
 
 

@@ -31,6 +31,6 @@ def _environment() -> jinja2.Environment:
 
 
 def _breakable(text: str) -> Markup:
-    """With leave to break a line after "_" and before "[", but not before an arrow."""
+    """With leave to break a line after "_", between options and before "[", but not before "↑"."""
     joined = re.sub(" (?=[↑↓])", "\u00a0", text)
-    return Markup("<wbr>").join(re.split(r"(?<=_)|(?=\[)", joined))
+    return Markup("<wbr>").join(re.split(r"(?<=_)|(?<=,)(?=[a-z])|(?=\[)", joined))

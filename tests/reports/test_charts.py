@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 import bench
@@ -35,6 +37,15 @@ def test_a_commands_figure_is_saved_and_joins_a_report(run_toy, tmp_path, kind):
     assert "<h3>Squares</h3>" in (tmp_path / "merged" / "report.html").read_text()
 
 
+def test_a_heat_map_is_saved_and_joins_a_report_as_a_table(tmp_path):
+    records = [{"row": "a", "column": "b", "value": value} for value in (0.2, 0.3, None)]
+    records.append({"row": "b", "column": "a", "value": 0.75})
+    figures.write(bench.Figure("f", "Wins", "heatmap", records), tmp_path)
+    bench.load(tmp_path).write(tmp_path)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert re.findall(r">([^<]+)</td>", page) == ["0.25", "–", "–", "0.75"]
+
+
 def test_a_sweeps_lines_and_tasks_name_the_default_value_too(run_toy):
     results = run_toy("exact", "toy[rows=[20,400],features=[3,6]]", seeds=1)
     by_rows = next(f for f in sweeps.figures(results.boards) if f.title == "toy by rows")
@@ -42,9 +53,9 @@ def test_a_sweeps_lines_and_tasks_name_the_default_value_too(run_toy):
     assert sweeps.titles(results.boards)["toy"] == "toy (features=6, rows=400)"
 
 
-def chart_of(lines):
+def chart_of(lines, **interval):
     records = [
-        {"series": name, "x": x, "y": y}
+        {"series": name, "x": x, "y": y, **interval}
         for name, heights in lines.items()
         for x, y in zip((5, 20, 80), heights, strict=True)
     ]
@@ -61,10 +72,16 @@ def test_the_control_does_not_flatten_the_other_lines():
     assert len(chart_of({"ig": (0.1, 0.2, 0.4), "random": (0.5, 0.5, 0.5)}).drawn) == 2
 
 
+def test_wide_intervals_do_not_flatten_a_line_either():
+    chart = chart_of({"ig": (0.1, 0.2, 0.4)}, low=-50, high=50)
+    (ig,) = chart.drawn
+    assert ig.line[0][1] - ig.line[-1][1] > 0.35 * (chart.frame.bottom - chart.frame.top)
+
+
 def test_lines_that_coincide_differ_in_their_dashes_and_marks():
-    one, other = (drawn.style for drawn in chart_of({"a": (1, 2, 3), "b": (1, 2, 3)}).drawn)
-    assert one.dashes != other.dashes
-    assert one.marker != other.marker
+    one, other = chart_of({"a": (1, 2, 3), "b": (1, 2, 3)}).drawn
+    assert one.style.dashes != other.style.dashes
+    assert not set(one.marks) & set(other.marks)
 
 
 @pytest.mark.parametrize(

@@ -250,3 +250,12 @@ def test_a_run_of_format_1_has_both_pages(visit, tmp_path):
     assert "seconds for one model's rows" in page.inner_text("#task-1 .standings")
     assert page.evaluate(CUT) == []
     assert "No rows are stored for diabetes" in visit(tmp_path / "examples.html").inner_text("main")
+
+
+def test_the_pages_are_written_without_matplotlib_which_is_slow_to_load(start, tmp_path):
+    write = f"bench.load({str(FORMAT_1)!r}).write(pathlib.Path())"
+    process = start(
+        "-c", f"import bench, pathlib, sys; {write}; print('matplotlib' in sys.modules)"
+    )
+    assert process.communicate(timeout=120)[0] == "False\n"
+    assert "<svg" in (tmp_path / "report.html").read_text("utf-8")

@@ -45,7 +45,7 @@ class Engine:
         self._outside: list[Tensor] = []
         self._changes_model = False
         self._notes: list[str] = []
-        self._bases: dict[int | None, float] = {}
+        self._bases: Tensor | None = None  # by target, and NaN until it is known
 
     def explain(self, rows: Any, target: Any, positions: Tensor | None = None) -> Explained:
         """`rows` are as the subject prepared them, and lie at `positions` in the user's data."""
@@ -56,15 +56,21 @@ class Engine:
             devices.arithmetic(),
         ):
             case, outputs = self.subject.aimed(rows, target, positions)
-            if not self._settled:
-                devices.require_for(self.subject.precision, case.problem)
-                checks.checked(case, outputs)
+            base = None if self._settled else self._checked(case, outputs)
             with trees.knowing(outputs), devices.arithmetic(self.subject.precision):
                 answer = self._later(case) if self._settled else self._first(case)
-            base = self._base_values(case) if answer.base_value is None else answer.base_value
+            if answer.base_value is not None:
+                base = torch.as_tensor(answer.base_value)
+            elif base is None:
+                base = self._base_values(case)
         assert self.method is not None
         answer = replace(answer, base_value=base, notes=(*answer.notes, *self._notes))
         return Explained(self.method.label, self.subject, rows, case, answer, outputs)
+
+    def _checked(self, case: Case, outputs: Tensor) -> Tensor:
+        """The output on the reference, if the model passes its checks."""
+        devices.require_for(self.subject.precision, case.problem)
+        return checks.checked(case, outputs)
 
     def _first(self, case: Case) -> Attribution:
         *hopeful, last = [self.method] if self.method else [Bound(METHODS[n]) for n in PREFERRED]
@@ -105,12 +111,13 @@ class Engine:
         subject, problem = self.subject, case.problem
         if not isinstance(subject, Table) or subject.start.blurs or len(problem.reference) > 1:
             return coalitions.base_values(case.scored_problem)
-        count = len(problem.inputs)
-        targets: list[Any] = [None] * count if case.targets is None else case.targets.tolist()
-        if not self._bases.keys() >= set(targets):
-            found = coalitions.base_values(case.scored_problem).tolist()
-            self._bases.update(zip(targets, found, strict=True))
-        return problem.inputs.new_tensor([self._bases[target] for target in targets])
+        if self._bases is None:
+            self._bases = problem.inputs.new_full((subject.outputs.count,), torch.nan)
+        first = torch.zeros(len(problem.inputs), dtype=torch.long, device=self._bases.device)
+        targets = first if case.targets is None else case.targets
+        if self._bases[targets].isnan().any():
+            self._bases[targets] = coalitions.base_values(case.scored_problem)
+        return self._bases[targets]
 
 
 _stream = cache(stream)

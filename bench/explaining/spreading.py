@@ -33,9 +33,9 @@ def needs_workers(data: Opened, trial: Explained, count: int) -> bool:
     """Torch, the boosters and treeshap use the cores by themselves, in one process's memory."""
     if count < 2 or data.kind == "images" or devices.used_by(trial.case.problem) == "cuda":
         return False
-    model = data.loaded.model
-    threaded = isinstance(trial.case.problem.adapter, nn.Module) or boosters.library_of(model)
-    threaded = threaded or trial.method.startswith("treeshap")
+    is_network = isinstance(trial.case.problem.adapter, nn.Module)
+    is_booster = bool(boosters.library_of(data.loaded.model))
+    threaded = is_network or is_booster or trial.method.startswith("treeshap")
     return not threaded or threads.usable(count) < count
 
 

@@ -1,0 +1,142 @@
+"""What an explainer adds to its method, and what a large file takes.
+
+The file's benchmark uses both cores, so run it on an idle machine.
+"""
+
+import statistics
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+import pytest
+import torch
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from torch import nn
+
+import bench
+from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.calling import attribute
+from bench.shapley.setups import Setups
+
+pytestmark = pytest.mark.filterwarnings("ignore:treeshap")
+
+RAW = Path(__file__).parents[2] / "examples" / "tables" / "raw.csv"
+ROWS = 1_000_000
+
+
+def table(rows, columns=30):
+    numbers = np.random.default_rng(0).standard_normal((rows, columns), dtype=np.float32)
+    return pd.DataFrame(numbers).add_prefix("x")
+
+
+def booster(frame):
+    xgboost = pytest.importorskip("xgboost")
+    labels = np.sin(frame.x0 * frame.x1) + frame @ np.linspace(0, 1, frame.shape[1])
+    return xgboost.XGBRegressor(n_estimators=100, max_depth=6, n_jobs=1).fit(frame, labels)
+
+
+def network():
+    torch.manual_seed(0)
+    layers = nn.Linear(30, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3)
+    return nn.Sequential(*layers)
+
+
+def subject(name):
+    """A model and its rows."""
+    if name == "pipeline":
+        rows = pd.read_csv(RAW)
+        labels = rows.pop("label")
+        texts = OneHotEncoder(sparse_output=False), ["job", "home", "purpose"]
+        steps = make_column_transformer(texts, remainder="passthrough")
+        return make_pipeline(steps, HistGradientBoostingClassifier()).fit(rows, labels), rows
+    rows = table(2000)
+    if name == "booster":
+        return booster(rows), rows
+    return network(), rows if name == "network-frame" else torch.tensor(rows.to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("name", "spec"),
+    [
+        ("booster", "treeshap"),
+        ("booster", "shapley-gp"),
+        ("pipeline", "treeshap"),
+        ("network", "deeplift-complete"),
+        ("network", "gradient"),
+        ("network-frame", "deeplift-complete"),
+    ],
+)
+def test_one_row_after_the_first(benchmark, ratio, name, spec):
+    model, rows = subject(name)
+    explainer, row = bench.Explainer(model, rows, spec), rows[7:8]
+    case = explainer(row).whole.case
+    method, setups = resolve_one(METHODS, spec), Setups()
+    own, whole = [], []
+
+    @contextmanager
+    def meter():
+        start = time.process_time()
+        yield
+        own[-1] += time.process_time() - start
+
+    for _ in range(40):
+        own.append(0.0)
+        with setups.in_use():
+            attribute(method, case.problem, targets=case.targets, meter=meter)
+        start = time.process_time()
+        explainer(row)
+        whole.append(time.process_time() - start)
+    benchmark.pedantic(explainer, (row,), rounds=1)
+    own, whole = (1000 * statistics.median(times) for times in (own, whole))
+    what = f"({whole:.2f} ms against {own:.2f} ms) times the method's own work, less 1 ms"
+    ratio(what, (whole - 1) / own, at_most=1.5)
+
+
+def test_the_one_line_form_against_its_method(race):
+    model, rows = network(), torch.randn(20_000, 30)
+    method = resolve_one(METHODS, "deeplift-complete")
+    problem = bench.Problem(model, rows)
+
+    def bare():
+        """With a pass for the targets, and one batch again as the check of the model."""
+        problem.outputs(rows[: problem.batch_rows])
+        return attribute(method, problem, targets=problem.outputs(rows).argmax(1))
+
+    race(lambda: bench.explain(model, rows), bare, within=1.3, rounds=5)
+
+
+def test_a_million_rows_from_parquet_to_parquet(benchmark, ratio, start, tmp_path):
+    rows = table(ROWS)
+    model = booster(rows[:20_000])
+    model.save_model(tmp_path / "model.json")
+    rows.to_parquet(tmp_path / "rows.parquet")
+    bench.explain(model, rows[:2000])  # the kernels are compiled once on a machine
+    words = "-m bench explain --model model.json --data rows.parquet --out out.parquet --jobs 2"
+
+    def run():
+        begun, peak, used = time.perf_counter(), 0, 0.0
+        running = start(*words.split(), "--quiet")
+        while running.poll() is None:
+            with suppress(psutil.Error):
+                process = psutil.Process(running.pid)
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+                used = max(used, sum(process.cpu_times()[:2]))
+            time.sleep(0.05)
+        assert running.returncode == 0, running.communicate()[1]
+        return time.perf_counter() - begun, used, peak / 1e6
+
+    seconds, used, megabytes = benchmark.pedantic(run, rounds=1)
+    found = pd.read_parquet(tmp_path / "out.parquet")
+    assert np.array_equal(found.row, np.arange(ROWS))
+    totals = found[::100].iloc[:, 3:].sum(axis=1)
+    assert np.allclose(totals, model.predict(rows[::100]), atol=1e-3)
+    ratio("MB at the peak", megabytes, at_most=1000)
+    ratio(f"({used:.0f} s of CPU) seconds", seconds, at_most=60)

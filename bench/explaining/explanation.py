@@ -15,6 +15,8 @@ from bench.subjects.subject import Subject
 if TYPE_CHECKING:
     import pandas as pd
 
+SHOWN = 10  # features, where one row is printed
+
 
 @dataclass(frozen=True)
 class Explained:
@@ -130,7 +132,8 @@ class Explanation:
     def to_shap(self, *, flat: bool = False) -> Any:
         """A `shap.Explanation`, for SHAP's own plots.
 
-        flat: an image's values by patch, for a waterfall, in place of a map for `shap.plots.image`.
+        flat: a column for each patch or each distinct word, as `beeswarm` needs. Otherwise images
+            and texts are in the forms of `shap.plots.image` and `shap.plots.text`.
         """
         from .for_shap import converted
 
@@ -138,7 +141,18 @@ class Explanation:
         return every[0] if self.index.ndim == 0 else every
 
     def __repr__(self) -> str:
-        return f"Explanation by {self.method}\n{self.to_frame()}"
+        if self.index.ndim:
+            return f"Explanation by {self.method}\n{self.to_frame()}"
+        values, names = self.values.reshape(-1), self.feature_names
+        top = np.argsort(-np.abs(values), kind="stable")[:SHOWN]
+        target = "" if self.target is None else f" for {self.target}"
+        return "\n".join(
+            [
+                f"Explanation by {self.method}: from {self.base_value:.4g} to "
+                f"{self.output:.4g}{target}",
+                *(f"{values[at]:+#12.4g}  {names[at]}" for at in top),
+            ]
+        )
 
     def _repr_html_(self) -> str:
         return str(by_name("bench.reports.notebook:explanation")(self))

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 import shap
 import torch
 
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
 def converted(rows: "Explanation", flat: bool) -> shap.Explanation:
     if rows.kind == "text":
-        return _of_texts(rows)
+        return _by_word(rows) if flat else _of_texts(rows)
     axes = features.image_axes(tuple(rows.whole.case.problem.inputs.shape[1:]))
     if axes is not None and not flat:
         return _of_images(rows, axes)
@@ -22,9 +23,30 @@ def converted(rows: "Explanation", flat: bool) -> shap.Explanation:
     return shap.Explanation(
         rows.values.reshape(len(rows), -1),
         rows.base_value,
-        None if cells is None else cells[rows.index],
+        None if cells is None else _sortable(cells[rows.index]),
         feature_names=rows.feature_names,
     )
+
+
+def _sortable(cells: np.ndarray) -> np.ndarray:
+    """SHAP sorts a column's cells, so a missing one is text among texts, and otherwise NaN."""
+    for column in cells.T if cells.dtype == object else ():
+        missing = pd.isna(column)
+        is_text = any(isinstance(cell, str) for cell in column[~missing][:1])
+        column[missing] = "missing" if is_text else np.nan
+    return cells
+
+
+def _by_word(rows: "Explanation") -> shap.Explanation:
+    """A column for each distinct word, with how often a text has it and the sum of its values."""
+    names = rows.feature_names
+    columns, words = pd.factorize(np.array([word for text in names for word in text], dtype=object))
+    lengths = np.array([len(text) for text in names])
+    owners, positions = (np.arange(lengths.max()) < lengths[:, None]).nonzero()
+    values, counts = np.zeros((2, len(names), len(words)))
+    np.add.at(values, (owners, columns), rows.values[owners, positions])
+    np.add.at(counts, (owners, columns), 1)
+    return shap.Explanation(values, rows.base_value, counts, feature_names=list(words))
 
 
 def _of_texts(rows: "Explanation") -> shap.Explanation:

@@ -70,6 +70,7 @@ def test_one_margin_is_the_second_class(loans):
     model = LogisticRegression().fit(rows, np.where(loans.arrears > 0, "yes", "no"))
     one = bench.Explainer(model, rows[:5], output="margin")(rows[:2])[1]
     assert one.target == "yes"
+    assert f"to {one.output:.4g} for yes" in repr(one)
     assert one.output == pytest.approx(model.decision_function(rows)[1])
 
 

@@ -30,6 +30,20 @@ def test_a_table_draws_with_its_own_cells(pipeline, loans):
     assert set(labels()) == set(loans)
 
 
+def test_a_column_of_text_with_missing_cells_scatters(pipeline, loans):
+    shap.plots.scatter(bench.Explainer(pipeline, loans)(loans).to_shap()[:, "job"], show=False)
+    ticks = {tick.get_text() for tick in pyplot.gcf().axes[0].get_xticklabels()}
+    assert ticks == {*loans.job.dropna(), "missing"}
+
+
+def test_texts_swarm_by_word():
+    explainer = bench.Explainer(lambda texts: [2.0 * text.count("good") for text in texts])
+    by_word = explainer(["good and good", "not good"]).to_shap(flat=True)
+    assert np.allclose(by_word.values, [[4, 0, 0], [2, 0, 0]])
+    shap.plots.beeswarm(by_word, show=False)
+    assert set(labels()) == {"good", "and", "not"}
+
+
 @pytest.mark.parametrize("rows", [[0, 1, 3], [3], [3, 3]])
 def test_texts_draw(bert, texts, rows):
     explanation = bench.Explainer(bert[0], tokenizer=bert[1])([texts[row] for row in rows])

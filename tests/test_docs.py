@@ -1,11 +1,14 @@
 """The manual's examples run, and its links lead somewhere.
 
 A Python or TOML block whose first line is `# NAME.py` or `# NAME.toml` is saved as that file. Other
-Python blocks are run, and so is each line of an `sh` block.
+Python blocks are run, and so is each line of an `sh` block, beside a copy of examples/.
 """
 
+import os
 import re
+import runpy
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,7 +17,7 @@ from bench.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN = ("running", "python", "writing-a-method", "writing-a-task", "writing-a-metric")
+RUN = ("running", "python", "tables", "writing-a-method", "writing-a-task", "writing-a-metric")
 
 
 def blocks(name):
@@ -22,9 +25,24 @@ def blocks(name):
     return re.findall(r"^```(python|toml|sh)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
+def run_line(line):
+    match shlex.split(line):
+        case ["cd", folder]:
+            os.chdir(folder)
+        case ["python", script]:
+            runpy.run_path(script, run_name="__main__")
+        case ["python", "-m", "bench", *words]:
+            in_process = ["--jobs", "0"] if words[0] in ("run", "explain") else []
+            assert main([*words, *in_process]) == 0, line
+        case _:
+            pytest.fail(f"cannot run {line!r}")
+
+
 @pytest.mark.parametrize("name", RUN)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    made = shutil.ignore_patterns("accepted", "today", "reasons.csv")  # by a reader, in a checkout
+    shutil.copytree(ROOT / "examples", "examples", ignore=made)
     namespace = {}
     for language, code in blocks(name):
         if saved := re.match(r"# (\w+\.(py|toml))\n", code):
@@ -33,8 +51,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
             exec(code, namespace)
         else:
             for line in code.splitlines():
-                words = shlex.split(line.removeprefix("python -m bench "))
-                assert main([*words, "--jobs", "0"] if words[0] == "run" else words) == 0, line
+                run_line(line)
     assert list(tmp_path.rglob("report.html"))
 
 

@@ -51,6 +51,8 @@ def methods(specs: Sequence[str], plugin: Sequence[str]) -> list[Bound[Method]]:
 def opened(given: dict[str, Any], named: list[Bound[Method]]) -> Opened:
     """Reads all of the file, so that a cell that cannot be read is refused before any work."""
     model, path = given.pop("model"), given.pop("data")
+    if "," in given.get("baseline", "") and not kinds.is_file(given["baseline"]):
+        raise UsageError("explain takes one baseline; run compares several")
     loaded = loading.load(model)
     options = loaded.completed(Options.of(given))
     kind = kinds.kind_of(loaded.model, path, options)

@@ -202,6 +202,7 @@ def test_images_get_a_line_for_each_file(photos, capsys):
         ("--out data.csv/out.csv", "cannot write"),
         ("--out out.csv --method ig,deeplift", "one method's values"),
         ("--out out.csv --method ig", "needs gradients"),
+        ("--out out.csv --baseline mean,median", "one baseline"),
         ("--row 95", "0 to 94"),
         ("--row 0 --method ig", "needs gradients"),
         ("--row 0 --jobs -1", "--jobs must be"),

@@ -82,8 +82,8 @@ def _every_row(
         notes = every_row.explain(data, next(iter(methods), None), seed, jobs, write, quiet=quiet)
     if not quiet:
         print(*(f"Note: {note}." for note in notes), sep="\n", file=sys.stderr)
-        count = data.sample.total
-        print(f"Wrote {count:,} row{'s' * (count > 1)} to {out}", file=sys.stderr)
+        rows = "1 row" if data.sample.total == 1 else f"{data.sample.total:,} rows"
+        print(f"Wrote {rows} to {out}", file=sys.stderr)
 
 
 def _one_row(

@@ -16,14 +16,14 @@ from bench.subjects.rows import take
 
 from . import spreading
 from .engine import Engine
-from .opening import Opened, cores
-from .pieces import Done, Piece, done_with, explained, of_file, size_for
+from .opening import OpenedFile, cores
+from .pieces import ExplainedPiece, Piece, explained, lines_of, of_file, size_for
 
 WORTH_WORKERS = 10.0  # seconds of work; they take about half as long to start
 
 
 def explain(
-    data: Opened,
+    data: OpenedFile,
     method: Bound[Method] | None,
     seed: int,
     jobs: int | None,
@@ -49,13 +49,13 @@ def explain(
         bar = progress(trial.method, data.sample.total, quiet=quiet, rows=model_rows)
         advance = stack.enter_context(bar)
 
-        def keep(done: Done) -> None:
+        def keep(done: ExplainedPiece) -> None:
             write(done.frame)
             notes.update(dict.fromkeys(f"{trial.method}: {note}" for note in done.notes))
             advance(done.count)
 
         began, first = time.monotonic(), next(pieces)
-        keep(done_with(engine, target, first))
+        keep(lines_of(engine, target, first))
         seconds_left = (time.monotonic() - began) * (data.sample.total / len(first) - 1)
         wanted = seconds_left > (WORTH_WORKERS if jobs is None else 0)
         wanted = wanted and spreading.needs_workers(data, trial, cores(jobs))
@@ -65,7 +65,7 @@ def explain(
             recipe = spreading.recipe_of(model, data, engine, trial)
             rest = spreading.explained_on(opened[0], recipe, pieces, ahead=2 * count)
         else:
-            rest = (done_with(engine, target, piece) for piece in pieces)
+            rest = (lines_of(engine, target, piece) for piece in pieces)
         for done in rest:
             keep(done)
     about = f"{trial.method} explains {data.subject.outputs.describe(target)}"

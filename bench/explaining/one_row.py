@@ -13,13 +13,13 @@ from bench.subjects.rows import take
 
 from .engine import Engine
 from .explanation import Explanation
-from .opening import Opened, cores, failures_named
+from .opening import OpenedFile, cores, failures_named
 
 DEFAULT_METHODS = 4
 
 
 def explain(
-    data: Opened, row: int, named: list[Bound[Method]], seed: int, jobs: int | None
+    data: OpenedFile, row: int, named: list[Bound[Method]], seed: int, jobs: int | None
 ) -> tuple[list[Explanation], list[str]]:
     """The row's explanation by each method that takes it, and the reasons of the others."""
     rows, position, target = _read(data, row), torch.tensor([row]), data.options.target
@@ -38,7 +38,7 @@ def explain(
     return explanations, skipped
 
 
-def _read(data: Opened, row: int) -> Any:
+def _read(data: OpenedFile, row: int) -> Any:
     if row >= data.sample.total:
         raise UsageError(f"there is no row {row}: the rows are 0 to {data.sample.total - 1}")
     with closing(data.chunks()) as chunks:

@@ -21,7 +21,7 @@ from . import subjects
 
 
 @dataclass(frozen=True)
-class Opened:
+class OpenedFile:
     """A model, set up on a sample of a file. notes: what reading that left out or assumed."""
 
     loaded: loading.Loaded
@@ -48,7 +48,7 @@ def methods(specs: Sequence[str], plugin: Sequence[str]) -> list[Bound[Method]]:
     return resolve(METHODS, specs)
 
 
-def opened(given: dict[str, Any], named: list[Bound[Method]]) -> Opened:
+def opened(given: dict[str, Any], named: list[Bound[Method]]) -> OpenedFile:
     """Reads all of the file, so that a cell that cannot be read is refused before any work."""
     model, path = given.pop("model"), given.pop("data")
     if "," in given.get("baseline", "") and not kinds.is_file(given["baseline"]):
@@ -63,7 +63,7 @@ def opened(given: dict[str, Any], named: list[Bound[Method]]) -> Opened:
         only = named[0] if len(named) == 1 else None
         subject = subjects.of_sample(kind, loaded.model, sample, options, only)
     options = replace(options, picks=subject.picks)
-    return Opened(loaded, path, kind, sample, options, subject, source.notes)
+    return OpenedFile(loaded, path, kind, sample, options, subject, source.notes)
 
 
 def cores(jobs: int | None) -> int:

@@ -17,7 +17,7 @@ from bench.subjects.rows import take
 
 from .engine import Engine
 from .explanation import Explained, Explanation
-from .opening import Opened, failures_named
+from .opening import OpenedFile, failures_named
 
 PIECE_BATCHES = 32  # about so many passes of the model make a piece
 LEAST_PIECES = 64  # where each still fills a batch, so that every worker has some
@@ -37,7 +37,9 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class Done:
+class ExplainedPiece:
+    """The lines to write for `count` rows, and the method's caveats."""
+
     count: int
     frame: pd.DataFrame
     notes: tuple[str, ...]
@@ -53,13 +55,16 @@ def explained(engine: Engine, target: Any, piece: Piece) -> Explained:
         raise UsageError(f"{error} (in {where}); choose another --method") from None
 
 
-def done_with(engine: Engine, target: Any, piece: Piece) -> Done:
+def lines_of(engine: Engine, target: Any, piece: Piece) -> ExplainedPiece:
     whole = explained(engine, target, piece)
-    return Done(len(piece), Explanation.of(whole).to_frame(), whole.answer.notes)
+    return ExplainedPiece(len(piece), Explanation.of(whole).to_frame(), whole.answer.notes)
 
 
 def size_for(engine: Engine, trial: Explained, total: int) -> int:
-    """Never by the clock or the cores, since a method's random draws may depend on its piece."""
+    """How many rows make a piece.
+
+    It never goes by the clock or the cores, since a method's random draws may depend on its piece.
+    """
     assert engine.method is not None
     problem = trial.case.scored_problem
     players = coalitions.player_counts(problem).clamp(min=1).tolist()
@@ -70,7 +75,7 @@ def size_for(engine: Engine, trial: Explained, total: int) -> int:
     return max(1, min(most, int(wanted)))
 
 
-def of_file(data: Opened, size: int) -> Generator[Piece, None, None]:
+def of_file(data: OpenedFile, size: int) -> Generator[Piece, None, None]:
     with closing(data.chunks()) as chunks:
         for start, chunk in chunks:
             for at in range(0, chunk.shape[0], size):

@@ -25,11 +25,11 @@ from bench.subjects.tables import boosters
 from . import subjects
 from .engine import Engine
 from .explanation import Explained
-from .opening import Opened
-from .pieces import Done, Piece, done_with
+from .opening import OpenedFile
+from .pieces import ExplainedPiece, Piece, lines_of
 
 
-def needs_workers(data: Opened, trial: Explained, count: int) -> bool:
+def needs_workers(data: OpenedFile, trial: Explained, count: int) -> bool:
     """Torch, the boosters and treeshap use the cores by themselves, in one process's memory."""
     if count < 2 or data.kind == "images" or devices.used_by(trial.case.problem) == "cuda":
         return False
@@ -39,7 +39,7 @@ def needs_workers(data: Opened, trial: Explained, count: int) -> bool:
     return not threaded or threads.usable(count) < count
 
 
-def packed(data: Opened) -> bytes | None:
+def packed(data: OpenedFile) -> bytes | None:
     """None for a model that cannot be pickled, which then stays in this process."""
     try:
         return parcel.pack(data.loaded.model, data.loaded.modules)
@@ -60,13 +60,15 @@ class Recipe:
     output: torch.Tensor
 
 
-def recipe_of(model: bytes, data: Opened, engine: Engine, trial: Explained) -> Recipe:
+def recipe_of(model: bytes, data: OpenedFile, engine: Engine, trial: Explained) -> Recipe:
     assert engine.method is not None
     parts = data.kind, data.sample, data.options, engine.method, engine.seed
     return Recipe(model, *parts, trial.outputs.cpu())
 
 
-def explained_on(pool: Pool, recipe: Recipe, pieces: Iterable[Piece], ahead: int) -> Iterator[Done]:
+def explained_on(
+    pool: Pool, recipe: Recipe, pieces: Iterable[Piece], ahead: int
+) -> Iterator[ExplainedPiece]:
     """In order, with only so many pieces read `ahead`."""
     shared = pool.share(recipe)
     running: deque[Future[JobResult]] = deque()
@@ -78,24 +80,24 @@ def explained_on(pool: Pool, recipe: Recipe, pieces: Iterable[Piece], ahead: int
         yield _awaited(running.popleft())
 
 
-def _awaited(future: Future[JobResult]) -> Done:
+def _awaited(future: Future[JobResult]) -> ExplainedPiece:
     while not future.done():
         wait([future], pools.WAKE_SECONDS)
     result = future.result()
     if result.status != "ok":
         raise UsageError(result.reason)
-    done: Done = result.value
+    done: ExplainedPiece = result.value
     return done
 
 
 _engines: dict[str, tuple[Engine, Any]] = {}  # in a worker: by the recipe's token, with the target
 
 
-def _in_worker(shared: Parcel[Recipe], piece: Piece) -> Done:
+def _in_worker(shared: Parcel[Recipe], piece: Piece) -> ExplainedPiece:
     with threads.pinned(1):
         if shared.token not in _engines:
             _engines[shared.token] = _built(shared.open())
-        return done_with(*_engines[shared.token], piece)
+        return lines_of(*_engines[shared.token], piece)
 
 
 def _built(recipe: Recipe) -> tuple[Engine, Any]:

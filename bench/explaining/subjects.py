@@ -23,7 +23,7 @@ FROM_ROWS = ("sample", "mean", "median")
 
 
 def of_background(model: Any, options: Options) -> Subject:
-    """The background sets the columns too."""
+    """The subject for rows like those of the background."""
     kind = kinds.kind_of(model, options.background, options)
     options = kinds.read_references(kind, None, options)
     rows = options.background.rows if isinstance(options.background, Rows) else options.background
@@ -34,7 +34,7 @@ def of_background(model: Any, options: Options) -> Subject:
 def of_rows(
     model: Any, rows: Any, options: Options, method: Bound[Method] | None, *, sampling: bool
 ) -> Subject:
-    """sampling: whether the reference may be taken from these rows."""
+    """The subject for rows like these. With `sampling`, its reference may be taken from them."""
     kind = kinds.kind_of(model, rows, options)
     options = kinds.read_references(kind, None, options)
     whole = kinds.in_memory(kind, rows, options)

@@ -24,7 +24,7 @@ BY_PATHS = "a removed feature follows the training data's paths, and the referen
 
 
 def attribution(problem: Problem, paths: bool, known: Tensor | None = None) -> Attribution:
-    """known: the model's outputs on the rows, if the caller has them."""
+    """The values, checked against the model's outputs, which the caller may have as `known`."""
     reading = reading_of(problem)
     if known is not None and len(known) != len(problem.inputs):
         known = None

@@ -44,7 +44,7 @@ class Planted:
 
 
 @_task("sentiment", units="pairs of reviews")
-def sentiment(seed: int, *, rows: Rows = 24) -> Iterator[bench.Case]:
+def sentiment(seed: int, *, rows: Rows = 32) -> Iterator[bench.Case]:
     """DistilBERT on reviews of two sentences, of which only one takes a side."""
     subject, examples = _subject(CLASSIFIER), reviews()
     answers = zip(examples, _right(subject, examples), strict=True)
@@ -58,7 +58,7 @@ def sentiment(seed: int, *, rows: Rows = 24) -> Iterator[bench.Case]:
 
 
 @_task("next-token", units="kinds of prompt")
-def next_token(seed: int, *, rows: Rows = 16) -> Iterator[bench.Case]:
+def next_token(seed: int, *, rows: Rows = 32) -> Iterator[bench.Case]:
     """DistilGPT2 on prompts whose next word repeats one that came before."""
     subject, examples = _subject(LANGUAGE_MODEL), prompts()
     kept = [one for one, right in zip(examples, _right(subject, examples), strict=True) if right]

@@ -34,11 +34,11 @@ class NextToken(Outputs):
         if len(ids) > 1:
             pieces = listing([self.tokenizer.decode([token]) for token in ids])
             raise UsageError(f"target {target!r} is {len(ids)} tokens, {pieces}; name the first")
-        if not ids or (ids[0] == self.tokenizer.unk_token_id and target != self.names_of(ids[0])):
+        if not ids or (ids[0] == self.tokenizer.unk_token_id and target != self._text(ids[0])):
             raise UsageError(f"target {target!r} is not in the model's vocabulary")
         return int(ids[0])
 
-    def names_of(self, token: int) -> str:
+    def _text(self, token: int) -> str:
         return str((self.classes or ())[token])
 
     def describe(self, target: Any) -> str:
@@ -46,7 +46,7 @@ class NextToken(Outputs):
             return f"{self.about} for each row's likeliest next token"
         if self.is_per_row(target):
             return f"{self.about} for each row's given next token"
-        return f"{self.about} for the next token {self.names_of(self.column(target))!r}"
+        return f"{self.about} for the next token {self._text(self.column(target))!r}"
 
 
 def scaled(

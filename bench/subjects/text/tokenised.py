@@ -42,7 +42,7 @@ class Tokenised(Texts):
         self.pass_tokens: int | None = None
         model = adapt.private(model, options.device) if isinstance(model, nn.Module) else model
         self.device = next((part.device for part in weights(model)), options.device or "cpu")
-        self.limit = _limit(model, tokenizer)
+        self.limit, self.longest_taken = _limit(model, tokenizer), 0
         start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, self.filler)
         self.network = Network(model, _padding(model, tokenizer), start)
         self.notes = []
@@ -74,16 +74,32 @@ class Tokenised(Texts):
         return tokens.tokenised(self.tokenizer, texts, self.unit, self.network.pad, self.device)
 
     def _require_fit(self, found: tokens.Tokens, rows: np.ndarray, places: Tensor | None) -> None:
-        for row, length in enumerate(found.lengths.tolist()):
-            if length <= self.limit and found.names[row]:
-                continue
-            text = words.quoted(rows[row, 0], row if places is None else int(places[row]))
-            if length > self.limit:
-                raise UsageError(
-                    f"{text} has {length:,} tokens, and the model takes at most {self.limit:,}; "
-                    "shorten or split it"
-                )
-            raise UsageError(f"{text} holds nothing that the tokenizer keeps; remove it")
+        def text(row: int) -> str:
+            return words.quoted(rows[row, 0], row if places is None else int(places[row]))
+
+        if [] in found.names:
+            empty = text(found.names.index([]))
+            raise UsageError(f"{empty} holds nothing that the tokenizer keeps; remove it")
+        row, length = int(found.lengths.argmax()), int(found.lengths.max())
+        if length > self.limit:
+            fault = f"takes at most {self.limit:,}"
+        elif (fault := self._failure(found, row)) is None:
+            return
+        raise UsageError(
+            f"{text(row)} has {length:,} tokens, and the model {fault}; shorten or split it"
+        )
+
+    def _failure(self, found: tokens.Tokens, row: int) -> str | None:
+        """A model that states no limit may still have one, which its longest row then shows."""
+        if self.limit == _NO_LIMIT and found.lengths[row] > self.longest_taken:
+            own = {name: values[row, None] for name, values in found.arguments.items()}
+            try:
+                with seeded(0), torch.no_grad():
+                    self.network.answer(found.ids[row, None], **own)
+            except (IndexError, RuntimeError, AssertionError, ValueError) as error:
+                return f"fails on it ({describe(error)})"
+            self.longest_taken = int(found.lengths[row])
+        return None
 
     def _batch(self, problem: Problem, lengths: Tensor) -> int:
         """Measured once, in tokens, since later texts may be of other lengths."""
@@ -99,7 +115,6 @@ class Tokenised(Texts):
         short = [words.opening(part, 4) for part in text]
         probe = np.array([short, [f"{part} {part}" for part in short]], dtype=object)
         alone, both = self._tokens(probe[:1]), self._tokens(probe)
-        self._require_fit(alone, probe, None)
         try:
             run = partial(network.answer, alone.ids, **alone.arguments)
             lookups = embeddings.lookups_of(network.model, run, alone.ids)

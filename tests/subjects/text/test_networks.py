@@ -146,6 +146,15 @@ def test_any_module_gives_its_own_answer_on_each_text(pieces, texts, leaks, meth
     np.testing.assert_allclose(found.values.sum(1), found.output - found.base_value, atol=1e-4)
 
 
+def test_a_limit_that_the_model_does_not_state_names_the_text(pieces):
+    class Short(Recurrent):
+        def forward(self, ids):
+            return super().forward(ids) + torch.ones(20)[ids.shape[1]]
+
+    with pytest.raises(bench.UsageError, match=r"text 1 .* has 32 tokens, and the model fails"):
+        bench.explain(Short(), ["good", "bad " * 30], tokenizer=pieces)
+
+
 def test_a_pipeline_a_folder_and_a_module_agree_and_stay_as_they_were(tiny, texts, tmp_path):
     from transformers import pipeline
 

@@ -44,7 +44,7 @@ def partitionshap(problem: bench.Problem, *, budget: bench.Count | None = None) 
 
     def explain_row(game: Game) -> Tensor:
         if game.size == 1:
-            return solvers.ends(game).diff()
+            return game.values(torch.tensor([[False], [True]])).double().diff()
         own = game.features[0].cpu().numpy()
         tree = _halving(places[own]) if columns is None else _by_correlation(columns[own])
         return _explain_row(game, tree, count - count % 2)

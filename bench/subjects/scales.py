@@ -14,7 +14,7 @@ from .foreign import Around, as_outputs
 Output = Literal["probability", "margin"]
 # Logits leave the range from 0 to 1 on rows that are stretched so far, and probabilities cannot.
 _STRETCHES = (-1000, -10, -1, 0, 10, 1000)
-_EVIDENCE = 16  # rows
+EVIDENCE_ROWS = 16  # rows
 
 
 class Rescaled(Around):
@@ -55,7 +55,7 @@ def add_up(probabilities: Tensor) -> bool:
 
 def telling_outputs(model: Model, rows: Tensor) -> Tensor:
     """(some, outputs) for `rescaled`: on a few of the rows, and on large multiples of them."""
-    rows = rows[torch.arange(_EVIDENCE, device=rows.device) % len(rows)]
+    rows = rows[torch.arange(EVIDENCE_ROWS, device=rows.device) % len(rows)]
     found = [as_outputs(call(model, rows.clone()), rows)]
     # A whole number may be an index, and one out of range spoils a GPU for the whole process.
     fixed = (rows == rows.round()) & (rows.device.type != "cpu")
@@ -74,7 +74,7 @@ def rescaled(model: Model, wanted: Output | None, outputs: Tensor) -> tuple[Mode
     several = outputs.shape[1] > 1
     shares = within and several and add_up(outputs)
     # The logits of a few rows can lie between 0 and 1 by chance.
-    chances = within and (not several or len(outputs) >= _EVIDENCE)
+    chances = within and (not several or len(outputs) >= EVIDENCE_ROWS)
     if not shares and not chances:
         return Rescaled(model, wanted, "logits"), f"the {wanted} (taking the output for logits)"
     about = f"the {wanted} (taking the output for probabilities)"

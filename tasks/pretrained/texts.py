@@ -22,7 +22,7 @@ Rows = Annotated[int, Field(ge=2, le=32)]
 _task = partial(
     bench.task,
     metrics=("deletion[steps=8]", "insertion[steps=8]", "relevance_mass"),
-    extra_metrics=("relevance_rank", "local_accuracy"),
+    extra_metrics=("faithfulness_correlation[subsets=24]", "relevance_rank", "local_accuracy"),
     methods=("deeplift-complete", "shapley-gp", "libragrad", "gradient-x-input", "perturbation"),
     seeds=1,
     shared_units=True,
@@ -120,7 +120,7 @@ def _subject(name: str) -> "Subject":
     from bench.subjects.text.tokenised import Tokenised
 
     found = hub.load(name)
-    return Tokenised(found.model, found.preparer, np.array(REVIEWS[0][:1]), Options())
+    return Tokenised(found.model, found.preparer, np.array([REVIEWS[0][:1]]), Options())
 
 
 def _rows(subject: "Subject", examples: list[Planted]) -> object:

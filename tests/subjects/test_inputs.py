@@ -113,3 +113,9 @@ def test_a_function_of_two_tensors_names_its_features():
 def test_bad_inputs_get_one_line(inputs, options, message):
     with pytest.raises(bench.UsageError, match=message):
         bench.explain(lambda a, b: (a * b).sum(1), inputs, **options)
+
+
+def test_a_logit_that_lies_between_0_and_1_is_not_taken_for_a_probability():
+    inputs = torch.full((2, 1), 0.2), torch.full((2, 1), 0.3)
+    found = bench.Explainer(lambda a, b: (a + b)[:, 0], output="probability")(inputs)
+    assert found.output == pytest.approx([1 / (1 + np.exp(-0.5))] * 2)

@@ -51,7 +51,7 @@ class Batch:
 
     def passed_to(self, model: Any) -> Any:
         if self.form == "dict":
-            return model(**self.parts)
+            return model(**{str(name): part for name, part in self.parts.items()})
         return model(*self.parts.values())
 
     def as_given(self) -> Any:

@@ -21,7 +21,7 @@ from bench.subjects.options import Options
 from bench.subjects.reading.sample import Sample
 from bench.subjects.reading.source import Source
 from bench.subjects.rows import listing
-from bench.subjects.scales import in_precision, rescaled
+from bench.subjects.scales import EVIDENCE_ROWS, in_precision, rescaled, telling_outputs
 from bench.subjects.subject import Subject
 from bench.subjects.targets import Outputs
 
@@ -56,28 +56,30 @@ def open_data(data: Any, options: Options) -> AbstractContextManager[Source]:
 
 
 def build(model: Any, sample: Sample, options: Options) -> Subject:
-    return Inputs(model, Batch.of(sample.rows[:2]), options)
+    return Inputs(model, Batch.of(sample.rows[:EVIDENCE_ROWS]), options)
 
 
 class Inputs(Subject):
-    """probe: a few of the user's rows."""
+    """some: a few of the user's rows."""
 
-    def __init__(self, model: Any, probe: Batch, options: Options) -> None:
+    def __init__(self, model: Any, some: Batch, options: Options) -> None:
         options.refuse("several inputs", *_TABLES_ONLY)
         if not callable(model):
             raise UsageError("only a torch module or a function takes several inputs")
         if isinstance(model, nn.Module):
             model = adapt.private(model, options.device)
         self.model, self.options = model, options
-        probe = _placed(model, probe, options.device)
+        some = _placed(model, some, options.device)
+        probe = some.take(slice(2))
         self.names = roles.names_of(model, probe)
         with seeding.seeded(0), torch.no_grad():
-            self.answer = _tried(model, probe)
+            answer = _tried(model, probe)
             self.roles = roles.roles_of(model, probe)
         if not self.roles:
             raise UsageError("there is nothing to explain: the inputs are all masks or integers")
-        _, about = rescaled(model, options.output, self.answer.reshape(probe.count, -1))
-        self.outputs = with_classes(Outputs(tuple(self.answer.shape[1:]), about), model)
+        self.evidence = self._evidence(some) if options.output else answer
+        _, about = rescaled(model, options.output, self.evidence)
+        self.outputs = with_classes(Outputs(tuple(answer.shape[1:]), about), model)
         self.notes = []
         explained = [role.key for role in self.roles]
         if held := [name for key, name in self.names.items() if key not in explained]:
@@ -94,7 +96,7 @@ class Inputs(Subject):
         if batch.parts.keys() != self.names.keys():
             raise UsageError(f"give the inputs {listing(list(self.names.values()))}, as before")
         joined = self._joined(batch)
-        model, _ = rescaled(joined, self.options.output, self.answer.reshape(len(self.answer), -1))
+        model, _ = rescaled(joined, self.options.output, self.evidence)
         model = in_precision(model, self.options.precision)
         held = joined.held(batch)
         has_ids = any(role.lookups for role in self.roles)
@@ -136,6 +138,13 @@ class Inputs(Subject):
     def _ids(self, ids: Tensor, row: int) -> Shown:
         tokenizer, own = self.options.tokenizer, ids[row].tolist()
         return Shown([str(one) if tokenizer is None else tokenizer.decode([one]) for one in own])
+
+    def _evidence(self, some: Batch) -> Tensor:
+        some = some.take(torch.arange(EVIDENCE_ROWS) % some.count)
+        joined = self._joined(some)
+        with seeding.seeded(0), torch.no_grad():
+            model = WithArguments(joined, **joined.held(some))
+            return telling_outputs(model, joined.encode(some.parts))
 
     def _joined(self, batch: Batch) -> Joined:
         return Joined(self.model, self.roles, batch.take(slice(1)))

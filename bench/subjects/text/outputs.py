@@ -1,5 +1,6 @@
 """What a network of text answers with, and on which scale that is explained."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ from torch import Tensor
 
 from bench.core.models import Model
 from bench.errors import UsageError
+from bench.subjects.foreign import Around
 from bench.subjects.images.tensors import with_classes
 from bench.subjects.options import Options
 from bench.subjects.rows import listing
@@ -50,9 +52,15 @@ class NextToken(Outputs):
 
 
 def scaled(
-    network: Network, answer: Tensor, tokenizer: Any, options: Options
+    network: Network,
+    answer: Tensor,
+    evidence: Callable[[], Tensor],
+    tokenizer: Any,
+    options: Options,
 ) -> tuple[Model, Outputs]:
     """`answer` is the model's own on one text, in its own shape.
+
+    evidence: outputs that tell logits from probabilities, where no configuration does.
 
     The default is a margin, since adding a number to all logits changes no prediction.
     """
@@ -71,17 +79,17 @@ def scaled(
         options.refuse("a regression model", "output")
         return network, Outputs((count,), "the prediction", classes, "none")
     if problem == "multi_label_classification":
-        model = network if wanted == "margin" else _EachProbability(network, wanted, "logits")
-        return model, Outputs((count,), f"the {wanted}", classes)
+        each = network if wanted == "margin" else _EachProbability(network)
+        return each, Outputs((count,), f"the {wanted}", classes)
     if count == 1 and options.output is None:
         return network, Outputs((1,))
     if hasattr(config, "id2label"):
         return Rescaled(network, wanted, "logits"), Outputs((count,), f"the {wanted}", classes)
-    model, about = rescaled(network, wanted, answer.reshape(1, -1))
-    return model, Outputs((count,), f"{about},")
+    model, about = rescaled(network, wanted, evidence())
+    return model, Outputs((count,), about)
 
 
-class _EachProbability(Rescaled):
+class _EachProbability(Around):
     """For labels that do not exclude each other."""
 
     def forward(self, rows: Tensor, **arguments: Tensor) -> Tensor:

@@ -113,7 +113,7 @@ def _in_chunks(lines: Iterator[str]) -> Iterator[np.ndarray]:
 
 def _holds_sentences(cells: Iterable[Any]) -> bool:
     words = [len(cell.split()) for cell in cells if isinstance(cell, str)]
-    return bool(words) and np.median(words) >= _SENTENCE
+    return bool(words) and float(np.median(words)) >= _SENTENCE
 
 
 def _from_table(source: Source) -> Source:

@@ -46,14 +46,10 @@ def build(model: Any, sample: Sample, options: Options) -> Subject:
     if tokenizer is not None:
         if estimator_of(model) is not None or not callable(model):
             raise UsageError("a tokenizer goes with a torch module, or a function of its ids")
-        return Tokenised(model, tokenizer, max(sample.rows[:8], key=_length), options)
+        return Tokenised(model, tokenizer, sample.rows, options)
     if isinstance(model, nn.Module):
         raise UsageError("a torch module needs its tokenizer to take texts: give tokenizer=...")
     return Strings(model, sample.rows[:3], options)
-
-
-def _length(texts: Any) -> int:
-    return min(map(len, texts))
 
 
 def _is_pipeline(model: Any) -> bool:
@@ -72,5 +68,7 @@ def _vectorises(estimator: Any) -> bool:
     if hasattr(estimator, "n_features_in_") or hasattr(estimator, "feature_names_in_"):
         return False
     with suppress(AttributeError, TypeError):
-        return any(hasattr(step, "build_analyzer") for step in estimator.get_params().values())
+        steps = estimator.get_params().values()
+        on_columns = any(hasattr(step, "remainder") for step in steps)  # a ColumnTransformer
+        return any(hasattr(step, "build_analyzer") for step in steps) and not on_columns
     return False

@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from torch import Tensor, nn
 
 from bench.core import batching
 from bench.core.case import Case
-from bench.core.models import WithArguments, weights
+from bench.core.models import Model, WithArguments, weights
 from bench.core.problem import Problem
 from bench.core.seeding import seeded
 from bench.errors import UsageError, describe
 from bench.subjects import adapt, embeddings
 from bench.subjects.options import Options
-from bench.subjects.scales import in_precision
+from bench.subjects.scales import EVIDENCE_ROWS, in_precision, telling_outputs
 
 from . import tokens, words
 from .network import DELETED, InRowsType, Network
@@ -25,15 +26,16 @@ from .outputs import scaled
 from .texts import Texts, baseline_of, text_case, unit_of
 
 _NO_LIMIT = 10**9
+_OPENING = 4  # words
 
 
 class Tokenised(Texts):
     """Explained through its embeddings where words are masked, and otherwise through its ids.
 
-    text: one of the user's texts or pairs, whose first words show how the model behaves.
+    texts: some of the user's, (rows, 1 or 2), whose first words show how the model behaves.
     """
 
-    def __init__(self, model: Any, tokenizer: Any, text: np.ndarray, options: Options) -> None:
+    def __init__(self, model: Any, tokenizer: Any, texts: np.ndarray, options: Options) -> None:
         self.tokenizer = tokenizer = tokens.usable(tokenizer)
         self.unit = unit_of(options)
         self.deleting = baseline_of(options, "mask") == "delete"
@@ -46,9 +48,12 @@ class Tokenised(Texts):
         start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, self.filler)
         self.network = Network(model, _padding(model, tokenizer), start)
         self.notes = []
+        cut = np.vectorize(words.opening, otypes=[object])
+        openings = cut(texts[np.arange(EVIDENCE_ROWS) % len(texts)], _OPENING)
         with seeded(0), torch.no_grad():
-            answer = self._learn(text)
-        on_scale, self.outputs = scaled(self.network, answer, tokenizer, options)
+            answer = self._learn(max(openings, key=lambda parts: min(map(len, parts))))
+            evidence = partial(self._evidence, openings)
+            on_scale, self.outputs = scaled(self.network, answer, evidence, tokenizer, options)
         self.model = in_precision(InRowsType(on_scale), options.precision)
         self.reference = "the text with its words deleted"
         if not self.deleting:
@@ -57,18 +62,22 @@ class Tokenised(Texts):
     def case(self, rows: np.ndarray, positions: Tensor | None = None) -> Case:
         found = self._tokens(rows)
         self._require_fit(found, rows, positions)
-        removed = found.without_words(DELETED if self.deleting else self.filler)
-        if lookups := self.network.lookups:
-            vectors = partial(embeddings.vectors_of, self.network.model, lookups)
-            model = WithArguments(self.model, ids=removed, **found.arguments)
-            problem = Problem(
-                model, vectors(found.ids), vectors(removed), groups=found.groups[..., None]
-            )
-        else:
-            model = WithArguments(self.model, **found.arguments)
-            problem = Problem(model, found.ids, removed, groups=found.groups, codes=["the tokens"])
+        problem = self._problem(self.model, found)
         batch = self._batch(problem, found.lengths)
         return text_case(replace(problem, batch=batch, batch_fitted=not self.batch), found.names)
+
+    def _problem(self, model: Model, found: tokens.Tokens) -> Problem:
+        removed = found.without_words(DELETED if self.deleting else self.filler)
+        if not self.network.lookups:
+            model = WithArguments(model, **found.arguments)
+            return Problem(model, found.ids, removed, groups=found.groups, codes=["the tokens"])
+        vectors = partial(embeddings.vectors_of, self.network.model, self.network.lookups)
+        model = WithArguments(model, ids=removed, **found.arguments)
+        return Problem(model, vectors(found.ids), vectors(removed), groups=found.groups[..., None])
+
+    def _evidence(self, texts: np.ndarray) -> Tensor:
+        problem = self._problem(self.network, self._tokens(texts))
+        return telling_outputs(problem.model, problem.inputs)
 
     def _tokens(self, texts: np.ndarray) -> tokens.Tokens:
         return tokens.tokenised(self.tokenizer, texts, self.unit, self.network.pad, self.device)
@@ -81,16 +90,15 @@ class Tokenised(Texts):
             empty = text(found.names.index([]))
             raise UsageError(f"{empty} holds nothing that the tokenizer keeps; remove it")
         row, length = int(found.lengths.argmax()), int(found.lengths.max())
-        if length > self.limit:
-            fault = f"takes at most {self.limit:,}"
-        elif (fault := self._failure(found, row)) is None:
-            return
-        raise UsageError(
-            f"{text(row)} has {length:,} tokens, and the model {fault}; shorten or split it"
-        )
+        if fault := self._failure(found, row):
+            raise UsageError(
+                f"{text(row)} has {length:,} tokens, and the model {fault}; shorten or split it"
+            )
 
     def _failure(self, found: tokens.Tokens, row: int) -> str | None:
-        """A model that states no limit may still have one, which its longest row then shows."""
+        """What the model makes of the longest row. One that states no limit may still have one."""
+        if found.lengths[row] > self.limit:
+            return f"takes at most {self.limit:,}"
         if self.limit == _NO_LIMIT and found.lengths[row] > self.longest_taken:
             own = {name: values[row, None] for name, values in found.arguments.items()}
             try:
@@ -112,8 +120,7 @@ class Tokenised(Texts):
     def _learn(self, text: np.ndarray) -> Tensor:
         """Find the quickest way to call the model that gives its own answer, and return that."""
         network = self.network
-        short = [words.opening(part, 4) for part in text]
-        probe = np.array([short, [f"{part} {part}" for part in short]], dtype=object)
+        probe = np.array([text, [f"{part} {part}" for part in text]], dtype=object)
         alone, both = self._tokens(probe[:1]), self._tokens(probe)
         try:
             run = partial(network.answer, alone.ids, **alone.arguments)
@@ -128,23 +135,13 @@ class Tokenised(Texts):
             ) from error
         expected = answer[0, -1] if answer.ndim == 3 else answer.reshape(-1)
         ways = [lookups, []] if lookups and not self.deleting else [[]]
-        for way in ways:
-            for ignores_padding in (True, False):
-                network.lookups, network.ignores_padding = way, ignores_padding
-                with suppress(Exception):  # the last way needs nothing that `run` did not
-                    if embeddings.agree(self._answers(both)[0], expected):
-                        return self._noted(answer)
-        return self._noted(answer)
-
-    def _answers(self, found: tokens.Tokens) -> Tensor:
-        network = self.network
-        if not network.lookups:
-            return network.forward(found.ids, **found.arguments)
-        vectors = embeddings.vectors_of(network.model, network.lookups, found.ids)
-        return network.forward(vectors, ids=found.without_words(self.filler), **found.arguments)
-
-    def _noted(self, answer: Tensor) -> Tensor:
-        if not self.network.lookups and not self.deleting:
+        for way, ignores_padding in product(ways, (True, False)):
+            network.lookups, network.ignores_padding = way, ignores_padding
+            with suppress(Exception):  # the last way needs nothing that `run` did not
+                problem = self._problem(network, both)
+                if embeddings.agree(problem.model(problem.inputs)[0], expected):
+                    break
+        if not network.lookups and not self.deleting:
             self.notes.append(
                 "the model does not read its words through embedding layers alone, so it gives no "
                 "gradients"

@@ -217,7 +217,7 @@ def test_other_methods_do_not_notice_trimmed_padding(tiny, texts, name, method):
         ("bert", ["good", None], {}, "text 1 .* is empty"),
         ("bert", ["good", "\u200b"], {}, "text 1 .* holds nothing that the tokenizer keeps"),
         ("bert", ["good", ("a", "b")], {}, "a list of texts, or a list of pairs"),
-        ("bert", torch.ones(2, 3), {}, "text 0 .* is of type Tensor"),
+        ("bert", ["good", 1.5], {}, "text 1 .* is of type float"),
         ("bert", ["good"], {"target": "great"}, "not one of the model's classes: 'bad', 'good'"),
         ("bert", ["good"], {"baseline": "mean"}, "must be mask or delete"),
         ("bert", ["good"], {"by": "patch"}, "must be word or token"),
@@ -250,3 +250,16 @@ def test_a_tokenizers_own_batch_is_explained_as_several_inputs(tiny, texts):
     expected = bench.explain(model, texts, tokenizer=tokenizer, by="token", **options)
     torch.testing.assert_close(found["input_ids"][:, 1:-1], expected, atol=1e-4, rtol=0)
     assert not found["attention_mask"].any()
+
+
+@pytest.mark.parametrize("squashed", [False, True])
+def test_a_single_logit_is_told_from_a_probability(pieces, squashed):
+    class Single(Recurrent):
+        def forward(self, ids):
+            logit = 0.5 + self.words(ids).mean((1, 2)) / 10
+            return logit.sigmoid() if squashed else logit
+
+    model = Single()
+    found = bench.Explainer(model, tokenizer=pieces, output="probability")("good")
+    own = model(torch.tensor([pieces("good").input_ids]))
+    assert found.output == pytest.approx([(own if squashed else own.sigmoid()).item()])

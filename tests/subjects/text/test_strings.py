@@ -5,6 +5,7 @@ import gzip
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -35,6 +36,13 @@ def test_a_word_of_a_linear_pipeline_gets_its_weight(counting, form):
     assert found.base_value == pytest.approx([counting[1].intercept_[0]] * 5)
     for one in found:
         assert one.values == pytest.approx([weights.get(w, 0) for w in one.feature_names], abs=1e-6)
+
+
+def test_a_column_of_text_beside_others_stays_a_table():
+    frame = pd.DataFrame({"text": LINES, "stars": [5, 1, 2, 4]})
+    columns = make_column_transformer((CountVectorizer(), "text"), remainder="passthrough")
+    pipeline = make_pipeline("passthrough", columns, LogisticRegression()).fit(frame, [1, 0, 0, 1])
+    assert kinds.kind_of(pipeline, frame, Options()) == "tables"
 
 
 def test_a_function_gets_the_text_as_it_was_and_without_each_word():

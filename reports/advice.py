@@ -1,12 +1,13 @@
 """The verdict for a newcomer: why in plain words, and the code that uses the pick."""
 
 import re
-import shlex
 from dataclasses import dataclass, fields
 from typing import Any
 
 from bench.ranking.faithfulness import FAITHFULNESS
 from bench.ranking.leaderboard import Board
+from bench.registry.entries import METHODS
+from bench.running.terminal import command_line
 from bench.storage.records import Manifest
 from bench.subjects.options import Options
 
@@ -38,7 +39,11 @@ def advise(board: Board, manifests: list[Manifest]) -> Advice | None:
     if manifest := _own_run(board, manifests):
         options, objects = _options(board, manifest)
         python = _python(spec, options, objects)
-        if privacy.command(manifest) and not objects:
+        if not privacy.is_built_in(METHODS, board.source.methods[best].name):
+            options["plugin"] = manifest.request.get("plugins", [])
+            python += "  # after importing the code that defines the method"
+        # A method that was defined in memory is beyond a command's reach, as any object is.
+        if privacy.command(manifest) and not objects and options.get("plugin") != []:
             command = _command(spec, options)
     return Advice(_why(board), cost, python, command)
 
@@ -104,4 +109,4 @@ def _command(spec: str, options: dict[str, Any]) -> str:
             value = ",".join(map(str, value))
         for item in value if isinstance(value, list) else [value]:
             words += [] if item is None else [f"--{name}", str(item)]
-    return shlex.join([*words, "--method", spec, "--out", "reasons.csv"])
+    return command_line([*words, "--method", spec, "--out", "reasons.csv"])

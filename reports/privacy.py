@@ -16,7 +16,13 @@ from bench.storage.records import CellRecord, Manifest, TaskInfo, TaskRecord
 
 WITHHELD = "(the message is in examples.html)"
 # How our own sentences begin that tell only of the model, the options and counts of rows.
-_SAFE_NOTES = ("explains ", "the reference is ", "the output averages ", "to fit --time ")
+_SAFE_NOTES = (
+    "explains ",
+    "the reference is ",
+    "the output averages ",
+    "to fit --time ",
+    "Shapley values are ",
+)
 _SAFE_SKIPS = (
     "needs gradients, which",
     "needs a torch module, which",
@@ -36,7 +42,7 @@ def shareable(board: Board) -> Board:
     """The same board without any sentence that might quote the user's data."""
     source = board.source
     own = is_own_model(source.info)
-    if not own and _is_built_in(TASKS, source.info.name):
+    if not own and is_built_in(TASKS, source.info.name):
         return board
     cells = {
         method: {seed: cell and _cell(cell, source, method, own) for seed, cell in by_seed.items()}
@@ -68,14 +74,14 @@ def _cell(cell: CellRecord, source: TaskResults, method: str, own: bool) -> Cell
             return _up_to_exception(text)
         return WITHHELD
 
-    trusted = not own or _is_built_in(METHODS, source.methods[method].name)
+    trusted = not own or is_built_in(METHODS, source.methods[method].name)
     notes = [said(note, trusted) for note in cell.notes]
     if cell.status == "failed":
         reason, gaps = _kind_of_failure(cell.reason), dict.fromkeys(cell.gaps, WITHHELD)
     else:
         reason, gaps = said(cell.reason, trusted or cell.status == "timeout"), {}
         for metric, why in cell.gaps.items():
-            gaps[metric] = said(why, not own or _is_built_in(METRICS, source.metrics[metric].name))
+            gaps[metric] = said(why, not own or is_built_in(METRICS, source.metrics[metric].name))
     return cell.model_copy(update={"reason": reason, "gaps": gaps, "notes": notes})
 
 
@@ -90,6 +96,6 @@ def _up_to_exception(text: str) -> str:
     return f"{text[: found.end()]} {WITHHELD}" if found else text
 
 
-def _is_built_in(registry: Any, name: str) -> bool:
+def is_built_in(registry: Any, name: str) -> bool:
     entry = registry.all().get(name)
     return entry is not None and bool(entry.builtin)

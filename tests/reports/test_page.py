@@ -125,14 +125,20 @@ def test_the_code_on_the_page_explains_as_the_run_did(visit, run_own, linear, tm
     np.testing.assert_allclose(names["explanation"].values, expected, atol=close)
     assert page.locator("#references table").count() == (given == "baselines")
     assert page.locator("#verdict code.command").count() == (given != "objects")
-    if given == "files":
-        words = shlex.split(page.text_content("code.command"))
-        flags = dict(zip(words[4::2], words[5::2], strict=True))
-        assert words[:4] == ["python", "-m", "bench", "explain"]
-        assert flags == {
-            **{"--model": model, "--data": str(data), "--drop": "y"},
-            **{"--method": "ig[steps=4]", "--out": "reasons.csv"},
-        }
+
+
+def test_the_command_on_the_page_runs_a_plugins_pick(visit, run_own, toy, start, tmp_path):
+    (tmp_path / "my model.py").write_text("def f(x):\n    return 3 * x[:, 0] - x[:, 1]\n")
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=["a", "b", "y"])
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    model, data = f"{tmp_path}/my model.py:f", tmp_path / "rows.csv"
+    results = run_own(model, data, "exact", plugins=toy, drop="y", baseline="zero")
+    _, *arguments = shlex.split(visit(report(results)).text_content("code.command"))
+    process = start(*arguments)
+    errors = process.communicate(timeout=120)[1]
+    assert process.returncode == 0, errors
+    reasons = pd.read_csv(tmp_path / "reasons.csv")
+    np.testing.assert_allclose(reasons[["a", "b"]], rows[["a", "b"]] * [3, -1], atol=1e-5)
 
 
 def test_sorting_the_features_by_any_method_gives_its_own_top_five(visit, run_own, linear):

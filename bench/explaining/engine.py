@@ -13,8 +13,9 @@ from torch import Tensor
 from bench.core import coalitions, devices
 from bench.core.case import Case
 from bench.core.isolation import frozen, isolate, outside_weights
+from bench.core.models import WithArguments
 from bench.core.problem import Attribution
-from bench.core.seeding import seeded, stream
+from bench.core.seeding import content_digest, seeded, stream
 from bench.errors import Skip
 from bench.registry.entries import METHODS, Bound, Method
 from bench.running.calling import BadAttribution, attribute, require, unused_reference
@@ -23,6 +24,7 @@ from bench.shapley.setups import Setups
 from bench.subjects import checks
 from bench.subjects.subject import Subject
 from bench.subjects.tables.subject import Table
+from bench.subjects.text.tokenised import Tokenised
 
 from .explanation import Explained
 
@@ -46,6 +48,7 @@ class Engine:
         self._changes_model = False
         self._notes: list[str] = []
         self._bases: Tensor | None = None  # by target, and NaN until it is known
+        self._text_bases: dict[str, Tensor] = {}
 
     def explain(self, rows: Any, target: Any, positions: Tensor | None = None) -> Explained:
         """`rows` are as the subject prepared them, and lie at `positions` in the user's data."""
@@ -109,6 +112,8 @@ class Engine:
     def _base_values(self, case: Case) -> Tensor:
         """The output on the reference. Where all rows share that, it is kept for each target."""
         subject, problem = self.subject, case.problem
+        if isinstance(subject, Tokenised) and len(problem.inputs) == 1:
+            return self._base_of_text(case)
         if not isinstance(subject, Table) or subject.start.blurs or len(problem.reference) > 1:
             return coalitions.base_values(case.scored_problem)
         if self._bases is None:
@@ -118,6 +123,16 @@ class Engine:
         if self._bases[targets].isnan().any():
             self._bases[targets] = coalitions.base_values(case.scored_problem)
         return self._bases[targets]
+
+    def _base_of_text(self, case: Case) -> Tensor:
+        """Without their words, texts of one length are mostly the same, so their value is kept."""
+        model = case.problem.model
+        assert isinstance(model, WithArguments)
+        targets = [] if case.targets is None else [case.targets]
+        key = content_digest([case.problem.baseline, *model.arguments.values(), *targets])
+        if key not in self._text_bases:
+            self._text_bases[key] = coalitions.base_values(case.scored_problem)
+        return self._text_bases[key]
 
 
 _stream = cache(stream)

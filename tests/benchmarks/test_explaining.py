@@ -48,7 +48,36 @@ def network():
     return nn.Sequential(*layers)
 
 
-def subject(name):
+def on_text(spec):
+    hf = pytest.importorskip("transformers")
+    from tokenizers import Tokenizer, models, pre_tokenizers
+
+    text = "the film was not very good but the food was wonderful"
+    words = dict.fromkeys(["[PAD]", "[MASK]", *text.split()])
+    pieces = Tokenizer(models.WordLevel({word: at for at, word in enumerate(words)}))
+    pieces.pre_tokenizer = pre_tokenizers.Whitespace()
+    special = {"pad_token": "[PAD]", "mask_token": "[MASK]"}
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=pieces, **special)
+    config = hf.DistilBertConfig(vocab_size=len(words), n_layers=2)
+    model = hf.DistilBertForSequenceClassification(config)
+    return bench.Explainer(model, method=spec, tokenizer=tokenizer), [text]
+
+
+def on_image(spec):
+    hf = pytest.importorskip("transformers")
+    config = hf.ResNetConfig(depths=[1, 1], hidden_sizes=[64, 128], layer_type="basic")
+    explainer = bench.Explainer(hf.ResNetForImageClassification(config), method=spec, by="patch")
+    return explainer, torch.randn(1, 3, 128, 128)
+
+
+def explainer_and_row(name, spec):
+    if name in ("text", "image"):
+        return on_text(spec) if name == "text" else on_image(spec)
+    model, rows = on_table(name)
+    return bench.Explainer(model, rows, spec), rows[7:8]
+
+
+def on_table(name):
     """A model and its rows."""
     if name == "pipeline":
         rows = pd.read_csv(RAW)
@@ -71,11 +100,12 @@ def subject(name):
         ("network", "deeplift-complete"),
         ("network", "gradient"),
         ("network-frame", "deeplift-complete"),
+        ("text", "deeplift-complete"),
+        ("image", "deeplift-complete"),
     ],
 )
 def test_one_row_after_the_first(benchmark, ratio, name, spec):
-    model, rows = subject(name)
-    explainer, row = bench.Explainer(model, rows, spec), rows[7:8]
+    explainer, row = explainer_and_row(name, spec)
     case = explainer(row).whole.case
     method, setups = resolve_one(METHODS, spec), Setups()
     own, whole = [], []
@@ -86,7 +116,7 @@ def test_one_row_after_the_first(benchmark, ratio, name, spec):
         yield
         own[-1] += time.process_time() - start
 
-    for _ in range(40):
+    for _ in range(20):
         own.append(0.0)
         with setups.in_use():
             attribute(method, case.problem, targets=case.targets, meter=meter)

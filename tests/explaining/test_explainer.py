@@ -39,6 +39,15 @@ def test_texts_add_up(bert, texts, method):
     assert np.allclose(frame.groupby("row").attribution.sum(), explanation.values.sum(1), atol=1e-5)
 
 
+@pytest.mark.parametrize("baseline", ["mask", "delete"])
+def test_texts_add_up_call_after_call(bert, baseline):
+    explainer = bench.Explainer(bert[0], tokenizer=bert[1], baseline=baseline)
+    for text in ("good", "very good", "not bad", "not very bad"):
+        for target in ("good", "bad"):
+            explanation = explainer([text], target)
+            assert np.allclose(totals(explanation), explanation.output, atol=1e-4)
+
+
 @pytest.mark.parametrize("baseline", [None, "blur"])
 @pytest.mark.parametrize("method", ["deeplift-complete", "shapley-gp"])
 def test_images_add_up_call_after_call(cnn, photos, method, baseline):

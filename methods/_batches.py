@@ -76,6 +76,7 @@ def over_background(
     """DeepLIFT's mean attributions and base values, from the `chosen` background rows."""
     # Made up front: small tensors kept between batches would fragment the heap.
     bases, done = problem.inputs.new_zeros(len(problem.inputs)), 0
+    chosen = chosen.to(problem.inputs.device)
 
     def paired(part: bench.Problem, some: range) -> Tensor:
         nonlocal done

@@ -44,9 +44,10 @@ def rise(
     mask_total = torch.zeros_like(weighted[0])
     output_total = torch.zeros_like(weighted[:, :1])
     for some in torch.arange(budget).split(problem.batch_rows):
+        numbers = some.to(inputs.device)
         smooth = functional.interpolate(grids[some, None].to(inputs), enlarged, mode="bilinear")
         masks = _cropped(smooth[:, 0], shifts[some], size)
-        outputs = torch.cat([_outputs(part, masks, some) for part in problem.chunks(len(some))])
+        outputs = torch.cat([_outputs(part, masks, numbers) for part in problem.chunks(len(some))])
         flat = masks.flatten(1).double()
         weighted.addmm_(outputs, flat)
         mask_total += flat.sum(0)

@@ -122,7 +122,7 @@ class Case:
         """The same case on some of its rows (ascending)."""
         if len(rows) == len(self.problem.inputs):
             return self
-        names = self.row_names
+        names, rows = self.row_names, rows.to(self.problem.inputs.device)
         return replace(
             self,
             problem=self.problem.take(rows),

@@ -20,6 +20,7 @@ from torch import Tensor, UntypedStorage, nn
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 ROOT = Path(__file__).parents[2]
+SOURCES = tuple(str(ROOT / folder) for folder in ("bench", "methods", "tasks"))
 CUDA = torch.device("cuda", 0)
 # Where memory is. torch's own kernels make tensors "on the device of" another, which is
 # invisible from here, so those go with either.
@@ -48,13 +49,18 @@ def named(device):
 
 
 class Card(TorchDispatchMode):
-    """trips: by line of our source, how often it waited for the card or copied to it."""
+    """Counts what happens on it.
+
+    trips: by line of our source, how often that waited for the card or copied to it.
+    refused: likewise, how often it was refused, which shows errors that were caught.
+    """
 
     def __init__(self):
         super().__init__()
         self.places = WeakKeyDictionary()
         self.memory = 2**30
         self.trips = Counter()
+        self.refused = Counter()
         self.products = Counter()  # by device and arithmetic
 
     @classmethod
@@ -73,11 +79,7 @@ class Card(TorchDispatchMode):
         return result
 
     def trip(self):
-        frame = sys._getframe(1)
-        while frame and not is_ours(frame.f_code.co_filename):
-            frame = frame.f_back
-        if frame:
-            self.trips[f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"] += 1
+        self.trips[our_line()] += 1
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.overloadpacket.__name__
@@ -85,7 +87,11 @@ class Card(TorchDispatchMode):
         places = [self.place(tensor) for tensor in given]
         place = CARD if CARD in places else HOST if HOST in places else EITHER
         if place == CARD:
-            self._check(name, given, places, kwargs)
+            try:
+                self._check(name, given, places, kwargs)
+            except RuntimeError:
+                self.refused[our_line()] += 1
+                raise
         if name in PRODUCTS or name == "convolution":
             args = self._in_arithmetic(name, args, place)
         if kwargs.get("device") is not None and named(kwargs["device"]) == CARD:
@@ -132,8 +138,15 @@ class Card(TorchDispatchMode):
         return Copy.apply(tensor, self, place)
 
 
-def is_ours(file):
-    return file.startswith(str(ROOT)) and not file.startswith(str(ROOT / "tests"))
+def our_line():
+    """The innermost line of the project's source that is running."""
+    frame = sys._getframe(1)
+    while frame:
+        file = frame.f_code.co_filename
+        if file.startswith(SOURCES):
+            return f"{Path(file).name}:{frame.f_lineno}"
+        frame = frame.f_back
+    return None
 
 
 def to_tf32(values):
@@ -209,6 +222,7 @@ def patch_tensors(patch, card):
         if not on_card(tensor):
             return real.numpy(tensor, force=force)
         if not force:
+            card.refused[our_line()] += 1
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         return real.numpy(tensor.cpu(), force=True)
 

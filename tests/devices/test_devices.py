@@ -1,5 +1,7 @@
 """The device and the precision, on the simulated GPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +12,9 @@ from torch import nn
 import bench
 from bench import cli
 from bench.core import devices
-from bench.registry.entries import METRICS, TASKS
+from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.registry.specs import resolve, resolve_one
+from bench.running.calling import attribute
 from bench.running.prepare import prepare
 
 ROWS = torch.linspace(-1, 2, 24).view(6, 4).sin()
@@ -100,6 +103,18 @@ def test_a_batch_is_fitted_to_the_card_unless_it_was_asked_for(card):
     assert batch("wide", 5) == pytest.approx(2**11, rel=0.01)
     assert batch("wide", 80) == pytest.approx(2**15, rel=0.01)
     assert batch("wide[batch=3]", 80) == 3
+
+
+@pytest.mark.parametrize("method", ["shapley-gp", "shapley-sampling", "perturbation"])
+def test_more_passes_take_no_more_trips_between_the_devices(method, card, own_model):
+    given = own_model("resnet", 1)
+    case = bench.Explainer(given["model"], by="patch:8", device="cuda")(given["data"]).whole.case
+    bound, trips = resolve_one(METHODS, method), []
+    for batch in (64, 8):
+        card.trips.clear()
+        attribute(bound, replace(case.scored_problem, batch=batch))
+        trips.append(card.trips.total())
+    assert 0 < trips[1] <= trips[0]
 
 
 class Untidy(nn.Module):

@@ -30,11 +30,11 @@ pytestmark = pytest.mark.skipif(
 plugins.load()
 # Small enough for the CPU to repeat it all.
 SMALLER = {
-    "allocator": "rows=4,ads=1,dim=5,agents=1,iterations=2,rounds=500",
+    "allocator": "rows=4,ads=1,dim=5,agents=2,iterations=2,rounds=500",
     "axioms": "sets=1,rows=2",
-    "bidder": "rows=4,dim=5,agents=1,iterations=2,rounds=500,reference_rows=100",
+    "bidder": "rows=4,dim=5,agents=2,iterations=2,rounds=500,reference_rows=100",
     "breast-cancer-decoys": "rows=2,decoys=2",
-    "connect-four": "games=2",
+    "connect-four": "games=4",
     "frank-wolfe": "steps=3",
     "gradientshap": "samples=4",
     "ig": "steps=4",
@@ -62,8 +62,9 @@ SHARE = 1e-4 if SIMULATED else 0.02
 def gpu(request, benchmark):
     """Using `benchmark` keeps these out of ordinary test runs."""
     benchmark.pedantic(lambda: None)
-    if SIMULATED:
-        request.getfixturevalue("card")
+    card = request.getfixturevalue("card") if SIMULATED else None
+    yield
+    assert card is None or not card.refused
 
 
 @pytest.mark.parametrize("task", [name for name, task in TASKS.all().items() if not task.downloads])

@@ -16,8 +16,7 @@ from torch import Tensor, nn
 from torch.autograd.function import BackwardCFunction
 
 import bench
-
-from ._torch_names import saved
+from bench.core.torch_names import saved
 
 # Operations that only move values about.
 ROUTING = frozenset(

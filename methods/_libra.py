@@ -18,7 +18,8 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ._torch_names import viewed
+from bench.core.torch_names import viewed
+
 from ._watching import Call, Watcher
 
 # ReLU and max pooling need no rule: as they are, they equal their input times their gradient.

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 import bench
+from bench.core.torch_names import saved
 
 from ._autograd import leaf
 from ._batches import by_chunks
@@ -23,7 +24,6 @@ from ._captum_names import EpsilonRule, Propagation
 from ._graph import ROUTING, Operation, watching
 from ._steps import checked
 from ._taylor import Domain, TaylorRule
-from ._torch_names import saved
 from ._watching import Call
 
 _WEIGHTED = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)

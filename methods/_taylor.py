@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 import bench
+from bench.core.torch_names import with_weight
 
 from ._autograd import leaf, transposed
 from ._captum_names import EpsilonRule
-from ._torch_names import with_weight
 
 
 @dataclass(frozen=True)

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 import bench
+from bench.core.torch_names import saved
 
 from ._autograd import WITH_GRADIENT, leaf
 from ._batches import background_sets, by_chunks, draw, over_background
 from ._captum import check_memory, explainer, for_repeats
 from ._graph import Operation, watching
 from ._steps import checked
-from ._torch_names import saved
 
 # The argument that decides a routing operation's route.
 _ROUTES = {"where": "condition", "masked_fill": "mask", "gather": "index"}

@@ -18,6 +18,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from .models import Model, call, set_mode
 from .problem import Problem
 from .seeding import seeded
+from .torch_names import copy_on_write
 
 T = TypeVar("T")
 
@@ -63,13 +64,6 @@ def claim(model: T) -> T:
     if isinstance(model, nn.Module):
         _claimed.update(weight.untyped_storage() for weight in _plain_weights(model))
     return model
-
-
-def copy_on_write(tensor: Tensor) -> Tensor:
-    """The one use of torch's private `_lazy_clone`, which memory from NumPy or a file lacks."""
-    with suppress(AttributeError, RuntimeError):
-        return tensor._lazy_clone()
-    return tensor.clone()
 
 
 def _plain_weights(model: nn.Module) -> list[Tensor]:

@@ -13,6 +13,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from bench.core import devices, models
 from bench.core.isolation import isolate
 from bench.core.models import Model
+from bench.core.torch_names import uncompiled
 from bench.errors import UsageError, describe
 
 from . import exported, foreign
@@ -116,7 +117,7 @@ def private(model: Any, device: str | None = None) -> nn.Module:
     """A frozen copy of a module, or of one of its methods, in eval mode and on any `device`."""
     if not isinstance(model, nn.Module):
         model = Tidied(model.__self__, model.__name__)
-    model = getattr(model, "_orig_mod", model)  # torch.compile would compile for each batch size
+    model = uncompiled(model)  # torch.compile would compile for each batch size
     if any(nn.parameter.is_lazy(weights) for weights in model.parameters()):
         raise UsageError("the model has lazy layers without weights; train it or load them first")
     try:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
+from bench.core import torch_names
 from bench.errors import UsageError
 
 # Exporting in train mode writes these arguments into the graph, where `eval()` cannot reach them.
@@ -104,18 +105,17 @@ def _plain(original: fx.GraphModule) -> fx.GraphModule:
         node.meta = {"shape": tuple(getattr(node.meta.get("val"), "shape", ()))}
         if not all(isinstance(size, int) for size in node.meta["shape"]):
             node.meta = {"shape": ()}
-        if node.op == "call_module" and node.target == "_guards_fn":
+        if node.op == "call_module" and node.target == torch_names.SHAPE_CHECKS:
             graph.erase_node(node)
-        elif hasattr(node.target, "_schema"):
+        elif torch_names.name(node.target):
             _to_eval(node)
     return fx.GraphModule(module, graph).requires_grad_(False).eval()
 
 
 def _to_eval(node: fx.Node) -> None:
-    operator: Any = node.target
-    names = [argument.name for argument in operator._schema.arguments]
+    names = [argument.name for argument in torch_names.arguments(node.target)]
     given = dict(zip(names, node.args, strict=False)) | dict(node.kwargs)
-    if "norm" in operator._schema.name and given.get("running_mean") is None:
+    if "norm" in torch_names.name(node.target) and given.get("running_mean") is None:
         return  # it keeps no statistics, so it uses the input's in either mode
     for name in _AT_EVAL.keys() & given.keys():
         if name in node.kwargs:
@@ -126,7 +126,7 @@ def _to_eval(node: fx.Node) -> None:
 
 def _any_batch(module: fx.GraphModule, batch: int) -> fx.GraphModule:
     for node in module.graph.nodes:
-        name, shape = getattr(getattr(node.target, "_schema", None), "name", ""), node.meta["shape"]
+        name, shape = torch_names.name(node.target), node.meta["shape"]
         if name in _RESHAPES and shape and shape[0] % batch == 0:
             node.update_arg(1, [-1, *shape[1:]])
     module.recompile()

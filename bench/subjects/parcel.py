@@ -16,6 +16,7 @@ import cloudpickle
 import torch
 
 from bench.core.isolation import claim
+from bench.core.torch_names import uncompiled
 from bench.registry import sources
 
 from . import exported
@@ -100,7 +101,7 @@ def read(file: BinaryIO) -> Any:
 
 def pack(model: Any, modules: Iterable[ModuleType] = ()) -> bytes:
     content = io.BytesIO()
-    write(getattr(model, "_orig_mod", model), content, modules)
+    write(uncompiled(model), content, modules)
     return content.getvalue()
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .. import _torch_names
+from bench.core import torch_names
 
 aten = torch.ops.aten
 Libraries = tuple[bool, bool]
@@ -61,11 +61,11 @@ class Schema:
 
 @cache
 def schema(op: Any) -> Schema:
-    arguments = _torch_names.arguments(op)
+    arguments = torch_names.arguments(op)
     written = tuple(a.name for a in arguments if a.alias_info and a.alias_info.is_write)
     name, pure = op.overloadpacket.__name__, op
     if written == ("self",) and (packet := getattr(aten, name.removesuffix("_"), None)):
-        overload = _torch_names.overload(op)
+        overload = torch_names.overload(op)
         # pow_.Scalar is pow.Tensor_Scalar, and transpose_ is transpose.int.
         for candidate in (overload, *packet.overloads()):
             found = getattr(packet, candidate, None)
@@ -85,7 +85,7 @@ def schema(op: Any) -> Schema:
 
 
 def _signature(op: Any) -> list[tuple[str, str]]:
-    return [(argument.name, str(argument.type)) for argument in _torch_names.arguments(op)]
+    return [(argument.name, str(argument.type)) for argument in torch_names.arguments(op)]
 
 
 @contextmanager

@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from bench.core.recurrent import RECURRENT_LAYERS, is_packed
-
-from .._torch_names import PACK, UNPACK
+from bench.core.torch_names import PACK, UNPACK
 
 
 class Padded(TorchFunctionMode):

@@ -12,8 +12,8 @@ from torch import Tensor
 
 import bench
 from bench.core.problem import Model
+from bench.core.torch_names import DispatchMode
 
-from .._torch_names import DispatchMode
 from .operations import aten, leaves, libraries, mapped, schema, unfused, using
 from .padded import Padded
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 import bench
+from bench.core import torch_names
 from bench.errors import describe
 from bench.registry.entries import Bound, Method
 from bench.running.calling import BadAttribution
@@ -79,13 +80,13 @@ def _state(model: Any) -> dict[str, Any]:
     for path, module in model.named_modules(prefix="model"):
         state[path] = type(module)
         for name, value in vars(module).items():
-            if name in ("_parameters", "_buffers"):
+            if name in torch_names.WEIGHT_TABLES:
                 tensors = {key: tensor for key, tensor in value.items() if tensor is not None}
                 for key, tensor in tensors.items():
                     state[f"{path}.{key}"] = tensor.tolist(), tensor.dtype, tensor.requires_grad
             elif isinstance(value, dict):  # hooks and submodules
                 state[f"{path}.{name}"] = list(value)
-            elif name != "_is_full_backward_hook":  # torch leaves it set once a hook is removed
+            elif name != torch_names.HOOK_KIND:
                 plain = isinstance(value, int | float | str | tuple)
                 state[f"{path}.{name}"] = value if plain else id(value)
     return state

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import bench
-from bench.core import isolation
+from bench.core import torch_names
 from bench.core.isolation import isolate
 from bench.subjects import parcel
 
@@ -15,7 +15,7 @@ def shares(a, b):
 
 def test_torch_still_has_its_private_copy_on_write():
     tensor = torch.ones(3)
-    assert shares(isolation.copy_on_write(tensor), tensor), "Tensor._lazy_clone has moved"
+    assert shares(torch_names.copy_on_write(tensor), tensor), "Tensor._lazy_clone has moved"
 
 
 def test_weights_are_copied_once_and_then_shared_through_any_passes():

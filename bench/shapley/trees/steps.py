@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bench.errors import Skip
+from bench.subjects.tables import sklearn_names
 from bench.subjects.tables.fitted import is_a, unwrapped
 from bench.subjects.tables.outputs import estimator_of
 
@@ -91,7 +92,7 @@ def _side_by_side(step: Any, columns: list[int], names: Sequence[Any]) -> list[i
         columns = [by_name.get(name, -1) for name in step.feature_names_in_]
     made = []
     for name, part, _ in step.transformers_:
-        chosen = [columns[i] for i in step._transformer_to_input_indices[name]]
+        chosen = [columns[i] for i in sklearn_names.columns_of_part(step, name)]
         if chosen and part != "drop":
             made += _through(part, chosen, ())
     return made
@@ -108,7 +109,7 @@ def _imputed(step: Any, columns: list[int]) -> list[int]:
 def _widths(kind: str | None, step: Any) -> Any:
     """How many columns an encoder makes of each; None for any other step."""
     if kind == "OneHotEncoder":
-        return step._n_features_outs
+        return sklearn_names.one_hot_widths(step)
     if kind == "KBinsDiscretizer":
         return 1 if step.encode == "ordinal" else step.n_bins_
     if kind in ("TargetEncoder", "SplineTransformer"):

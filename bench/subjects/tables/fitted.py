@@ -8,12 +8,11 @@ import numpy as np
 
 from bench.errors import UsageError, describe
 
-from . import boosters
+from . import boosters, sklearn_names
 from .matching import Inputs
 
 # Modules of scikit-learn whose estimators take more than numbers.
-_ANY_CELLS = ("compose", "dummy", "feature_extraction", "frozen", "impute._base", "pipeline")
-_ANY_CELLS_IN_PREPROCESSING = ("_encoders", "_function_transformer", "_target_encoder")
+_ANY_CELLS = ("compose", "dummy", "feature_extraction", "frozen", "pipeline")
 
 
 def is_a(model: Any, name: str) -> bool:
@@ -54,7 +53,7 @@ def members_of(model: Any) -> list[Any]:
         return [model.regressor_]
     if is_a(model, "BaseThresholdClassifier") and hasattr(model, "estimator_"):
         return [model.estimator_]
-    ensembles = ("_BaseHeterogeneousEnsemble", "_MultiOutputEstimator", "OneVsRestClassifier")
+    ensembles = (*sklearn_names.ENSEMBLES, "OneVsRestClassifier")
     if any(is_a(model, name) for name in ensembles):
         return list(getattr(model, "estimators_", ()))
     return []
@@ -68,7 +67,7 @@ def takes_floats(model: Any) -> bool:
     if not home.startswith("sklearn.") or not hasattr(model, "get_params"):
         return False
     home = home.removeprefix("sklearn.")
-    if home.startswith(_ANY_CELLS) or home.endswith(_ANY_CELLS_IN_PREPROCESSING):
+    if home.startswith((*_ANY_CELLS, *sklearn_names.ANY_CELLS)):
         return False
     wraps = model.get_params(deep=False).keys() & {"estimator", "estimators"}
     return all(getattr(model, name) is None for name in wraps)

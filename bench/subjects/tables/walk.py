@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from . import boosters
+from . import boosters, sklearn_names
 from .cells import BadCell, Dates
 from .fitted import chosen_by, inputs_of, is_a, members_of, takes_floats, unwrapped
 from .matching import Inputs
@@ -111,15 +111,14 @@ class _Walk:
         if boosters.library_of(step) and boosters.is_fitted(step):
             cells = [self.cells[s.column] if s and s.kept else None for s in sources]
             self._note(sources, uses_of(step, cells))
-        elif is_a(step, "_BaseEncoder") and hasattr(step, "categories_"):
+        elif is_a(step, sklearn_names.ENCODER) and hasattr(step, "categories_"):
             fitted = (tuple(pd.Series(known, dtype=known.dtype)) for known in step.categories_)
             self._note(sources, [Use(categories=values) for values in fitted])
         elif is_a(step, "CategoricalNB"):
             self._note(sources, [NUMBERED_CATEGORIES] * len(sources))
         elif takes_floats(step):
             self._note(sources, [NUMBERS] * len(sources))
-            # Trees with native categories have no public record of them.
-            self.through(getattr(step, "_preprocessor", None), sources)
+            self.through(sklearn_names.category_encoder(step), sources)
         else:
             return [source and replace(source, exact=False, kept=False) for source in sources]
         return []

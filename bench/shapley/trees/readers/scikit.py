@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bench.errors import Skip
+from bench.subjects.tables import sklearn_names
 
 from .. import links
 from ..forest import Forest, Tree, bits, dense
@@ -37,7 +38,7 @@ def read_average(model: Any) -> Forest:
 
     def numbers(table: Any, columns: np.ndarray) -> np.ndarray:
         if getattr(model, "is_categorical_", None) is not None:
-            table = model._preprocess_X(table, reset=False)
+            table = sklearn_names.with_category_codes(model, table)
         return _rounded(table, columns)
 
     return Forest(trees, np.zeros(trees[0].value.shape[1]), links.IDENTITY, numbers)
@@ -66,25 +67,25 @@ def read_boosting(model: Any) -> Forest:
         for stage in model.estimators_
         for margin, member in enumerate(stage)
     ]
-    intercept = model._raw_predict_init(np.zeros((1, model.n_features_in_), np.float32))[0]
+    intercept = sklearn_names.boosting_start(model)
     return Forest(trees, to_log_odds * intercept, _boosting_link(model), _rounded)
 
 
 def read_histogram_boosting(model: Any) -> Forest:
     trees = [
         _histogram_tree(predictor, margin)
-        for stage in model._predictors
+        for stage in sklearn_names.histogram_stages(model)
         for margin, predictor in enumerate(stage)
     ]
     origins = None
     if model.is_categorical_ is not None:  # its encoder moves the categories to the front
         origins = np.argsort(~model.is_categorical_, stable=True).tolist()
-    encoder = model._preprocessor
+    encoder = sklearn_names.category_encoder(model)
 
     def numbers(table: Any, columns: np.ndarray) -> np.ndarray:
         return dense(table if encoder is None else encoder.transform(table), columns)
 
-    intercept = model._baseline_prediction.reshape(-1)
+    intercept = sklearn_names.histogram_start(model)
     return Forest(trees, intercept, _boosting_link(model), numbers, origins)
 
 

@@ -1,5 +1,6 @@
-"""Every private name of torch that the methods use, so that a new release breaks one file."""
+"""Every private name of torch that we use, so that a new release breaks one file."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -10,6 +11,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 # What `pack_padded_sequence` and `pad_packed_sequence` call.
 PACK, UNPACK = torch._pack_padded_sequence, torch._pad_packed_sequence
 
+SHAPE_CHECKS = "_guards_fn"
+"""The submodule with which an exported program checks its input."""
+
+WEIGHT_TABLES = ("_parameters", "_buffers")
+"""Where a module keeps its tensors."""
+
+HOOK_KIND = "_is_full_backward_hook"
+"""An attribute of a module that stays set once its backward hook is removed."""
+
 
 class DispatchMode(TorchDispatchMode):
     """Sees each operation that torch runs, in `__torch_dispatch__`."""
@@ -17,6 +27,11 @@ class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or else the first call imports the compiler, which takes seconds
+
+
+def name(op: Any) -> str:
+    """The "aten::add" of aten.add.Tensor, and "" for what is no operation."""
+    return str(op._schema.name) if hasattr(op, "_schema") else ""
 
 
 def arguments(op: Any) -> list[Any]:
@@ -29,9 +44,9 @@ def overload(op: Any) -> str:
     return str(op._overloadname)
 
 
-def saved(node: Any, name: str) -> Any:
-    """The argument `name` that an autograd node kept, or None."""
-    return getattr(node, f"_saved_{name}", None)
+def saved(node: Any, argument: str) -> Any:
+    """The `argument` that an autograd node kept, or None."""
+    return getattr(node, f"_saved_{argument}", None)
 
 
 def with_weight(layer: nn.Module, rows: Tensor, weight: Tensor) -> Tensor:
@@ -44,3 +59,15 @@ def with_weight(layer: nn.Module, rows: Tensor, weight: Tensor) -> Tensor:
 def viewed(tensor: Tensor) -> Tensor | None:
     """The tensor that this one is a view of, if any."""
     return tensor._base
+
+
+def uncompiled(model: Any) -> Any:
+    """The module that `torch.compile` was given, or any other model as it is."""
+    return getattr(model, "_orig_mod", model)
+
+
+def copy_on_write(tensor: Tensor) -> Tensor:
+    """A copy that shares its memory until either is written to, unless NumPy or a file owns it."""
+    with suppress(AttributeError, RuntimeError):
+        return tensor._lazy_clone()
+    return tensor.clone()

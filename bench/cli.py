@@ -123,7 +123,8 @@ def run(
         flag = next(iter(what)).replace("_", "-")
         raise UsageError(f"--resume repeats the run as it was asked for, so it takes no --{flag}")
     with processes.head_start(jobs, threads, scheduler):
-        from . import api  # only now, so that the workers import beside us
+        with terminal.quick_imports():
+            from . import api  # only now, so that the workers import beside us
 
         try:
             if resume is not None:
@@ -138,7 +139,7 @@ def run(
             return 130
     print(results.text(format, brief=suite is not None), end="", flush=True)
     (folder,) = results.folders
-    _say(f"Report: {folder / 'report.html'}")
+    _say_pages(folder)
     if results.failed:
         _say(f"{results.failed} of {len(results.records)} cells failed; see {folder / 'logs'}")
     return int(results.failed > 0)
@@ -174,7 +175,7 @@ def report(*folders: Path, format: Format = "table", out: Path | None = None) ->
         folder = files.new_folder(out, *store.OUTPUTS)
     results.write(folder)
     print(results.text(format), end="", flush=True)
-    _say(f"Report: {folder / 'report.html'}")
+    _say_pages(folder)
 
 
 @app.command(name="list")
@@ -218,6 +219,12 @@ def cache(action: Literal["show", "clear"] = "show") -> None:
     print(f"{stored.folder()}: {entries} entries, {size / 1e6:.1f} MB")
     for name, (entries, size) in kinds.items():
         print(f"  {name:<28}{entries:>6}{size / 1e6:>9.1f} MB")
+
+
+def _say_pages(folder: Path) -> None:
+    _say(f"Report: {folder / 'report.html'}")
+    if (examples := folder / "examples.html").exists():
+        _say(f"Examples, with rows of the data: {examples}")
 
 
 def _say(line: Any) -> None:

@@ -1,31 +1,36 @@
 """What a user is told when a pretrained model cannot be had. The hub here is a local stand-in."""
 
+import os
 import socket
+import subprocess
 import sys
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import pytest
 
 import bench
 from bench.subjects import hub
 
+LOAD = """
+import time
+from bench.subjects import hub
+time.sleep = lambda seconds: print("waits to retry")
+try:
+    hub.load("some/model")
+except ValueError as error:
+    print(error)
+"""
 
-@pytest.fixture
-def point_at(monkeypatch, tmp_path):
-    from huggingface_hub import constants
 
-    def point(port):
-        address = f"http://127.0.0.1:{port}"
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr(constants, "ENDPOINT", address)
-        template = address + "/{repo_id}/resolve/{revision}/{filename}"
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-
-    return point
+def told(port, cache):
+    """In a process of its own, since the hub's client reads its address as it is imported."""
+    settings = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "no_proxy": "127.0.0.1"}
+    settings |= {"HF_HOME": str(cache), "HF_HUB_CACHE": str(cache), "HF_HUB_OFFLINE": "0"}
+    root, environment = Path(bench.__file__).parents[1], os.environ | settings
+    command = [sys.executable, "-c", LOAD]
+    return subprocess.check_output(command, cwd=root, env=environment, text=True).splitlines()
 
 
 class Empty(BaseHTTPRequestHandler):
@@ -34,28 +39,27 @@ class Empty(BaseHTTPRequestHandler):
         self.send_header("X-Error-Code", "RepoNotFound")
         self.end_headers()
 
+    do_GET = do_HEAD
+
     def log_message(self, *_):
         pass
 
 
-def test_an_unknown_model(point_at):
+def test_an_unknown_model(tmp_path):
     with HTTPServer(("127.0.0.1", 0), Empty) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        point_at(server.server_port)
-        with pytest.raises(bench.UsageError, match="hf:no/such: there is no such folder, and the"):
-            hub.load("no/such")
+        lines = told(server.server_port, tmp_path)
         server.shutdown()
+    why = "there is no such folder, and the hub has no public model of that name"
+    assert lines == [f"cannot load hf:some/model: {why}"]
 
 
-def test_no_network_is_told_without_retries(point_at, monkeypatch):
-    waits = []
-    monkeypatch.setattr(time, "sleep", waits.append)
+def test_no_network_is_told_without_retries(tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        point_at(deaf.getsockname()[1])
-        with pytest.raises(bench.UsageError, match="the hub cannot be reached, and the model is"):
-            hub.load("some/model")
-    assert not waits
+        lines = told(deaf.getsockname()[1], tmp_path)
+    why = "the hub cannot be reached, and the model is not in its cache"
+    assert lines == [f"cannot load hf:some/model: {why}"]
 
 
 def test_a_missing_extra(monkeypatch):

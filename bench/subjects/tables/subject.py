@@ -140,7 +140,7 @@ class Table(Subject):
 def plain_rows(data: Any, options: Options) -> Any:
     """A DataFrame, array, tensor or CSR matrix of all the rows, less any dropped columns."""
     if isinstance(data, tuple) and any(np.ndim(part) > 1 for part in data):
-        raise UsageError("give one tensor of rows; several inputs are not supported")
+        raise UsageError("give several inputs as tensors or arrays, not as lists or tables")
     usable = is_pandas(data) or isinstance(data, Tensor) or type(data) is np.ndarray
     if usable and not options.dropped and data.ndim >= 2 and 0 not in data.shape:
         return data

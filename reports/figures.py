@@ -18,9 +18,9 @@ from bench.core.figures import Figure
 from bench.storage import files
 
 from . import series
-from .boards import draw_boards
 from .scales import is_logarithmic, tick_label
 from .series import Records, Style
+from .tiles import draw_tiles
 from .wording import number
 
 PANEL = (4.2, 3.0)  # inches
@@ -39,7 +39,7 @@ _SETTINGS: Any = {
 def save(figure: Figure, path: Path) -> None:
     with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas: Any = _grid(figure).figure if figure.kind in ("heatmap", "boards") else _all(figure)
+        canvas: Any = _grid(figure).figure if figure.kind in ("heatmap", "tiles") else _all(figure)
         canvas.suptitle(textwrap.fill(figure.title, int(11 * canvas.get_figwidth())))
         content = io.BytesIO()
         canvas.savefig(content, format="png", dpi=120)
@@ -113,8 +113,8 @@ def _scale(axes: Axes, which: str, values: list[float], *, spread: float) -> Non
 
 
 def _grid(figure: Figure) -> Axes:
-    if figure.kind == "boards":
-        return draw_boards(figure)
+    if figure.kind == "tiles":
+        return draw_tiles(figure)
     rows, columns, values = series.grid(figure)
     grid = np.array([[values.get((row, column), np.nan) for column in columns] for row in rows])
     size = (max(5.0, 2.4 + 0.45 * len(columns)), max(3.5, 2.2 + 0.34 * len(rows)))

@@ -23,14 +23,14 @@ MOST_STYLES = 50  # beyond this many methods, looks are given out anew in each p
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure as one of: charts with a legend, a table, or game boards by position."""
+    """A figure as one of: charts with a legend, a table, or tiles by their row."""
 
     title: str
     caption: str
     charts: list[Chart] = field(default_factory=list)
     legend: dict[str, Style] = field(default_factory=dict)
     table: Table | None = None
-    boards: dict[str, series.Records] = field(default_factory=dict)
+    tiles: dict[str, series.Records] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -112,8 +112,8 @@ def _is_text(board: Board, results: Results) -> bool:
 def _picture(figure: Figure, order: list[str], controls: list[str] | None = None) -> Picture:
     if figure.kind == "heatmap":
         return Picture(figure.title, figure.caption, table=html_tables.of_heat_map(figure))
-    if figure.kind == "boards":
-        return Picture(figure.title, figure.caption, boards=series.by(figure.records, "row"))
+    if figure.kind == "tiles":
+        return Picture(figure.title, figure.caption, tiles=series.by(figure.records, "row"))
     looks = series.styles(series.by(figure.records, "series"), order)
     return Picture(
         figure.title, figure.caption, charts.panels(figure, looks, controls or ()), looks

@@ -12,14 +12,15 @@ class Figure:
     lines, bars: `series`, `x`, `y`, and optionally `panel` (its title), `low` and `high`. Records
         that share panel, series and x (from several seeds, say) are averaged.
     heatmap: `row`, `column`, `value`, in the order to draw them.
-    boards: `row` and `column` (labels of a small board in a grid), `stones` (a list of lists, top
-        line first: 1 for the mover, -1 for the opponent, 0 for none), `saliency` (likewise), and
-        optionally `marked` (likewise; true on stones to ring) and `move` (a column).
+    tiles: small maps side by side, a record for each. `row` and `column` label it. `values` shade
+        its squares, as a list of lists with the top line first. `dots` are likewise: 1 for a black
+        dot, -1 for a white one, 0 for none. Optional are `rings` (likewise, true or false) and
+        `arrow` (the number of a column to point at).
     """
 
     name: str
     title: str
-    kind: Literal["lines", "bars", "heatmap", "boards"]
+    kind: Literal["lines", "bars", "heatmap", "tiles"]
     records: list[dict[str, Any]]
     x_label: str = ""
     y_label: str = ""

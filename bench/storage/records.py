@@ -1,8 +1,8 @@
 """What a run stores. These classes are the stored format: changing one needs a migration."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, BeforeValidator, model_validator
 
 from bench.core.figures import Figure
 
@@ -10,6 +10,24 @@ FORMAT = 2
 
 Status = Literal["ok", "skipped", "failed", "timeout"]
 Value = tuple[str, str, float]  # unit, metric, value
+
+_TILE_KEYS = {"stones": "dots", "saliency": "values", "marked": "rings", "move": "arrow"}
+
+
+def _boards_as_tiles(figure: Any) -> Any:
+    """Format 1 stored tiles as the kind "boards", in Connect Four's own words."""
+    if not isinstance(figure, dict) or figure.get("kind") != "boards":
+        return figure
+    try:
+        records = [{_TILE_KEYS.get(k, k): v for k, v in old.items()} for old in figure["records"]]
+    except (AttributeError, KeyError, TypeError):
+        return figure  # which is then refused as damaged
+    legend = "Black stones are the mover's, and the triangle is the move."
+    caption = f"{figure.get('caption', '')} {legend}".strip()
+    return figure | {"kind": "tiles", "records": records, "caption": caption}
+
+
+StoredFigure = Annotated[Figure, BeforeValidator(_boards_as_tiles)]
 
 
 class Machine(BaseModel, frozen=True):
@@ -41,7 +59,7 @@ class Record(BaseModel):
     importance: dict[str, list[float]] = {}
     zero_rows: dict[str, list[int]] = {}
     chance_rows: dict[str, list[int]] = {}
-    figures: list[Figure] = []
+    figures: list[StoredFigure] = []
 
     @property
     def failed(self) -> bool:

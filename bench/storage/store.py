@@ -15,7 +15,7 @@ from bench.core.seeding import digest
 from bench.errors import UsageError
 
 from . import files
-from .records import FORMAT, CellRecord, Manifest, Record, TaskRecord
+from .records import FORMAT, CellRecord, Manifest, Record, StoredFigure, TaskRecord
 
 MANIFEST = "run.json"
 PAGES = ("report.html", "examples.html")
@@ -116,7 +116,7 @@ def read_figures(folder: Path) -> list[Figure]:
     figures = []
     for path in sorted(folder.glob("*.figure.json")):
         try:
-            figures.append(TypeAdapter(Figure).validate_json(path.read_bytes()))
+            figures.append(TypeAdapter(StoredFigure).validate_json(path.read_bytes()))
         except (OSError, ValidationError):
             raise UsageError(f"{path} is damaged or cannot be read") from None
     return figures

@@ -86,17 +86,18 @@ def board_figure(method: str, seen: Tensor, scores: Tensor, moves: Tensor, line:
         {
             "row": f"position {index + 1}",
             "column": method,
-            "stones": top_first((board[OWN] - board[OPPONENT]).int()),
-            "saliency": top_first(scores[index].double().round(decimals=6)),
-            "marked": top_first(line[index]),
-            "move": int(moves[index]),
+            "dots": top_first((board[OWN] - board[OPPONENT]).int()),
+            "values": top_first(scores[index].double().round(decimals=6)),
+            "rings": top_first(line[index]),
+            "arrow": int(moves[index]),
         }
         for index, board in enumerate(seen)
     ]
     return Figure(
         BOARDS,
         "Which colours matter for a winning move",
-        "boards",
+        "tiles",
         records,
-        caption="The move completes a line with the three ringed stones.",
+        caption="The move completes a line with the three ringed stones. Black stones are the "
+        "mover's, and the triangle is the move.",
     )

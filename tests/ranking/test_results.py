@@ -24,6 +24,18 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
     assert cell.curves["deletion"] and cell.importance
 
 
+def test_the_boards_of_format_1_open_as_tiles(tmp_path):
+    path = next((FORMAT_1 / "cells").glob("connect-four*_ig_*"))
+    (old,) = json.loads(path.read_bytes())["figures"]
+    (tmp_path / "boards.figure.json").write_text(json.dumps(old))  # as a tournament left it
+    in_a_cell = bench.load(FORMAT_1).records["connect-four[games=4]", "ig", 0].figures
+    assert in_a_cell == bench.load(tmp_path).figures
+    assert (old["kind"], in_a_cell[0].kind) == ("boards", "tiles")
+    tile, board = in_a_cell[0].records[0], old["records"][0]
+    found = [tile[key] for key in ("dots", "values", "rings", "arrow")]
+    assert found == [board[key] for key in ("stones", "saliency", "marked", "move")]
+
+
 def test_a_run_of_format_1_keeps_the_old_scale_and_says_so():
     results = bench.load(FORMAT_1)
     board = next(board for board in results.boards if board.task == "diabetes")

@@ -31,8 +31,8 @@ def hostile_run(run_toy, hostile):
         )
         cell = {"row": hostile[0], "column": hostile[2]}
         yield bench.Figure("heat", hostile[2], "heatmap", [cell | {"value": 0.5}])
-        board = {"stones": [[1, 0], [-1, 1]], "saliency": [[1, 0], [-2, 0]], "move": 1}
-        yield bench.Figure("boards", hostile[0], "boards", [cell | board])
+        tile = {"dots": [[1, 0], [-1, 1]], "values": [[1, 0], [-2, 0]], "arrow": 1}
+        yield bench.Figure("tiles", hostile[0], "tiles", [cell | tile])
 
     return run_toy([*hostile, "noisy[tag=[1,2]]", "bad"], "@task<b>[rows=[60,120]]")
 

@@ -252,7 +252,7 @@ def test_a_run_of_format_1_has_both_pages(visit, tmp_path):
     bench.load(FORMAT_1).write(tmp_path)
     page = visit(tmp_path / "report.html", 380)
     assert page.locator(".standings").count() == 2
-    assert page.locator(".boards svg").count() > 2
+    assert page.locator(".tiles svg").count() > 2
     assert "seconds for one model's rows" in page.inner_text("#task-1 .standings")
     assert page.evaluate(CUT) == []
     assert "No rows are stored for diabetes" in visit(tmp_path / "examples.html").inner_text("main")

@@ -1,4 +1,4 @@
-"""Game boards in a grid, each with a method's saliency behind its stones."""
+"""A figure of tiles: small shaded maps, such as a game's positions, with dots and rings."""
 
 import math
 from typing import Any
@@ -11,17 +11,17 @@ from matplotlib.figure import Figure as Canvas
 
 from bench.core.figures import Figure
 
-ACROSS = 5  # boards in a line
+ACROSS = 5  # tiles in a line
 INCHES = 0.19  # a square's side
-STONES = {1: "#111111", -1: "#ffffff"}
+DOTS = {1: "#111111", -1: "#ffffff"}
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 
-def draw_boards(figure: Figure) -> Axes:
-    """All on one pair of axes, which is many times quicker than a pair for each board."""
-    boards = {(str(record["row"]), str(record["column"])): record for record in figure.records}
-    rows, columns = (list(dict.fromkeys(key[part] for key in boards)) for part in (0, 1))
-    height, width = np.shape(figure.records[0]["stones"])
+def draw_tiles(figure: Figure) -> Axes:
+    """All on one pair of axes, which is many times quicker than a pair for each tile."""
+    tiles = {(str(record["row"]), str(record["column"])): record for record in figure.records}
+    rows, columns = (list(dict.fromkeys(key[part] for key in tiles)) for part in (0, 1))
+    height, width = np.shape(figure.records[0]["dots"])
     across = min(ACROSS, len(columns))
     step = np.array([width + 1, height + 2.6])
     band = math.ceil(len(columns) / across) * step[1] + 1.4
@@ -31,7 +31,7 @@ def draw_boards(figure: Figure) -> Axes:
     squares: list[dict[str, Any]] = []
     for index, row in enumerate(rows):
         axes.text(-0.5, index * band - 2.7, row, weight="bold", va="bottom")
-    for (row, column), record in boards.items():
+    for (row, column), record in tiles.items():
         line, place = divmod(columns.index(column), across)
         corner = np.array([place, line]) * step + (0, rows.index(row) * band)
         parts = column.replace("[", "\n[", 1).split("\n") if len(column) > 20 else [column]
@@ -39,8 +39,10 @@ def draw_boards(figure: Figure) -> Axes:
         axes.text(
             corner[0] + (width - 1) / 2, corner[1] - 0.7, label, ha="center", va="bottom", size=7.5
         )
-        if record.get("move") is not None:
-            axes.plot(corner[0] + record["move"], corner[1] + height - 0.1, "^", color="#333", ms=4)
+        if record.get("arrow") is not None:
+            axes.plot(
+                corner[0] + record["arrow"], corner[1] + height - 0.1, "^", color="#333", ms=4
+            )
         squares += _squares(record, corner)
     _draw_squares(axes, squares)
     axes.set(xlim=(-0.8, size[0] - 0.8), ylim=(size[1] - 4.2, -4.2), aspect="equal")
@@ -49,17 +51,17 @@ def draw_boards(figure: Figure) -> Axes:
 
 
 def _squares(record: dict[str, Any], corner: np.ndarray) -> list[dict[str, Any]]:
-    stones, saliency = np.array(record["stones"]), np.array(record["saliency"], dtype=float)
-    marked = np.array(record.get("marked") or np.zeros_like(stones), dtype=bool)
-    shades = mpl.colormaps["RdBu_r"](0.5 + 0.42 * saliency / (np.abs(saliency).max() or 1))
+    dots, values = np.array(record["dots"]), np.array(record["values"], dtype=float)
+    rings = np.array(record.get("rings") or np.zeros_like(dots), dtype=bool)
+    shades = mpl.colormaps["RdBu_r"](0.5 + 0.42 * values / (np.abs(values).max() or 1))
     return [
         {
             "at": corner + np.array([x, y]),
-            "stone": stone,
+            "dot": dot,
             "shade": shades[y, x],
-            "ring": marked[y, x],
+            "ring": rings[y, x],
         }
-        for (y, x), stone in np.ndenumerate(stones)
+        for (y, x), dot in np.ndenumerate(dots)
     ]
 
 
@@ -68,13 +70,18 @@ def _draw_squares(axes: Axes, squares: list[dict[str, Any]]) -> None:
     shades = [square["shade"] for square in squares]
     axes.add_collection(PolyCollection(corners, facecolors=shades, edgecolors="#cccccc", lw=0.4))
 
-    def dots(chosen: list[dict[str, Any]], **look: Any) -> None:
+    def circles(chosen: list[dict[str, Any]], **look: Any) -> None:
         axes.plot(*np.array([s["at"] for s in chosen]).reshape(-1, 2).T, "o", **look)
 
-    for side, colour in STONES.items():
-        stones = [square for square in squares if square["stone"] == side]
-        dots(stones, ms=5.5, mfc=colour, mec="#111111", mew=0.6)
-    dots(
+    for side, colour in DOTS.items():
+        circles(
+            [square for square in squares if square["dot"] == side],
+            ms=5.5,
+            mfc=colour,
+            mec="#111111",
+            mew=0.6,
+        )
+    circles(
         [square for square in squares if square["ring"]],
         ms=10.5,
         mfc="none",

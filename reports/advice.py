@@ -20,7 +20,10 @@ _OF_FILES = ("encoding", "decimal")
 
 @dataclass(frozen=True)
 class Advice:
-    """python, command: what explains rows with the pick, where the model is the user's own."""
+    """What the page says beside a verdict.
+
+    python, command: what explains rows with the pick, where the model is the user's own.
+    """
 
     why: str
     cost: str
@@ -64,7 +67,7 @@ def _why(board: Board) -> str:
 
 def _own_run(board: Board, manifests: list[Manifest]) -> Manifest | None:
     info = board.source.info
-    if not privacy.is_own_model(info):
+    if not info.is_own_model:
         return None
     for manifest in manifests:
         if any(task.fingerprint == info.fingerprint for task in manifest.tasks.values()):
@@ -108,5 +111,6 @@ def _command(spec: str, options: dict[str, Any]) -> str:
         if name == "shape" and isinstance(value, list):
             value = ",".join(map(str, value))
         for item in value if isinstance(value, list) else [value]:
-            words += [] if item is None else [f"--{name}", str(item)]
+            if item is not None:
+                words += [f"--{name}", str(item)]
     return command_line([*words, "--method", spec, "--out", "reasons.csv"])

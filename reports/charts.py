@@ -81,7 +81,10 @@ class Drawn:
 
 @dataclass(frozen=True)
 class Chart:
-    """note: what is not drawn, and why."""
+    """One panel of a figure.
+
+    note: what is not drawn, and why.
+    """
 
     title: str
     frame: Frame

@@ -68,11 +68,13 @@ def _same_rows(one: Examples, other: Examples) -> bool:
     return (one.about.case, one.about.positions) == (other.about.case, other.about.positions)
 
 
-def _answers(board: Board, found: dict[str, Examples], row: Row) -> list[rows.Answer]:
+def _answers(board: Board, found: dict[str, Examples], row: Row) -> list[rows.MethodValues]:
     answers, metric = [], next(iter(found.values())).about.metric
     for method, kept in found.items():
         about, at = kept.about, kept.about.positions.index(row.position)
         same_metric = about.metric == metric  # which merged runs need not have
         score = f"scores {wording.number(about.scores[at])}" if about.scores and same_metric else ""
-        answers.append(rows.Answer(method, kept.values[at], html_tables.tag(board, method), score))
+        answers.append(
+            rows.MethodValues(method, kept.values[at], html_tables.tag(board, method), score)
+        )
     return answers

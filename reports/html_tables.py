@@ -18,7 +18,11 @@ TOP_OF_FIRST, TOP_OF_EACH = 10, 5  # features
 
 @dataclass(frozen=True)
 class Cell:
-    """value: what it sorts by. share: how much of it a bar fills."""
+    """A cell of a table.
+
+    value: what it sorts by.
+    share: how much of it a bar fills.
+    """
 
     text: str
     value: float | None = None
@@ -28,7 +32,7 @@ class Cell:
 
 @dataclass(frozen=True)
 class Heading:
-    """better: which end a first click sorts to the top."""
+    """A column's heading. A first click sorts the `better` end to the top."""
 
     text: str
     better: str = "lower"
@@ -36,7 +40,11 @@ class Heading:
 
 @dataclass(frozen=True)
 class Line:
-    """kind: "pick", or "control" for a row that is no method to use. tag: a word by its name."""
+    """A row of a table.
+
+    kind: "pick", or "control" for a row that is no method to use.
+    tag: a word beside its name.
+    """
 
     name: str
     cells: list[Cell]
@@ -155,7 +163,12 @@ def of_heat_map(figure: Figure) -> Table:
 
 @dataclass(frozen=True)
 class Importances:
-    """tables: each of a few methods. of: the case and seed. features: how many there are in all."""
+    """One case's most important features.
+
+    tables: each of a few methods.
+    of: the case and seed.
+    features: how many there are in all.
+    """
 
     tables: list[Table]
     of: str

@@ -24,7 +24,7 @@ def explanation(explanation: Explanation) -> str:
         else:
             values = answer.values[position].flatten().double().numpy(force=True)
         row = row_of(case, position, float(whole.outputs[position]), float(start))
-        answers = [rows.Answer(explanation.method, values)]
+        answers = [rows.MethodValues(explanation.method, values)]
         drawings.append(rows.draw(row, answers, is_text=case.problem.kind == "text"))
     return templating.render(
         "notebook_explanation", drawings=drawings, total=len(positions), notes=explanation.notes

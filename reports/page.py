@@ -63,7 +63,7 @@ def render(results: Results) -> str:
         "report",
         results=results,
         tasks=tasks,
-        leading=[t for t in tasks if len(tasks) == 1 or privacy.is_own_model(t.board.source.info)],
+        leading=[t for t in tasks if len(tasks) == 1 or t.board.source.info.is_own_model],
         summary=overview.summary(boards),
         references=overview.references_agreement(boards),
         sweeps=[_picture(figure, order, controls) for figure in sweeps.figures(boards)],

@@ -12,7 +12,7 @@ from typing import Any
 from bench.ranking.leaderboard import Board, build
 from bench.ranking.sources import TaskResults
 from bench.registry.entries import METHODS, METRICS, TASKS
-from bench.storage.records import CellRecord, Manifest, TaskInfo, TaskRecord
+from bench.storage.records import CellRecord, Manifest, TaskRecord
 
 WITHHELD = "(the message is in examples.html)"
 # How our own sentences begin that tell only of the model, the options and counts of rows.
@@ -34,14 +34,10 @@ _EXCEPTION = re.compile(r"\b[A-Z]\w*(Error|Exception)\b")
 OF_ROWS = ("data", "background", "baseline", "target")
 
 
-def is_own_model(info: TaskInfo) -> bool:
-    return "model outputs" in info.fingerprint
-
-
 def shareable(board: Board) -> Board:
     """The same board without any sentence that might quote the user's data."""
     source = board.source
-    own = is_own_model(source.info)
+    own = source.info.is_own_model
     if not own and is_built_in(TASKS, source.info.name):
         return board
     cells = {

@@ -16,7 +16,7 @@ MOST_FEATURES, OF_FIRST = 14, 8  # bars for a row, and how many of them the firs
 
 
 @dataclass(frozen=True)
-class Answer:
+class MethodValues:
     """A method's attributions of a row: (features,), or (height, width) for an image.
 
     tag: its part in the verdict. score: its score on this row, in words.
@@ -47,7 +47,7 @@ class Mark:
 class Panel:
     """One answer, with marks or a picture. largest: the value that fills a bar or a colour."""
 
-    answer: Answer
+    answer: MethodValues
     largest: str
     marks: list[Mark] = field(default_factory=list)
     picture: str = ""
@@ -55,7 +55,11 @@ class Panel:
 
 @dataclass(frozen=True)
 class Drawing:
-    """kind: "bars", "words" or "maps". picture: an image as it is, as a data address."""
+    """One row, with a panel for each method.
+
+    kind: "bars", "words" or "maps".
+    picture: an image as it is, as a data address.
+    """
 
     row: Row
     kind: str
@@ -65,7 +69,7 @@ class Drawing:
     raises, lowers = (",".join(map(str, colour)) for colour in (RAISES, LOWERS))
 
 
-def draw(row: Row, answers: list[Answer], *, is_text: bool) -> Drawing:
+def draw(row: Row, answers: list[MethodValues], *, is_text: bool) -> Drawing:
     if row.picture is not None:
         panels = [
             Panel(answer, number(_largest(answer)), picture=_picture(row.picture, answer))
@@ -78,7 +82,7 @@ def draw(row: Row, answers: list[Answer], *, is_text: bool) -> Drawing:
     return Drawing(row, "bars", [_bars(row, answer, shown) for answer in answers])
 
 
-def _largest(answer: Answer) -> float:
+def _largest(answer: MethodValues) -> float:
     return float(np.abs(answer.values).max())
 
 
@@ -92,13 +96,13 @@ def _mark(name: str, cell: str, value: float, largest: float) -> Mark:
     return Mark(name, cell, text, round(value / (largest or 1.0), 3))
 
 
-def _words(row: Row, answer: Answer) -> Panel:
+def _words(row: Row, answer: MethodValues) -> Panel:
     largest = _largest(answer)
     pairs = zip(row.names, answer.values.tolist(), strict=False)  # padding has no words
     return Panel(answer, number(largest), [_mark(word, "", v, largest) for word, v in pairs])
 
 
-def _leading_features(answers: list[Answer]) -> list[int]:
+def _leading_features(answers: list[MethodValues]) -> list[int]:
     """The first method's top features, then each method's first, each one's second, and so on."""
     orders = np.array([np.argsort(-np.abs(answer.values), kind="stable") for answer in answers])
     wanted = [*orders[0, :OF_FIRST].tolist(), *orders.T[:MOST_FEATURES].flatten().tolist()]
@@ -106,7 +110,7 @@ def _leading_features(answers: list[Answer]) -> list[int]:
     return sorted(chosen, key=lambda at: -abs(answers[0].values[at]))
 
 
-def _bars(row: Row, answer: Answer, shown: list[int]) -> Panel:
+def _bars(row: Row, answer: MethodValues, shown: list[int]) -> Panel:
     largest, marks = _largest(answer), []
     for at in shown:
         name = row.names[at] if at < len(row.names) else f"feature {at}"
@@ -119,7 +123,7 @@ def _bars(row: Row, answer: Answer, shown: list[int]) -> Panel:
     return Panel(answer, number(largest), marks)
 
 
-def _picture(file: bytes, answer: Answer | None) -> str:
+def _picture(file: bytes, answer: MethodValues | None) -> str:
     """The image or, with an answer, its heat map over a pale grey copy of it."""
     from PIL import Image
 

@@ -12,7 +12,10 @@ MOST_TICKS = 6
 
 @dataclass(frozen=True)
 class Scale:
-    """low, high: the values at its ends or, if it is logarithmic, their logarithms."""
+    """The range of an axis.
+
+    low, high: the values at its ends or, if it is logarithmic, their logarithms.
+    """
 
     low: float
     high: float

@@ -29,7 +29,7 @@ DASHES = ("none", "7 3", "2 3", "9 3 2 3")  # so that a line shows through those
 
 @dataclass(frozen=True)
 class Style:
-    """colour: a place in COLOURS."""
+    """How a series looks. `colour` is a place in COLOURS."""
 
     colour: int
     marker: str

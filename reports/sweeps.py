@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bench.core.figures import Figure
-from bench.ranking.leaderboard import Board
+from bench.ranking.leaderboard import TIMES, Board
 from bench.registry.options import spell
 from bench.storage.records import Info
 
@@ -112,11 +112,14 @@ def _records(series: str, line: Line) -> Iterator[dict[str, Any]]:
     for x, board, method in line:
         for column in board.columns:
             entry = column.entries.get(method)
-            mixed = len(machines) > 1 and column.label.endswith("_seconds")
+            mixed = len(machines) > 1 and column.label in TIMES
             if column.shown and entry is not None and not mixed:
                 half = 0.0 if math.isnan(entry.half) else entry.half
                 yield {
                     "panel": f"{column.label} {ARROWS[column.better]}",
-                    **{"series": series, "x": x, "y": entry.mean},
-                    **{"low": entry.mean - half, "high": entry.mean + half},
+                    "series": series,
+                    "x": x,
+                    "y": entry.mean,
+                    "low": entry.mean - half,
+                    "high": entry.mean + half,
                 }

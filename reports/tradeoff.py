@@ -31,7 +31,10 @@ class Labelled:
 
 @dataclass(frozen=True)
 class Plot:
-    """unlabelled: the points of any methods beyond those that have a look."""
+    """Quality against cost, laid out for one width.
+
+    unlabelled: the points of any methods beyond those that have a look.
+    """
 
     frame: Frame
     front: list[Place]

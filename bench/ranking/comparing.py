@@ -133,9 +133,8 @@ def _pairs(old: Results, new: Results) -> Iterator[tuple[Board, Board | None]]:
 
 
 def _own_model(results: Results) -> str:
-    """The name of the task that `--model` made, if any. It is planned last."""
-    own = any(manifest.request.get("own") is not None for manifest in results.manifests)
-    return list(results.tasks.values())[-1].name if own and results.tasks else ""
+    """The name of the task that `--model` made, if any."""
+    return next((info.name for info in results.tasks.values() if info.is_own_model), "")
 
 
 def _lost(before: Board, after: Board, method: str) -> Iterator[str]:

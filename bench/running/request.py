@@ -18,7 +18,10 @@ Specs = str | Iterable[str] | None
 
 
 class Request(BaseModel):
-    """own: the arguments of the task for a user's model, less any objects given in memory."""
+    """What a run was asked for.
+
+    own: the arguments of the task for a user's model, less any objects given in memory.
+    """
 
     grids: list[Grid]
     plugins: list[str] = []

@@ -39,8 +39,9 @@ class Row(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
 
 
 class About(BaseModel):
-    """case, total: the case's name, and how many rows it has.
+    """What a file of examples holds beside the attributions.
 
+    case, total: the case's name, and how many rows it has.
     positions: the rows whose attributions are kept, which are the same for every method.
     metric, scores: what the rows were judged by, if anything, and its value on each kept row.
     rows: a few of the kept rows, the worst first.
@@ -57,7 +58,7 @@ class About(BaseModel):
 
 @dataclass(frozen=True)
 class Examples:
-    """values: (kept rows, features) or, for images, (kept rows, height, width)."""
+    """One cell's file. `values` is (kept rows, features), or (kept rows, height, width)."""
 
     about: About
     values: np.ndarray

@@ -136,6 +136,11 @@ class TaskInfo(Info):
     units: str
     shared_units: bool
 
+    @property
+    def is_own_model(self) -> bool:
+        """Whether `--model` made this task."""
+        return "model outputs" in self.fingerprint
+
 
 class MethodInfo(Info):
     """A method as it was run.

@@ -24,7 +24,10 @@ CURVE_SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
 
 @dataclass(frozen=True)
 class Schedule:
-    """methods: their labels, without `input` and `random`, which always play."""
+    """Who plays whom in a tournament, and how often.
+
+    methods: their labels, without `input` and `random`, which always play.
+    """
 
     methods: tuple[str, ...]
     agent: str

@@ -66,13 +66,15 @@ def split_own(
         Options.of({k: v for k, v in given.items() if k not in ("model", "data")}, others)
         if missing := {"model", "data"} - set(given):
             raise UsageError(f"--{next(iter(given))} needs --{' and --'.join(sorted(missing))}")
-
-    def plain(value: Any) -> bool:
-        parts = value if isinstance(value, list | tuple) and len(value) <= 1000 else [value]
-        return all(type(part) in (str, int, float) for part in parts)
-
-    stored = {name: value for name, value in given.items() if plain(value)}
+    stored = {name: value for name, value in given.items() if _is_stored(name, value)}
     return stored, {name: value for name, value in given.items() if name not in stored}
+
+
+def _is_stored(name: str, value: Any) -> bool:
+    if name in ("data", "background"):
+        return isinstance(value, str)  # a path; a list would put the user's rows in run.json
+    parts = value if isinstance(value, list | tuple) and len(value) <= 1000 else [value]
+    return all(type(part) in (str, int, float) for part in parts)
 
 
 def command(asked: Grid, suite: Any, request: Request, objects: dict[str, Any]) -> str:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
@@ -9,6 +10,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 import bench
 from bench.errors import UsageError
+from bench.running.request import split_own
 
 
 def pages(results):
@@ -52,6 +54,23 @@ def test_no_word_of_a_text_is_in_the_report_or_its_command(run_own, reviews):
     assert "MARKER" not in report
     assert "feature 0" not in report  # the first word of every text is not one feature
     assert "MARKER" in examples
+
+
+def test_texts_given_as_a_list_are_not_in_run_json(run_own, reviews):
+    model, texts = reviews
+    (folder,) = run_own(model, texts, "perturbation").folders
+    assert "MARKER" not in (folder / "run.json").read_text(encoding="utf-8")
+    with pytest.raises(UsageError, match="objects in memory"):
+        bench.resume(folder, model=model)
+    assert not bench.resume(folder, model=model, data=texts, jobs=0, quiet=True).failed
+
+
+@pytest.mark.parametrize("rows", [["a text", "another"], ("a text",), [0.5, 2.0]])
+def test_only_a_path_stands_for_the_data_or_the_background(rows):
+    paths = {"model": "net.pt", "data": "rows.csv", "background": "train.csv"}
+    assert split_own(paths) == (paths, {})
+    listed = {"data": rows, "background": rows}
+    assert split_own(paths | listed) == ({"model": "net.pt"}, listed)
 
 
 def test_no_pixel_or_file_name_is_in_the_report(run_own, photos):

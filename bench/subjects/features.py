@@ -165,7 +165,8 @@ def _by_number(groups: Any, shape: tuple[int, ...], names: Names | None) -> Feat
     if not fits or given.is_floating_point():
         raise UsageError(f"groups must be integers in a row's shape, {shape}")
     labels, numbers = given.unique(return_inverse=True)
-    numbers = numbers.reshape(*[1] * (len(shape) + 1 - given.ndim), *given.shape)
+    while numbers.ndim <= len(shape):
+        numbers = numbers[None]
     own = [f"group {label}" for label in labels.tolist()]
     if names and numbers.shape == (1, len(names)):
         sizes = numbers[0].bincount().tolist()

@@ -181,7 +181,9 @@ def _local_modules(model: Any) -> tuple[ModuleType, ...]:
     roots = {Path.cwd(), Path(sys.path[0]).resolve()}
     home = sys.modules.get(getattr(model, "__module__", None) or "")
     if home is not None and (file := getattr(home, "__file__", None)):
-        depth = home.__name__.count(".") + (Path(file).name == "__init__.py")
+        depth = home.__name__.count(".")
+        if Path(file).name == "__init__.py":
+            depth += 1
         roots.update(Path(file).parents[depth : depth + 1])
     installed = (sys.prefix, sys.base_prefix)
     return tuple(

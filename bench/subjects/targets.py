@@ -67,7 +67,8 @@ class Outputs:
 
     def is_per_row(self, target: Any) -> bool:
         """Whether `target` holds one for each row, rather than one for all."""
-        return np.ndim(target) > int(len(self.axes) > 1)
+        axes_of_one = 1 if len(self.axes) > 1 else 0  # a position such as (2, 5, 5), or a class
+        return np.ndim(target) > axes_of_one
 
     def describe(self, target: Any) -> str:
         """What is explained, in words."""
@@ -127,7 +128,7 @@ class Outputs:
             )
         if self.count > 1 and self.default == "largest":
             return None
-        return torch.full((rows,), int(self.count > 1))
+        return torch.full((rows,), 1 if self.count > 1 else 0)
 
     def _places(self, target: Any, rows: int) -> Tensor:
         """For an output with several axes, a target is a position along each."""

@@ -72,3 +72,39 @@ def test_a_dask_scheduler_holds_a_model_once(benchmark, ratio, start, tmp_path, 
         return peak_while(running, lambda: megabytes(scheduler.pid, children=False))
 
     ratio("times the model", (benchmark.pedantic(run, rounds=1) - idle) / 50, at_most=1.5)
+
+
+TRANSFORMER = """
+import torch
+from torch import nn
+class Tabular(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.directions = nn.Parameter(torch.randn(30, 192))
+        layer = nn.TransformerEncoderLayer(192, 8, 384, batch_first=True)
+        self.layers = nn.TransformerEncoder(layer, 3)
+        self.head = nn.Linear(192, 2)
+    def forward(self, rows):
+        return self.head(self.layers(rows[..., None] * self.directions).mean(1))
+model = Tabular()
+"""
+
+
+def test_a_tabular_transformer_in_a_worker(benchmark, ratio, start, tmp_path):
+    """Its weights take 3.6 MB, but the 2,000 rows of ig would hold gigabytes in one pass."""
+    (tmp_path / "tabular.py").write_text(TRANSFORMER)
+    np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((40, 30), dtype=np.float32))
+
+    def run():
+        words = RUN.replace("big.py:load", "tabular.py:model").split()
+        running = start(*words, "--methods", "ig[steps=50]", "--jobs", 1, stdout=subprocess.DEVNULL)
+
+        def largest():
+            with contextlib.suppress(psutil.Error):
+                workers = psutil.Process(running.pid).children(recursive=True)
+                return max((megabytes(one.pid, children=False) for one in workers), default=0)
+            return 0
+
+        return peak_while(running, largest)
+
+    ratio("MB in the largest worker", benchmark.pedantic(run, rounds=1), at_least=100, at_most=1000)

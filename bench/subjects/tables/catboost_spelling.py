@@ -29,8 +29,9 @@ _FILLERS = (*MISSING, "missing", "Missing", "MISSING", "unknown", "Unknown", "no
 
 @dataclass(frozen=True)
 class Spelling:
-    """number: the format of a whole number or a truth value. None leaves text as it is.
+    """One way to write a cell as text.
 
+    number: the format of a whole number or a truth value. None leaves text as it is.
     indent: what comes before text, without its own outer spaces.
     blanks: texts that stand for a missing cell.
     """

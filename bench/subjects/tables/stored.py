@@ -172,7 +172,8 @@ def _fit(known: Categories, seen: dict[str, Any] | None, column: pd.Series | Non
         low, high = seen["min_value"], seen["max_value"]
         if low < -1 or high >= len(known.values) or low % 1 or high % 1:
             return -math.inf
-        fit += bool(seen["values"])  # an ordered category counts as a number, and has none
+        if seen["values"]:  # an ordered category counts as a number, and has none
+            fit += 1
     if column is not None:
         distinct = [cell for cell in column.dropna().unique()[:200] if not spells_missing(cell)]
         found = 0
@@ -180,7 +181,8 @@ def _fit(known: Categories, seen: dict[str, Any] | None, column: pd.Series | Non
             with suppress(BadCell):
                 found += known.find(cell) is not None
         fit += 2 * found / max(1, len(distinct))
-        fit += 4 * (_own_categories(column) is not None and found > 0)
+        if found and _own_categories(column) is not None:
+            fit += 4
     return fit
 
 

@@ -109,7 +109,8 @@ def read_references(kind: str, data: Any, options: Options) -> Options:
                 f"the baseline must be one row, not {found.total:,}; give rows as --background"
             )
         read["baseline"] = Rows(in_order(found).rows)
-    if is_path(background) or (is_pandas(background) and drop.names):
+    is_table = getattr(background, "ndim", None) == 2
+    if is_path(background) or (is_table and drop.names):
         with _open_table(background, drop, options, "the background") as source:
             found = draw(source, lambda width: max(100, pool_size(options)(width)))
         read["background"] = Rows(in_order(found).rows, found.mean, found.total)

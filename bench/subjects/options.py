@@ -37,7 +37,7 @@ class Options:
     target: Any = None
     baseline: Any = None
     background: Any = None
-    drop: str | Sequence[Any] = ()
+    drop: str | int | Sequence[Any] = ()
     rows: int | None = None
     time: float | None = None
     shape: str | Sequence[int] | None = None
@@ -77,12 +77,17 @@ class Options:
                 raise UsageError(f"{name} must be a whole number, at least {least}, not {value!r}")
         if self.time is not None and not (isinstance(self.time, int | float) and self.time > 0):
             raise UsageError(f"time must be a number of seconds above 0, not {self.time!r}")
+        if not isinstance(self.by, str | None):
+            raise UsageError(f'by must be text, such as "axis:1" or "word", not {self.by!r}')
+        if isinstance(self.shape, Integral):
+            raise UsageError(f"shape must be several numbers, such as (1, 8, 8), not {self.shape}")
         if self.group and self.groups is not None:
             raise UsageError("give group or groups, not both")
 
     @property
     def dropped(self) -> list[str]:
-        return [str(name) for name in ([self.drop] if isinstance(self.drop, str) else self.drop)]
+        names: Any = [self.drop] if isinstance(self.drop, str | Integral) else self.drop
+        return [str(name) for name in names]
 
     @property
     def word(self) -> str | None:

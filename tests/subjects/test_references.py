@@ -195,3 +195,12 @@ def test_limits(monkeypatch):
     ]:
         with pytest.raises(bench.UsageError, match=message):
             case(data, rows=rows)
+
+
+def test_a_column_is_dropped_by_position_from_an_array_background_too():
+    rows = MANY.to_numpy()
+    assert (
+        case(rows, drop=0, background=rows[:5]).problem.background.tolist() == rows[:5, 1:].tolist()
+    )
+    explained = bench.Explainer(total, rows[:1], drop=0)(rows[1:3])
+    np.testing.assert_allclose(explained.values, (rows[1:3] - rows[0])[:, 1:])

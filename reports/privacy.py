@@ -22,6 +22,7 @@ _SAFE_NOTES = (
     "the output averages ",
     "to fit --time ",
     "Shapley values are ",
+    "the model has no column names, so the columns are matched by position",
 )
 _SAFE_SKIPS = (
     "needs gradients, which",

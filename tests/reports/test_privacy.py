@@ -49,6 +49,12 @@ def test_no_cell_of_a_table_is_in_the_report_whoever_quotes_it(run_own, tmp_path
         assert quoted in examples
 
 
+def test_the_report_says_that_columns_are_matched_by_position(run_own):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["age", "pay"])
+    model = LinearRegression().fit(frame.to_numpy(), frame.age)
+    assert "matched by position" in pages(run_own(model, frame, "perturbation"))[0]
+
+
 def test_no_word_of_a_text_is_in_the_report_or_its_command(run_own, reviews):
     report, examples = pages(run_own(*reviews, "perturbation"))
     assert "MARKER" not in report

@@ -3,7 +3,6 @@
 import hashlib
 import importlib
 import importlib.util
-import inspect
 import pkgutil
 import sys
 import traceback
@@ -34,10 +33,6 @@ def by_name(address: str) -> Any:
     """The object at "module:name". The core reaches its plugins only this way."""
     module, _, name = address.partition(":")
     return getattr(importlib.import_module(module), name)
-
-
-def parameters(address: str) -> list[str]:
-    return list(inspect.signature(by_name(address)).parameters)
 
 
 def load_builtins(package: str) -> None:

@@ -55,7 +55,10 @@ def _python(function: str, threads: int, **streams: Any) -> subprocess.Popen[byt
 
 @dataclass(frozen=True)
 class Process:
-    """wait: gives the exit code of the process once it has been killed, if that can be told."""
+    """A worker process, with our ends of its pipes.
+
+    wait: gives its exit code once it has been killed, if that can be told.
+    """
 
     pid: int
     jobs: IO[bytes]

@@ -16,12 +16,12 @@ import torch
 
 import bench
 from bench.core.seeding import digest
-from bench.registry import identity
+from bench.registry import identity, sources
 from bench.registry.entries import Bound, Method, Metric, Task
 from bench.storage.records import Machine
 
 _RESULT_PACKAGES = ("core", "methods", "metrics", "running", "shapley", "subjects", "tasks")
-_RUNNING_CELLS = ("calling", "cells", "measure", "prepare", "scoring", "yardsticks")
+_NOT_IN_SCORES = ("examples", "export", "plan", "provenance", "shipping")  # that cells import
 LIBRARIES = ("torch", "numpy", "scipy", "captum", "shap", "scikit-learn")
 
 
@@ -91,7 +91,14 @@ def fingerprint(bound: Bound[Any]) -> dict[str, str]:
 def _behind_every_cell() -> dict[str, str]:
     here = Path(__file__).parent
     core = identity.of(files=sorted(here.with_name("core").glob("*.py")))
-    running = [(here / f"{name}.py").read_text(encoding="utf-8") for name in _RUNNING_CELLS]
+    running, waiting = {}, ["bench.running.cells"]
+    while waiting:
+        module = waiting.pop()
+        package, _, name = module.rpartition(".")
+        is_new = package == "bench.running" and name not in _NOT_IN_SCORES and name not in running
+        if is_new and (source := sources.find(module)):
+            running[name] = source.content.decode().splitlines()
+            waiting += sources.imports(source, source.statements)
     return core | {"file bench.running": digest(running)}
 
 

@@ -122,6 +122,8 @@ def test_another_version_parts_the_methods_that_use_it(
     [
         ("bench.methods._captum", {"deeplift"}),
         ("bench.core.problem", {"deeplift", "random"}),
+        ("bench.running.judging", {"deeplift", "random"}),
+        ("bench.running.progress", set()),
         ("bench.methods.lime", set()),
     ],
 )

@@ -135,8 +135,7 @@ class _Run:
             status=result.status,
             reason=result.reason,
         )
-        exports: dict[str, bytes]
-        record, exports = result.value or (lost, {})
+        record, exports = result.value or (lost, dict[str, bytes]())
         stem = store.path_of(self.folder, record).stem
         # The record goes last: once it is there, the cell is whole.
         if examples.SUFFIX in exports:

@@ -50,7 +50,7 @@ def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Ex
 
 
 def _own_tasks(run: Manifest) -> list[str]:
-    return [label for label, info in run.tasks.items() if "model outputs" in info.fingerprint]
+    return [label for label, info in run.tasks.items() if info.is_own_model]
 
 
 def _label(task: str, labels: list[str]) -> str:

@@ -8,7 +8,6 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -16,7 +15,7 @@ from torch import Tensor
 from bench.core import devices
 from bench.core.evaluation import global_importance
 from bench.core.isolation import isolate
-from bench.core.problem import Attribution, Problem
+from bench.core.problem import Problem
 from bench.core.seeding import stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Method, Metric, Task
@@ -29,7 +28,7 @@ from .export import exported
 from .measure import measure, warm_up
 from .prepare import PreparedCase, PreparedTask, prepare
 from .rows import describe_cases
-from .scoring import Answer, Scores, on_players, references_of
+from .scoring import AttributedCase, Scores, on_players, references_of
 from .shipping import Parcel
 from .threads import pinned, usable
 from .yardsticks import add_yardsticks
@@ -62,7 +61,7 @@ class TaskSeed:
 _kept: OrderedDict[tuple[str, int], PreparedTask] = OrderedDict()
 
 
-def _prepared(task: TaskSeed) -> PreparedTask:
+def _prepared_task(task: TaskSeed) -> PreparedTask:
     key = task.parcel.token, task.seed
     if key not in _kept:
         devices.require(task.device)
@@ -73,8 +72,8 @@ def _prepared(task: TaskSeed) -> PreparedTask:
         with pinned(1), devices.arithmetic():
             _kept[key] = prepare(task.parcel.open(), task.seed, metrics, task.device)
         shared = task.shared.open() if task.shared else {}
-        for ready in _kept[key].cases:
-            ready.shared |= shared.get(ready.case.name, {})
+        for prepared in _kept[key].cases:
+            prepared.shared |= shared.get(prepared.case.name, {})
     _kept.move_to_end(key)
     if not same_cases(task.probe, _kept[key].probe):
         raise UsageError(
@@ -107,18 +106,18 @@ def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
     record = TaskRecord(task=task.label, seed=task.seed)
     shared: SharedOutputs = {}
     with _recording(record, task), pinned(task.threads):
-        prepared = _prepared(task)
+        prepared_task = _prepared_task(task)
         metrics = [metric.open() for metric in task.metrics]
-        record.probe = prepared.probe
-        record.figures, notes = prepared.figures, list(prepared.notes)
+        record.probe = prepared_task.probe
+        record.figures, notes = prepared_task.figures, list(prepared_task.notes)
         facts: dict[tuple[str, str], float] = {}
-        for ready in prepared.cases:
-            case = ready.case
+        for prepared in prepared_task.cases:
+            case = prepared.case
             record.feature_names = [str(name) for name in case.feature_names or ()]
             notes += case.notes
-            facts.update({(ready.unit, name): float(v) for name, v in case.facts.items()})
+            facts.update({(prepared.unit, name): float(v) for name, v in case.facts.items()})
             if (known := case.references.get("importance")) and known.rows is None:
-                record.importance |= _importance(ready, known.values.reshape(1, -1))
+                record.importance |= _importance(prepared, known.values.reshape(1, -1))
             for metric in metrics:
                 for name in set(references_of(metric.entry)) & set(case.references):
                     notes.append(case.references[name].note)
@@ -126,30 +125,26 @@ def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
                         record.procedures[metric.label] = procedure
         record.facts = [(*key, value) for key, value in facts.items() if abs(value) < torch.inf]
         record.notes = [note for note in dict.fromkeys(notes) if note]
-        describe_cases(record, prepared, metrics)
-        with prepared.protected() as private:
+        describe_cases(record, prepared_task, metrics)
+        with prepared_task.protected() as private:
             others = [metric for metric in metrics if not decides(metric)]
             add_yardsticks(record, task.name, private, others)
             _find_shared_outputs(task, private, metrics)
         # Not from a GPU, which the process that passes them on may lack.
         if task.device == "cpu":
-            shared = {ready.case.name: ready.shared for ready in prepared.cases}
+            shared = {prepared.case.name: prepared.shared for prepared in prepared_task.cases}
     return record, shared
 
 
 def _find_shared_outputs(
-    task: TaskSeed, prepared: PreparedTask, metrics: list[Bound[Metric]]
+    task: TaskSeed, prepared_task: PreparedTask, metrics: list[Bound[Metric]]
 ) -> None:
     """They are the same for any answer, so scoring all zeros finds them."""
-
-    def no_method(_: Problem) -> NoReturn:
-        raise Skip("these are no method's attributions")
-
-    scores = Scores([metric for metric in metrics if metric.entry.shares], (task.name, task.seed))
-    for ready in prepared.cases if scores.metrics else ():
-        problem = ready.case.problem
-        zeros = problem.inputs.new_zeros(len(problem.inputs), *problem.feature_shape)
-        scores.add(Answer(ready, Attribution(zeros), "contributions", no_method))
+    sharing = [metric for metric in metrics if metric.entry.shares]
+    if sharing:
+        scores = Scores(sharing, (task.name, task.seed))
+        for prepared in prepared_task.cases:
+            scores.add(AttributedCase.by_no_method(prepared, prepared.zeros()))
 
 
 def decides(metric: Bound[Metric]) -> bool:
@@ -159,7 +154,11 @@ def decides(metric: Bound[Metric]) -> bool:
 def score_yardstick(task: TaskSeed) -> TaskRecord:
     """The yardstick of the deciding metrics. It costs as much as a cell, so it runs beside them."""
     record = TaskRecord(task=task.label, seed=task.seed)
-    with _recording(record, task), pinned(task.threads), _prepared(task).protected() as private:
+    with (
+        _recording(record, task),
+        pinned(task.threads),
+        _prepared_task(task).protected() as private,
+    ):
         metrics = [metric.open() for metric in task.metrics]
         add_yardsticks(record, task.name, private, list(filter(decides, metrics)))
     return record
@@ -172,44 +171,48 @@ def run_cell(
     record = CellRecord(task=task.label, method=label, seed=task.seed)
     files: dict[str, bytes] = {}
     with _recording(record, task), ExitStack() as stack:
-        prepared, bound = stack.enter_context(_prepared(task).protected()), method.open()
-        record.machine = provenance.machine(usable(task.threads), prepared.device)
+        prepared_task, bound = stack.enter_context(_prepared_task(task).protected()), method.open()
+        record.machine = provenance.machine(usable(task.threads), prepared_task.device)
         scores = Scores([m.open() for m in task.metrics], (task.name, task.seed))
         kept, notes, warmed = [], list[str](), False
         skips: dict[str, list[str]] = defaultdict(list)  # the cases, by reason
-        for ready in prepared.cases:
+        for prepared in prepared_task.cases:
             try:
-                answer = _answer(task, bound, ready, warm=not warmed)
+                answer = _answer(task, bound, prepared, warm=not warmed)
             except Skip as reason:
-                skips[str(reason)].append(ready.case.name)
-                scores.leave_out(ready, scores.metrics)
+                skips[str(reason)].append(prepared.case.name)
+                scores.leave_out(prepared, scores.metrics)
                 continue
             warmed = True
             with pinned(task.threads):
                 scores.add(answer)
             if EXAMPLES not in files and (content := examples.kept(answer, scores)):
                 files[EXAMPLES] = content
-            record.importance |= _importance(ready, answer.values)
+            record.importance |= _importance(prepared, answer.values)
             notes += answer.attribution.notes
-            if ready.case.picture is not None:
-                record.figures.append(ready.case.picture(label, answer.attribution.values.cpu()))
+            if prepared.case.picture is not None:
+                record.figures.append(prepared.case.picture(label, answer.attribution.values.cpu()))
             if export:
-                kept.append((ready.case, answer.attribution.values))
+                kept.append((prepared.case, answer.attribution.values))
         if skips and not scores.values():  # no unit is whole
             raise Skip("; ".join(skips))
         for why, (first, *others) in skips.items():
-            notes.append(f"skipped on {first}{f' and {len(others)} more' * bool(others)}: {why}")
+            cases = f"{first} and {len(others)} more" if others else first
+            notes.append(f"skipped on {cases}: {why}")
         scores.fill(record)
         record.notes = list(dict.fromkeys(notes))
-        files |= exported(kept) if export else {}
+        if export:
+            files |= exported(kept)
         if scores.faults:
             raise UsageError("; ".join(f"metric {m}: {why}" for m, why in scores.faults.items()))
     return record, files
 
 
-def _answer(task: TaskSeed, method: Bound[Method], ready: PreparedCase, *, warm: bool) -> Answer:
-    case = ready.case
-    require(method.entry.needs, case.problem, lambda: ready.gradients)
+def _answer(
+    task: TaskSeed, method: Bound[Method], prepared: PreparedCase, *, warm: bool
+) -> AttributedCase:
+    case = prepared.case
+    require(method.entry.needs, case.problem, lambda: prepared.gradients)
     seed = stream("method", method.entry.name, task.name, task.seed, case.name)
     if warm:
         with pinned(task.threads):
@@ -217,17 +220,17 @@ def _answer(task: TaskSeed, method: Bound[Method], ready: PreparedCase, *, warm:
     with pinned(task.threads):  # again, for any library that the warm-up imported
         attribution, cost = measure(method, case, seed)
         if case.both_given:
-            unused = unused_reference(method, ready.with_private_models().case, seed)
+            unused = unused_reference(method, prepared.with_private_models().case, seed)
             attribution = replace(attribution, notes=(*attribution.notes, *unused))
 
     def again(problem: Problem) -> Tensor:
         values = attribute(method, replace(problem, model=isolate(problem.model)), seed=seed).values
         return on_players(values, problem) if case.players_only else values
 
-    return Answer(ready, attribution, method.entry.returns, again, cost)
+    return AttributedCase(prepared, attribution, method.entry.returns, again, cost)
 
 
-def _importance(ready: PreparedCase, values: Tensor) -> dict[str, list[float]]:
+def _importance(prepared: PreparedCase, values: Tensor) -> dict[str, list[float]]:
     if values[0].numel() > MAX_IMPORTANCES:
         return {}
-    return {ready.case.name: global_importance(values).round(decimals=7).tolist()}
+    return {prepared.case.name: global_importance(values).round(decimals=7).tolist()}

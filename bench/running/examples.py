@@ -17,7 +17,7 @@ from bench.storage.examples import About, Examples, Row
 from bench.subjects.features import LARGE_IMAGE, image_axes
 from bench.subjects.tables.subject import pixels_of
 
-from .scoring import Answer, Scores
+from .scoring import AttributedCase, Scores
 
 MOST_VALUES = 2**16  # attributions that a cell keeps; beyond that it keeps a sample of the rows
 MOST_FEATURES = 2**14  # a row with more is not shown, unless it is an image
@@ -26,7 +26,7 @@ MOST_PICTURE = 224  # a picture's side
 _ROLES = ("decides", "quality", "informs")
 
 
-def kept(answer: Answer, scores: Scores) -> bytes | None:
+def kept(answer: AttributedCase, scores: Scores) -> bytes | None:
     """A cell's file of examples, if its case has a way to show a row."""
     try:
         found = _examples(answer, scores)
@@ -36,8 +36,8 @@ def kept(answer: Answer, scores: Scores) -> bytes | None:
     return None if found is None else examples.encoded(found)
 
 
-def _examples(answer: Answer, scores: Scores) -> Examples | None:
-    case, total = answer.ready.case, len(answer.values)
+def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
+    case, total = answer.prepared.case, len(answer.values)
     problem, pictured = case.problem, is_image(case)
     nameless = case.show is None and case.feature_names is None and not pictured
     if nameless or (problem.features > MOST_FEATURES and not pictured):
@@ -57,7 +57,7 @@ def _examples(answer: Answer, scores: Scores) -> Examples | None:
     if metric:
         order.sort(key=lambda at: judged[at], reverse=metric.entry.better == "lower")
     chosen = dict.fromkeys(positions[order[at]] for at in (0, len(order) // 2, -1))
-    output, start = answer.ready.outputs
+    output, start = answer.prepared.outputs
     about = About(
         case=case.name,
         total=total,

@@ -70,6 +70,11 @@ class PreparedCase:
     def outside_weights(self) -> list[Tensor]:
         return outside_weights(self.case.problem)
 
+    def zeros(self) -> Tensor:
+        """Attributions of all zeros."""
+        problem = self.case.problem
+        return problem.inputs.new_zeros(len(problem.inputs), *problem.feature_shape)
+
     def with_private_models(self) -> "PreparedCase":
         private = copy.copy(self)  # keeps what has been worked out
         private.case = _isolated(self.case)
@@ -88,19 +93,19 @@ class PreparedTask:
     @cached_property
     def probe(self) -> list[float]:
         """The first outputs and the mean output of each case."""
-        outputs = [ready.outputs[0].double() for ready in self.cases]
+        outputs = [prepared.outputs[0].double() for prepared in self.cases]
         return [value for part in outputs for value in (*part[:3].tolist(), float(part.mean()))]
 
     @contextmanager
     def protected(self) -> Iterator["PreparedTask"]:
         """A copy for one cell, so that what its metrics do to a model ends with the cell."""
-        with frozen([weight for ready in self.cases for weight in ready.outside_weights]):
-            yield replace(self, cases=[ready.with_private_models() for ready in self.cases])
+        with frozen([weight for prepared in self.cases for weight in prepared.outside_weights]):
+            yield replace(self, cases=[prepared.with_private_models() for prepared in self.cases])
 
     @property
     def bytes(self) -> int:
         """Roughly what it holds."""
-        problems = [ready.case.problem for ready in self.cases]
+        problems = [prepared.case.problem for prepared in self.cases]
         models = [p.model for p in problems if isinstance(p.model, nn.Module)]
         tensors = [t for p in problems for t in (p.inputs, p.baseline, p.background)]
         return sum(t.nbytes for t in [*tensors, *(w for m in models for w in m.parameters())])
@@ -109,34 +114,34 @@ class PreparedTask:
 def prepare(
     task: Bound[Task], seed: int, metrics: Sequence[Bound[Metric]], device: str = "cpu"
 ) -> PreparedTask:
-    prepared = PreparedTask()
+    prepared_task = PreparedTask()
     with seeded(stream("task", task.entry.name, seed)):
         items = task(seed)
         for item in [items] if isinstance(items, Case) else items or ():
             if isinstance(item, Case):
-                prepared.cases.append(_ready(item, device))
+                prepared_task.cases.append(_prepared_case(item, device))
             elif isinstance(item, Figure):
-                prepared.figures.append(item)
+                prepared_task.figures.append(item)
             elif isinstance(item, Skip):
-                prepared.notes.append(f"Left out: {item}")
+                prepared_task.notes.append(f"Left out: {item}")
             else:
                 raise UsageError(f"the task yielded {type(item).__name__}, not a bench.Case")
-    if not prepared.cases:
-        raise Skip("; ".join(prepared.notes) or "the task yielded no case")
-    names = [ready.case.name for ready in prepared.cases]
+    if not prepared_task.cases:
+        raise Skip("; ".join(prepared_task.notes) or "the task yielded no case")
+    names = [prepared.case.name for prepared in prepared_task.cases]
     if len(set(names)) < len(names):
         raise UsageError("the task yielded two cases of one name")
-    for ready in prepared.cases:
+    for prepared in prepared_task.cases:
         for metric in metrics:
-            _add_reference(ready, metric.entry, stream("reference", task.entry.name, seed))
-    if any(devices.used_by(ready.case.problem) == "cuda" for ready in prepared.cases):
-        prepared.device = "cuda"
+            _add_reference(prepared, metric.entry, stream("reference", task.entry.name, seed))
+    if any(devices.used_by(prepared.case.problem) == "cuda" for prepared in prepared_task.cases):
+        prepared_task.device = "cuda"
     elif device == "cuda":
-        prepared.notes.append("its model is not a network, so it ran on the CPU")
-    return prepared
+        prepared_task.notes.append("its model is not a network, so it ran on the CPU")
+    return prepared_task
 
 
-def _ready(case: Case, device: str) -> PreparedCase:
+def _prepared_case(case: Case, device: str) -> PreparedCase:
     rows = len(case.problem.inputs)
     labels: dict[str, Any] = {}
     for name in ("targets", "blocks"):
@@ -177,16 +182,16 @@ def _isolated(case: Case) -> Case:
     return replace(case, problem=problem, noiseless=noiseless)
 
 
-def _add_reference(ready: PreparedCase, metric: Metric, seed: int) -> None:
-    if metric.reference is None or (name := metric.needs[0]) in ready.case.references:
+def _add_reference(prepared: PreparedCase, metric: Metric, seed: int) -> None:
+    if metric.reference is None or (name := metric.needs[0]) in prepared.case.references:
         return
     try:
         with seeded(seed):
-            made = metric.reference(_isolated(ready.case))
+            made = metric.reference(_isolated(prepared.case))
     except Skip as reason:
-        ready.missing[name] = str(reason)
+        prepared.missing[name] = str(reason)
     else:
-        ready.case = replace(ready.case, references={**ready.case.references, name: made})
+        prepared.case = replace(prepared.case, references={**prepared.case.references, name: made})
 
 
 def _moved(value: Any, device: str) -> Any:

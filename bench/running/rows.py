@@ -18,21 +18,21 @@ ROUNDING = 1e-6
 
 
 def describe_cases(
-    record: TaskRecord, prepared: PreparedTask, metrics: list[Bound[Metric]]
+    record: TaskRecord, prepared_task: PreparedTask, metrics: list[Bound[Metric]]
 ) -> None:
     """Record what verdicts say of the cases: how many rows, and which question a metric answers."""
-    record.cases = {ready.case.name: _case_info(ready) for ready in prepared.cases}
-    rankings = [ready.case.references.get("importance") for ready in prepared.cases]
+    record.cases = {prepared.case.name: _case_info(prepared) for prepared in prepared_task.cases}
+    rankings = [prepared.case.references.get("importance") for prepared in prepared_task.cases]
     if any(known is not None and known.rows is None for known in rankings):
         record.overall = [metric.label for metric in metrics if "importance" in metric.entry.needs]
 
 
-def _case_info(ready: PreparedCase) -> CaseInfo:
-    case, inputs = ready.case, ready.case.problem.inputs
+def _case_info(prepared: PreparedCase) -> CaseInfo:
+    case, inputs = prepared.case, prepared.case.problem.inputs
     # Beyond a table, the inputs may be embeddings, which change with the model and not the rows.
     known_by = inputs if inputs.ndim == 2 or case.row_numbers is None else case.row_numbers
     digest = content_digest([_sample(known_by).float()])[:16]
-    return CaseInfo(unit=ready.unit, rows=len(inputs), digest=digest)
+    return CaseInfo(unit=prepared.unit, rows=len(inputs), digest=digest)
 
 
 def top_features(attributions: Tensor) -> list[list[int]]:

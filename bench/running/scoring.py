@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import fmean
+from typing import NoReturn
 
 import torch
 from torch import Tensor
@@ -39,10 +40,10 @@ def on_players(values: Tensor, problem: Problem) -> Tensor:
 
 
 @dataclass
-class Answer:
-    """A method's answer on one case."""
+class AttributedCase:
+    """A case with one method's attributions. `explain` runs that method on another problem."""
 
-    ready: PreparedCase
+    prepared: PreparedCase
     attribution: Attribution
     returns: Returns
     explain: Callable[[Problem], Tensor]
@@ -50,16 +51,25 @@ class Answer:
 
     @cached_property
     def values(self) -> Tensor:
-        case, values = self.ready.case, self.attribution.values
+        case, values = self.prepared.case, self.attribution.values
         return on_players(values, case.problem) if case.players_only else values
+
+    @classmethod
+    def by_no_method(cls, prepared: PreparedCase, values: Tensor) -> "AttributedCase":
+        """Contributions such as a yardstick's. Metrics that run the method again skip them."""
+
+        def explain(_: Problem) -> NoReturn:
+            raise Skip("these are no method's attributions")
+
+        return cls(prepared, Attribution(values), "contributions", explain)
 
     def evaluation(self, seed: int) -> Evaluation:
         """On all the case's rows. `seed` is for the draws that all methods' metrics share."""
-        output, start = self.ready.outputs
+        output, start = self.prepared.outputs
         base = self.attribution.base_value
         return Evaluation(
-            case=self.ready.case,
-            problem=replace(self.ready.case.scored_problem, generator=torch.Generator()),
+            case=self.prepared.case,
+            problem=replace(self.prepared.case.scored_problem, generator=torch.Generator()),
             attributions=self.values,
             output=output,
             baseline_output=start,
@@ -67,7 +77,7 @@ class Answer:
             returns=self.returns,
             explain=self.explain,
             cost=self.cost,
-            shared=Shared(seed, self.ready.shared),
+            shared=Shared(seed, self.prepared.shared),
         )
 
 
@@ -90,43 +100,43 @@ class Scores:
     _curves: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
     _holes: set[tuple[str, str]] = field(default_factory=set)
 
-    def add(self, answer: Answer) -> None:
-        ready = answer.ready
-        whole = answer.evaluation(stream("shared", *self.randomness, ready.case.name))
-        units = {unit: whole.take(rows) for unit, rows in ready.units.items()}
-        self._zero_rows[ready.case.name] = zero_rows(whole)
-        self._top[ready.case.name] = top_features(answer.values)
+    def add(self, answer: AttributedCase) -> None:
+        prepared = answer.prepared
+        whole = answer.evaluation(stream("shared", *self.randomness, prepared.case.name))
+        units = {unit: whole.take(rows) for unit, rows in prepared.units.items()}
+        self._zero_rows[prepared.case.name] = zero_rows(whole)
+        self._top[prepared.case.name] = top_features(answer.values)
         for metric in self.metrics:
             try:
                 _check_needs(metric.entry, answer)
-                for unit, value in list(self._score(metric, ready, whole, units)):
+                for unit, value in list(self._score(metric, prepared, whole, units)):
                     if not math.isfinite(value):
                         raise UsageError(f"gave {value} on {unit}")
                     self._parts[unit, metric.label].append(value)
             except Skip as reason:
                 self.gaps[metric.label] = str(reason)
-                self.leave_out(ready, [metric])
+                self.leave_out(prepared, [metric])
             except Exception as error:
                 traceback.print_exc()
                 self.gaps[metric.label] = self.faults[metric.label] = describe(error)
-                self.leave_out(ready, [metric])
+                self.leave_out(prepared, [metric])
 
-    def leave_out(self, ready: PreparedCase, metrics: Sequence[Bound[Metric]]) -> None:
+    def leave_out(self, prepared: PreparedCase, metrics: Sequence[Bound[Metric]]) -> None:
         """A unit that lacks one of its cases gets no value, as the rest would misstate it."""
-        self._holes.update((u, m.label) for u in (ready.unit, *ready.units) for m in metrics)
+        self._holes.update((u, m.label) for u in (prepared.unit, *prepared.units) for m in metrics)
 
     def _score(
         self,
         metric: Bound[Metric],
-        ready: PreparedCase,
+        prepared: PreparedCase,
         whole: Evaluation,
         units: dict[str, Evaluation],
     ) -> Iterator[tuple[str, float]]:
         entry = metric.entry
         if entry.role == "cost":
-            yield ready.unit, float(metric(whole))
+            yield prepared.unit, float(metric(whole))
             return
-        seed = stream("metric", entry.name, *self.randomness, ready.case.name)
+        seed = stream("metric", entry.name, *self.randomness, prepared.case.name)
         with seeded(seed):
             if not entry.per_row:
                 for unit, evaluation in units.items():
@@ -134,8 +144,8 @@ class Scores:
                 return
             values, curves = judging.of_rows(metric, whole, seed)
         self._curves[metric.label] += curves
-        self.by_row[ready.case.name][metric.label] = values
-        for unit, rows in ready.units.items():
+        self.by_row[prepared.case.name][metric.label] = values
+        for unit, rows in prepared.units.items():
             yield unit, float(getattr(values[rows], entry.reduce)())
 
     def fill(self, record: CellRecord) -> None:
@@ -180,10 +190,10 @@ class Scores:
         return means
 
 
-def _check_needs(metric: Metric, answer: Answer) -> None:
+def _check_needs(metric: Metric, answer: AttributedCase) -> None:
     for name in references_of(metric):
-        if name not in answer.ready.case.references:
-            raise Skip(answer.ready.missing.get(name, f"this task has no {name!r} reference"))
+        if name not in answer.prepared.case.references:
+            raise Skip(answer.prepared.missing.get(name, f"this task has no {name!r} reference"))
     if "contributions" in metric.needs and answer.returns != "contributions":
         raise Skip("applies only to methods that return contributions")
-    require(metric.needs, answer.ready.case.problem, lambda: answer.ready.gradients)
+    require(metric.needs, answer.prepared.case.problem, lambda: answer.prepared.gradients)

@@ -1,21 +1,19 @@
 """Answers that no method gave, scored like a method's, to show what a score is worth."""
 
 from dataclasses import replace
-from typing import NoReturn
 
 import torch
 from torch import Tensor
 
 from bench.core import batching, coalitions
 from bench.core.coalitions import Game, Solver
-from bench.core.problem import Attribution, Problem
+from bench.core.problem import Problem
 from bench.core.seeding import permutations, seeded, stream
-from bench.errors import Skip
 from bench.registry.entries import Bound, Metric
 from bench.storage.records import TaskRecord
 
 from .prepare import PreparedCase, PreparedTask
-from .scoring import Answer, Scores
+from .scoring import AttributedCase, Scores
 
 COALITIONS = 64  # for a row, or two for each feature if that is more
 MOST_STEPS = 512  # with more features than this, neighbours move together
@@ -23,51 +21,47 @@ ABOUT_FAITHFULNESS = "each feature's mean effect on the output, along random ord
 
 
 def add_yardsticks(
-    record: TaskRecord, task: str, prepared: PreparedTask, metrics: list[Bound[Metric]]
+    record: TaskRecord, task: str, prepared_task: PreparedTask, metrics: list[Bound[Metric]]
 ) -> None:
     """Score all zeros, the yardstick of faithfulness, and each reference's second answer."""
 
-    def no_method(_: Problem) -> NoReturn:
-        raise Skip("a yardstick is not a method")
-
     def score(readers: list[Bound[Metric]], answers: list[tuple[PreparedCase, Tensor]]) -> Scores:
         scores = Scores(readers, (task, record.seed))
-        for ready, values in answers:
-            scores.add(Answer(ready, Attribution(values), "contributions", no_method))
+        for prepared, values in answers:
+            scores.add(AttributedCase.by_no_method(prepared, values))
         return scores
 
     def keep(scores: Scores, note: str) -> None:
         record.values += scores.values()
         record.yardsticks.update({label: note for _, label, _ in scores.values()})
 
-    def zeros(ready: PreparedCase) -> Tensor:
-        problem = ready.case.problem
-        return problem.inputs.new_zeros(len(problem.inputs), *problem.feature_shape)
-
+    cases = prepared_task.cases
     errors = [metric for metric in metrics if metric.entry.error]
-    record.zeros = score(errors, [(ready, zeros(ready)) for ready in prepared.cases]).values()
-    for name in dict.fromkeys(name for ready in prepared.cases for name in ready.case.references):
+    record.zeros = score(errors, [(prepared, prepared.zeros()) for prepared in cases]).values()
+    for name in dict.fromkeys(name for prepared in cases for name in prepared.case.references):
         answers, note = [], ""
-        for ready in prepared.cases:
-            if (known := ready.case.references.get(name)) and known.yardstick is not None:
-                values, note = zeros(ready), known.yardstick_note or "a second answer"
+        for prepared in cases:
+            if (known := prepared.case.references.get(name)) and known.yardstick is not None:
+                values, note = prepared.zeros(), known.yardstick_note or "a second answer"
                 rows = slice(None) if known.rows is None else known.rows
                 values[rows] = known.yardstick.reshape(-1, *values.shape[1:]).to(values)
-                answers.append((ready, values))
+                answers.append((prepared, values))
         keep(score([metric for metric in metrics if name in metric.entry.needs], answers), note)
     deciding = [
         m for m in metrics if m.entry.role == "decides" and m.label not in record.yardsticks
     ]
     if deciding:
-        answers = [(ready, _of_case(ready, task, record.seed)) for ready in prepared.cases]
+        answers = [(prepared, _of_case(prepared, task, record.seed)) for prepared in cases]
         scores = score(deciding, answers)
         keep(scores, ABOUT_FAITHFULNESS)
         record.chance_rows = scores.chance_rows()
 
 
-def _of_case(ready: PreparedCase, task: str, seed: int) -> Tensor:
-    with seeded(stream("yardstick", task, seed, ready.case.name)) as draws:
-        return batching.shrinking(replace(ready.case.scored_problem, generator=draws), mean_effects)
+def _of_case(prepared: PreparedCase, task: str, seed: int) -> Tensor:
+    with seeded(stream("yardstick", task, seed, prepared.case.name)) as draws:
+        return batching.shrinking(
+            replace(prepared.case.scored_problem, generator=draws), mean_effects
+        )
 
 
 def mean_effects(problem: Problem) -> Tensor:

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import Tensor
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
+
+from bench.core.torch_names import redispatch
 
 # Written in Python from simpler functions, which a mode is not shown unless it asks.
 _COMPOSITE = frozenset({"multi_head_attention_forward", "normalize"})
@@ -72,4 +74,4 @@ class Watcher(TorchFunctionMode):
         if call.name not in _COMPOSITE:
             return self.run(call)
         with self:
-            return redispatch_function(func, types, call.args, call.kwargs)
+            return redispatch(func, types, call.args, call.kwargs)

@@ -1,6 +1,7 @@
 """Every private name of torch that we use, so that a new release breaks one file."""
 
 from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -59,6 +60,17 @@ def with_weight(layer: nn.Module, rows: Tensor, weight: Tensor) -> Tensor:
 def viewed(tensor: Tensor) -> Tensor | None:
     """The tensor that this one is a view of, if any."""
     return tensor._base
+
+
+def redispatch(function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    """Run the body of one of torch's Python functions, so that a mode sees the calls in it."""
+    if hasattr(torch.overrides, "redispatch_function"):
+        return torch.overrides.redispatch_function(function, types, args, kwargs)
+    # Older releases: a copy of the function whose first step finds no mode to hand over to.
+    checks = ("has_torch_function", "has_torch_function_unary", "has_torch_function_variadic")
+    names = function.__globals__ | dict.fromkeys(checks, lambda *_: False)
+    body = FunctionType(function.__code__, names, argdefs=function.__defaults__)
+    return body(*args, **kwargs)
 
 
 def uncompiled(model: Any) -> Any:

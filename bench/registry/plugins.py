@@ -40,9 +40,13 @@ def load_builtins(package: str) -> None:
     if package in _started:
         return
     _started.add(package)
-    for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
-        if not found.name.startswith("_"):
-            importlib.import_module(f"{package}.{found.name}")
+    try:
+        for found in pkgutil.iter_modules(importlib.import_module(package).__path__):
+            if not found.name.startswith("_"):
+                importlib.import_module(f"{package}.{found.name}")
+    except BaseException:
+        _started.discard(package)  # or the next call would find half a registry, and no error
+        raise
 
 
 def loaded() -> Plugins:

@@ -16,7 +16,6 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, TargetEncoder
 from sklearn.tree import DecisionTreeRegressor
 from torch import nn
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from bench.core import torch_names
 from bench.subjects.tables import sklearn_names
@@ -39,7 +38,6 @@ MOVED = f"has moved or changed; mend one of {HOMES}"
         (LRP, "_get_layers", "model"),
         (LRP, "_compute_output_and_change_weights", "inputs"),
         (LRP, "_restore_state", ""),
-        (TorchDispatchMode, "_should_skip_dynamo", ""),
         (nn.Conv2d, "_conv_forward", "input weight bias"),
     ],
 )
@@ -61,6 +59,14 @@ def test_the_other_private_names_give_what_they_did():
     assert torch_names.viewed(product[:1]) is product, MOVED
     assert nn.ReLU in _captum_names.SUPPORTED_NON_LINEAR, MOVED
     assert _captum_names.quadrature(1) == ([1], [0.5]), MOVED
+
+
+def test_our_dispatch_mode_is_not_wrapped_for_the_compiler():
+    def dispatch(self, op, types, args=(), kwargs=None):
+        return op(*args, **kwargs or {})
+
+    mode = type("Mode", (torch_names.DispatchMode,), {"__torch_dispatch__": dispatch})
+    assert mode.__torch_dispatch__ is dispatch, f"_should_skip_dynamo {MOVED}"
 
 
 def test_the_private_names_in_a_module_are_still_there():

@@ -67,8 +67,8 @@ _DEFAULTS = {"text": _TEXT, "image": _IMAGES}
 
 def study(request: Request, objects: dict[str, Any]) -> task.Study:
     given = (request.own or {}) | objects
-    if not torch.cuda.is_available():  # a cluster's workers may have the GPU that we lack
-        given.pop("device", None)
+    if given.get("device") == "cuda" and not torch.cuda.is_available():
+        del given["device"]  # a cluster's workers may have the GPU that we lack
     return task.study(given.pop("model"), given.pop("data"), Options.of(given))
 
 

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
+
 from bench.errors import UsageError
 from bench.registry import plugins
 from bench.registry.entries import METHODS, METRICS, TASKS, Bound, E, Method, Metric, Task
@@ -95,6 +97,7 @@ def make(
             raise UsageError("--precision is for your own model, so it does not go with --tasks")
         made, plan.choice = own.tasks(request, objects, methods, metrics, choice, workers)
         tasks += made
+        torch.cuda.empty_cache()  # what the pilot held on a GPU is for the workers now
     clock = "cpu_seconds" if request.device == "cpu" else "wall_seconds"
     for grid, (tasks, named, metrics) in zip(request.grids, resolved, strict=True):
         for task in tasks:

@@ -185,9 +185,14 @@ def _isolated(case: Case) -> Case:
 def _add_reference(prepared: PreparedCase, metric: Metric, seed: int) -> None:
     if metric.reference is None or (name := metric.needs[0]) in prepared.case.references:
         return
-    try:
+    case, make = _isolated(prepared.case), metric.reference
+
+    def attempt(problem: Problem) -> Reference:
         with seeded(seed):
-            made = metric.reference(_isolated(prepared.case))
+            return make(replace(case, problem=problem))
+
+    try:
+        made = batching.shrinking(case.problem, attempt)
     except Skip as reason:
         prepared.missing[name] = str(reason)
     else:

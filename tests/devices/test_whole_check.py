@@ -112,8 +112,9 @@ def captum(spec, problem, budget):
     """Captum's nearest method, on the same rows, features and number of passes."""
     from captum.attr import KernelShap
 
-    if spec == "deeplift-complete":
-        return "DeepLift", lambda: attribute(resolve_one(METHODS, "deeplift[stock=true]"), problem)
+    def deep_lift():
+        for part in problem.chunks(2):
+            attribute(resolve_one(METHODS, "deeplift[stock=true]"), part)
 
     def kernel_shap():
         for row in replace(problem, batch=1).chunks():
@@ -125,7 +126,7 @@ def captum(spec, problem, budget):
                 perturbations_per_eval=problem.batch_rows,
             )
 
-    return "KernelShap", kernel_shap
+    return ("DeepLift", deep_lift) if spec == "deeplift-complete" else ("KernelShap", kernel_shap)
 
 
 @pytest.mark.parametrize(("spec", "rows"), [("deeplift-complete", 128), ("shapley-gp", 8)])

@@ -107,6 +107,9 @@ def _plain(original: fx.GraphModule) -> fx.GraphModule:
             node.meta = {"shape": ()}
         if node.op == "call_module" and node.target == torch_names.SHAPE_CHECKS:
             graph.erase_node(node)
+        elif node.target is torch.ops.aten.view.default:
+            # A view may hold only for the memory layout of the kernel that it was traced with.
+            node.target = torch.ops.aten.reshape.default
         elif torch_names.name(node.target):
             _to_eval(node)
     return fx.GraphModule(module, graph).requires_grad_(False).eval()

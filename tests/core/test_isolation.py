@@ -39,7 +39,13 @@ def test_a_model_that_arrives_in_a_worker_is_not_copied_again():
         lambda weight: weight.zero_(),
         lambda weight: weight.data.zero_(),
         lambda weight: weight.numpy().fill(0),
-        lambda weight: np.from_dlpack(weight).view().__setitem__(..., 0),
+        pytest.param(
+            lambda weight: np.from_dlpack(weight).view().__setitem__(..., 0),
+            marks=pytest.mark.skipif(
+                not np.from_dlpack(torch.ones(1)).flags.writeable,
+                reason="this NumPy cannot write through DLPack",
+            ),
+        ),
         lambda weight: weight.untyped_storage().fill_(0),
         lambda weight: torch.mul(weight, 0, out=weight.view(3, 3)),
     ],

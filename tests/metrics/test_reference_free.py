@@ -244,6 +244,8 @@ def peer():
 def quantus(name, attributions, explain=None, **options):
     """Quantus' scores for `network()` on `rows()` in float32."""
     metric = getattr(peer(), name)(disable_warnings=True, return_aggregate=False, **options)
+    if name.startswith("Faithfulness"):
+        pytest.importorskip("scipy", "1.14", reason="Quantus's correlations need it")
     found = metric(
         model=network().float(),
         x_batch=rows().float().numpy()[:, None],

@@ -129,11 +129,11 @@ def test_a_computed_import_may_be_of_any_neighbour(home):
 
 
 def test_a_module_edited_since_its_import_is_neither_its_old_self_nor_its_new(home):
-    (home / "mine.py").write_text("def f(): return 1")
+    (home / "reloaded.py").write_text("def f(): return 1")
     sys.path.append(str(home))
-    module = importlib.import_module("mine")
+    module = importlib.import_module("reloaded")
     old = identity.of(module.f)
-    edit(home / "mine.py", "1", "22")
+    edit(home / "reloaded.py", "1", "22")
     between = identity.of(module.f)
     assert (
         len({str(found) for found in (old, between, identity.of(importlib.reload(module).f))}) == 3

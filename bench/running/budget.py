@@ -125,7 +125,7 @@ def omissions(choice: Choice) -> list[str]:
     if choice.rows < choice.most_rows:
         more = choice.seconds * (choice.most_rows / choice.rows - 1)
         parts.append(
-            f"{choice.most_rows - choice.rows:,} further rows (up to {_duration(more)} more)"
+            f"{choice.most_rows - choice.rows:,} of {choice.most_rows:,} rows (up to {_duration(more)} more)"
         )
     return [f"to fit --time {choice.limit:g}, it leaves out {', '.join(parts)}"] if parts else []
 

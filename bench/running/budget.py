@@ -124,9 +124,8 @@ def omissions(choice: Choice) -> list[str]:
     parts = [f"{name} ({_duration(cost)} more)" for name, cost in choice.left_out.items()]
     if choice.rows < choice.most_rows:
         more = choice.seconds * (choice.most_rows / choice.rows - 1)
-        parts.append(
-            f"{choice.most_rows - choice.rows:,} of {choice.most_rows:,} rows (up to {_duration(more)} more)"
-        )
+        rows = f"{choice.most_rows - choice.rows:,} of {choice.most_rows:,} rows"
+        parts.append(f"{rows} (up to {_duration(more)} more)")
     return [f"to fit --time {choice.limit:g}, it leaves out {', '.join(parts)}"] if parts else []
 
 

@@ -98,8 +98,9 @@ def test_parquet_without_names_keeps_pandas_labels(tmp_path):
 def test_a_sheet_reads_as_in_pandas(tmp_path):
     clean, dressed = tmp_path / "clean.xlsx", tmp_path / "dressed.xlsx"
     FRAME.to_excel(clean, index=False)
-    assert_frame_equal(table(clean)[0], pd.read_excel(clean), check_exact=True)
-    assert_frame_equal(table(clean, decimal=",")[0], pd.read_excel(clean), check_exact=True)
+    right = pd.read_excel(clean).astype({"day": "datetime64[us]"})  # pandas 2 counts nanoseconds
+    assert_frame_equal(table(clean)[0], right, check_exact=True)
+    assert_frame_equal(table(clean, decimal=",")[0], right, check_exact=True)
 
     with pd.ExcelWriter(dressed) as writer:
         pd.DataFrame({"Read me": ["From the clinic"]}).to_excel(writer, sheet_name="A", index=False)
@@ -109,7 +110,7 @@ def test_a_sheet_reads_as_in_pandas(tmp_path):
     book["Rows"].append([None, "Total", 163, 7.734])
     book.save(dressed)
     found, source = table(dressed)
-    assert_frame_equal(found, pd.read_excel(clean), check_exact=True)
+    assert_frame_equal(found, right, check_exact=True)
     for note in ("title 'Trial 7'", "line 'Total 163 7.734'", "sheet 'Rows', not 'A'"):
         assert note in "\n".join(source.notes)
 

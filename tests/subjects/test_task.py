@@ -111,7 +111,9 @@ def python(code, *arguments, given=None):
 
 
 def test_tasks_run_in_a_fresh_process_where_the_files_are_gone(folder, capsys):
-    names = ["net", "factory", "function", "pipeline", "traced", "program", "program_module"]
+    names = ["net", "factory", "function", "pipeline", "program", "program_module"]
+    if hasattr(torch.jit, "trace"):  # newer releases have no TorchScript
+        names.insert(4, "traced")
     tasks = [make_task(f"{folder}/models.py:{name}", folder / "rows.csv") for name in names]
     assert [task.name for task in tasks] == names
     assert capsys.readouterr().out == "", "standard output is for results"

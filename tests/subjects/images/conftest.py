@@ -57,6 +57,10 @@ def saved_vit(tmp_path):
         id2label=dict(enumerate(labels)),
     )
     transformers.ViTForImageClassification(config).save_pretrained(tmp_path / "vit")
-    processor = transformers.ConvNextImageProcessorPil(size={"shortest_edge": 42}, crop_pct=0.75)
+    # The one that needs no torchvision. Early releases of transformers 5 gave it the plain name.
+    on_pillow = getattr(transformers, "ConvNextImageProcessorPil", None)
+    processor = (on_pillow or transformers.ConvNextImageProcessor)(
+        size={"shortest_edge": 42}, crop_pct=0.75
+    )
     processor.save_pretrained(tmp_path / "vit")
     return f"hf:{tmp_path / 'vit'}"

@@ -270,7 +270,7 @@ def test_catboost_gets_the_spelling_that_it_was_fitted_on(spelt, people, through
     lost = through_csv(rows, na_values=["missing", "?"], skipinitialspace=True)
     adapted = agrees(model, lost, model.predict(rows))
     assert bool(adapted.notes) == lost.kind.hasnans
-    agrees(model, lost.astype(object).fillna("?"), model.predict(rows))
+    agrees(model, lost.astype(object).mask(lost.isna(), "?"), model.predict(rows))
 
 
 def test_a_cell_rejected_on_the_way_to_catboost_is_named(people, score, through_csv):

@@ -179,7 +179,7 @@ def test_a_pipeline_fitted_without_a_header(people, score, through_csv, agrees):
 
 def test_a_function_gets_each_column_in_its_own_type(people):
     rows = people.assign(
-        name=[f"n{row % 5}" if row % 9 else None for row in range(len(people))],
+        name=[f"n{row % 5}" if row % 9 else np.nan for row in range(len(people))],
         seen=pd.date_range("2024-01-01", periods=len(people), tz="Europe/Paris"),
         key=2**60 + np.arange(len(people)),
     )

@@ -5,7 +5,7 @@ import pytest
 
 import bench
 from bench.cli import main
-from bench.core import figures
+from bench.storage import figures
 from bench.tasks.connect_four import commands, tournament
 
 PLUGIN = """
@@ -35,7 +35,7 @@ def test_a_tournament_writes_its_tables_and_pictures(tmp_path, capsys):
     assert (table.score == (table.wins + table.draws / 2) / 4).all()
     assert all(table.wins[a, b] == table.losses[b, a] for a, b in table.index)
     standings = pd.read_csv(tmp_path / "standings.csv", index_col="method")
-    assert standings.model_rows.to_dict() == {"input": 0, "gradient": 1, "random": 0}
+    assert standings.model_rows.to_dict() == {"input": 0, "gradient": 1, "random": 2}
     assert standings.rating["random"] == 0
     curves = pd.read_csv(tmp_path / "curves.csv", index_col=["by", "name", "share"]).score
     assert curves["method", "gradient", 0.5] == table.score["gradient", "input"]

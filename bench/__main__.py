@@ -1,5 +1,8 @@
+import gc
 import sys
 
 from .cli import main
 
-sys.exit(main())
+status = main()
+gc.freeze()  # or leaving would spend half a second on collecting torch's objects
+sys.exit(status)

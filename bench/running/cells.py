@@ -178,7 +178,7 @@ def run_cell(
         skips: dict[str, list[str]] = defaultdict(list)  # the cases, by reason
         for prepared in prepared_task.cases:
             try:
-                answer = _answer(task, bound, prepared, warm=not warmed)
+                answer = _answer(task, bound, prepared, len(prepared_task.cases), warm=not warmed)
             except Skip as reason:
                 skips[str(reason)].append(prepared.case.name)
                 scores.leave_out(prepared, scores.metrics)
@@ -209,7 +209,7 @@ def run_cell(
 
 
 def _answer(
-    task: TaskSeed, method: Bound[Method], prepared: PreparedCase, *, warm: bool
+    task: TaskSeed, method: Bound[Method], prepared: PreparedCase, cases: int, *, warm: bool
 ) -> AttributedCase:
     case = prepared.case
     require(method.entry.needs, case.problem, lambda: prepared.gradients)
@@ -218,7 +218,7 @@ def _answer(
         with pinned(task.threads):
             warm_up(method, case, seed)
     with pinned(task.threads):  # again, for any library that the warm-up imported
-        attribution, cost = measure(method, case, seed)
+        attribution, cost = measure(method, case, seed, cases)
         if case.both_given:
             unused = unused_reference(method, prepared.with_private_models().case, seed)
             attribution = replace(attribution, notes=(*attribution.notes, *unused))

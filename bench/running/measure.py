@@ -24,7 +24,7 @@ from bench.registry.entries import Bound, Method
 from .calling import attribute
 
 MAX_CALLS = 5
-ENOUGH_SECONDS = 0.05  # a call is repeated until this much has been measured
+ENOUGH_SECONDS = 0.05  # calls are repeated until this much has been measured in a cell
 ONCE_SECONDS = 0.25  # a quicker call is repeated at least once, since one hiccup would swamp it
 HEAVY_BATCH = 64  # rows; a model that takes fewer in a pass is too slow to warm up on two
 CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # seconds between steps of the CPU clock
@@ -42,8 +42,13 @@ def warm_up(method: Bound[Method], case: Case, seed: int) -> None:
         _call(method, few, seed, _Meter(case.problem.inputs.device))
 
 
-def measure(method: Bound[Method], case: Case, seed: int) -> tuple[Attribution, Cost]:
-    """The first call's answer, rows and memory, and the least time of any call."""
+def measure(
+    method: Bound[Method], case: Case, seed: int, cases: int = 1
+) -> tuple[Attribution, Cost]:
+    """The first call's answer, rows and memory, and the least time of any call.
+
+    cases: how many the cell has. Their times are added or averaged, so each needs fewer repeats.
+    """
     device = case.problem.inputs.device
     first = _Meter(device, watch_memory=True)
     meters = [first]
@@ -52,7 +57,7 @@ def measure(method: Bound[Method], case: Case, seed: int) -> tuple[Attribution, 
         answer, rows = _call(method, case, seed, first)
         least = 2 if first.wall < ONCE_SECONDS else 1
         while len(meters) < least or (
-            len(meters) < MAX_CALLS and sum(meter.wall for meter in meters) < ENOUGH_SECONDS
+            len(meters) < MAX_CALLS and sum(meter.wall for meter in meters) < ENOUGH_SECONDS / cases
         ):
             meters.append(_Meter(device))
             _call(method, case, seed, meters[-1])

@@ -54,7 +54,7 @@ _TEXT = Defaults(
     "gradient-x-input,perturbation,ig[steps=16],libragrad,attention-rollout,partitionshap",
     "deletion[steps=8],insertion[steps=8],local_accuracy",
     "faithfulness_correlation[subsets=24],sparseness",
-    start=14,
+    start=12,
 )
 _IMAGES = replace(
     _TEXT,

@@ -19,7 +19,7 @@ from .threads import pinned
 PILOT_SECONDS = 0.4
 PILOT_ROWS = 4  # explained rows, each in as many coalitions as fill a batch
 WAITING = 10  # a pass that takes this many times its processor time waits on something outside
-OVERHEAD = 1.15  # of methods and metrics, beside the model's own passes
+OVERHEAD = 1.08  # of methods and metrics, beside the model's own passes
 
 
 def price(problem: Problem, threads: int, precision: str | None = None) -> float:

@@ -149,14 +149,19 @@ def _put_on_path(folder: str) -> None:
     importlib.invalidate_caches()
 
 
+def _helpers(source: Source) -> list[Source]:
+    return [
+        helper
+        for helper in sources.users_files([source]).values()
+        if helper != source
+        and (helper.root.is_relative_to(source.root) or str(helper.root) in _folders)
+    ]
+
+
 def _forget_outdated(source: Source) -> None:
     """Unload the file's helpers if any was edited, or is another folder's of the same name."""
     folder, before = source.root, _sources.get(source.module, {})
-    helpers = [
-        helper
-        for helper in sources.users_files([source]).values()
-        if helper != source and (helper.root.is_relative_to(folder) or str(helper.root) in _folders)
-    ]
+    helpers = _helpers(source)
 
     def outdated(helper: Source) -> bool:
         if sources.as_imported(helper) != helper or before.get(helper.module, helper) != helper:
@@ -168,6 +173,7 @@ def _forget_outdated(source: Source) -> None:
         packages = {sources.top(helper.module) for helper in helpers}
         for name in [name for name in sys.modules if sources.top(name) in packages]:
             del sys.modules[name]
+        helpers = _helpers(source)  # their names may now lead to this folder's own files
     for helper in helpers:
         # Python would trust its bytecode after an edit of the same length in the same second.
         with suppress(OSError):

@@ -13,6 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from . import sparse
 from .models import Output, call, for_rows, held_per_row
 from .problem import Problem
 
@@ -64,6 +65,8 @@ def values(problem: Problem, present: Tensor) -> Tensor:
 
 def drawn_values(problem: Problem, count: int, draw: Draw) -> Tensor:
     """Like `values`, for `count` coalitions that are made a batch at a time, never held whole."""
+    if sparse.applies(problem):
+        problem = sparse.narrowed(problem)
     inputs, reference = problem.inputs.detach(), problem.reference.detach()
     # Selecting on the bit patterns is as exact as torch.where, NaN included, and ten times as fast.
     bits = _BITS[inputs.element_size()]
@@ -159,6 +162,11 @@ class Game:
         player_of = self.player_of()[:, None]
         if (player_of == torch.arange(self.problem.features, device=device)).all():
             return drawn_values(self.problem, count, draw)
+        if sparse.applies(self.problem):  # with players as its groups, no draw is as wide as a row
+            groups = self.problem.by_number(player_of[:, 0])
+            return drawn_values(
+                replace(self.problem, groups=groups, group_count=self.size), count, draw
+            )
         bits = _BITS[self.problem.inputs.element_size()]
 
         def draw_features(rows: slice, coalitions: slice) -> Tensor:

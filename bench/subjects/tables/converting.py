@@ -132,6 +132,17 @@ class Converter:
         frame.columns = self._index
         return frame
 
+    def given_cells(self, cells: Tensor, columns: Tensor) -> Any:
+        """The sparse matrix with these cells (rows, k), less the zeros, in these rising columns."""
+        import scipy.sparse
+
+        values = cells.numpy(force=True)
+        filled = values != 0
+        starts = np.concatenate([[0], filled.sum(1).cumsum()], dtype=np.int32)
+        parts = values[filled], columns.numpy(force=True)[filled].astype(np.int32), starts
+        shape = len(values), len(self.columns)
+        return getattr(scipy.sparse, self.form)(parts, shape=shape, dtype=self._float)
+
     def _array(self, numbers: np.ndarray) -> np.ndarray:
         if self._all_floats:
             return self._ordered(numbers)

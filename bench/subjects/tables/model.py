@@ -43,6 +43,16 @@ class TableModel:
         return self.predictor.finished(answer)
 
     @property
+    def takes_cells(self) -> bool:
+        """Whether `on_cells` applies."""
+        return self.sparse and not self.converter.coded
+
+    def on_cells(self, cells: Tensor, columns: Tensor) -> Tensor:
+        """The model on sparse rows, given as some cells (rows, k) and their columns."""
+        answer = as_outputs(self.predictor(self.converter.given_cells(cells, columns)), cells)
+        return self.predictor.finished(answer)
+
+    @property
     def output(self) -> str:
         """One of "probability", "margin" and "prediction"."""
         return self.predictor.output

@@ -43,14 +43,14 @@ def section(board: Board) -> Iterator[str]:
     yield "\n".join(" ".join(line.split()) for line in table.splitlines()) + "\n"
 
 
-def main(folders: list[str]) -> None:
-    results = bench.load(*folders)
-    first = results.manifests[0]
+def write(runs: list[bench.Results]) -> None:
+    first = runs[0].manifests[0]
     versions = ", ".join(f"{name} {first.versions[name]}" for name in ("torch", "captum", "shap"))
     about = f"Times are CPU time on {first.machine}, with {versions}.\n"
-    lines = [INTRODUCTION, about, *(line for board in results.boards for line in section(board))]
-    Path(__file__).with_suffix(".md").write_text("\n".join(lines), encoding="utf-8")
+    sections = [line for run in runs for board in run.boards for line in section(board)]
+    page = "\n".join([INTRODUCTION, about, *sections])
+    Path(__file__).with_suffix(".md").write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    write([bench.load(folder) for folder in sys.argv[1:]])

@@ -13,12 +13,14 @@ from bench.errors import Skip
 
 from . import values
 from .layout import Layout
+from .links import IDENTITY
 from .reading import Reading, reading_of
 
 # A power of two would put a row's numbers, which lie this far apart, in one set of the cache.
 CHUNK_ROWS = 4000
 CHUNK_NUMBERS = 2**22
 THREAD_ROWS = 250  # fewer are not worth a thread
+FEW_ROWS = 8  # for each output; with fewer, a call for each output costs more than its work
 
 BY_PATHS = "a removed feature follows the training data's paths, and the reference is not used"
 
@@ -96,8 +98,13 @@ def _explained(
             shares[:, rows] = values.against(layout, own, reference.of(rows), reading.link, output)
 
     outputs = np.zeros_like(targets) if reading.mirrored else targets
-    for output in np.unique(outputs).tolist():
-        _on_threads(partial(fill, output), np.flatnonzero(outputs == output))
+    distinct = np.unique(outputs).tolist()
+    scattered = len(distinct) > 1 and count < FEW_ROWS * len(distinct)
+    if scattered and not paths and reading.link is IDENTITY and not layout.joints:
+        shares = values.against_own(layout, numbers, reference, outputs)
+    else:
+        for output in distinct:
+            _on_threads(partial(fill, output), np.flatnonzero(outputs == output))
     if reading.mirrored:
         shares[:, targets == 0] *= -1
     return shares, bases

@@ -1,6 +1,7 @@
 """A forest as the kernels take it, for one way of grouping its columns into players."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,7 @@ class Layout:
             sizes = own["depth"].max(), own["width"].max()
             trees[index] = first, last, tree.margin, *sizes, is_joint[own["column"]].any()
             first = last
+        self.values = values
         self.edges = edges[:first]  # pruning leaves nodes behind that no path reaches
         self.reach = reach.max()  # no margin is larger
 
@@ -107,6 +109,12 @@ class Layout:
             every = Part(trees, (self.edges, self.sets, spans, values[among_values]))
             parts.append(every.take(trees["margin"] + among_values == margin))
         return parts
+
+    @cached_property
+    def spans_by_margin(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every margin's trees, one margin after another, and where each margin's begin."""
+        starts = np.cumsum([0, *map(len, self.parts)])
+        return np.concatenate([part.arrays[2] for part in self.parts]), starts
 
     def _nodes(self, tree: Tree, starts: dict[int, int]) -> np.ndarray:
         nodes = np.zeros(len(tree.left), edge_kernels.NODE)

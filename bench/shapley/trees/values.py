@@ -81,6 +81,20 @@ def against(
     return result
 
 
+def against_own(
+    layout: Layout, numbers: np.ndarray, reference: Reference, margins: np.ndarray
+) -> np.ndarray:
+    """Shapley values of each row's own margin, in one call. The trees hold no joint columns."""
+    result = np.zeros((len(layout.players), numbers.shape[1]))
+    trees = layout.edges, layout.sets, *layout.spans_by_margin, layout.values
+    for block in _blocks(numbers.shape[1], reference):
+        *paired, found = _paired(layout, numbers, reference, block)
+        own = margins[block.rows], layout.weights, layout.depth
+        pairs.add_own_values(*trees, *own, *paired, block.shares, found)
+        result[:, block.rows] += found
+    return result
+
+
 def mean_margins(layout: Layout) -> np.ndarray:
     """(margins,): with every player absent, by the training data's paths."""
     sums = [paths.mean(layout.edges, *part.arrays[2:], part.depth) for part in layout.parts]
@@ -152,14 +166,7 @@ def _add_by_pairs(
     result: np.ndarray,
 ) -> None:
     """`weighted` holds trees, and the weights of the block's pairs in them."""
-    words = reference.words.get(block.first)
-    if words is None:
-        words = pairs.passing(layout.edges, layout.sets, layout.depth, block.others)
-        if reference.shared and (len(reference.words) + 1) * len(words) <= KEPT_WORDS:
-            reference.words[block.first] = words
-    rows = np.ascontiguousarray(numbers[:, block.rows])
-    partners = (block.shares > 0) @ (1 << np.arange(block.others.shape[1], dtype=np.uint64))
-    found = np.zeros((len(result), rows.shape[1]))
+    rows, words, partners, found = _paired(layout, numbers, reference, block)
     for part, shares in weighted:
         plain = part.take(~part.trees["joint"])
         pairs.add_values(
@@ -168,6 +175,21 @@ def _add_by_pairs(
     if any(part.trees["joint"].any() for part, _ in weighted):
         _add_by_joints(layout, weighted, rows, block, found)
     result[:, block.rows] += found
+
+
+def _paired(
+    layout: Layout, numbers: np.ndarray, reference: Reference, block: Block
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The block's rows, words and partners as the pair kernel takes them, and an empty result."""
+    words = reference.words.get(block.first)
+    if words is None:
+        words = pairs.passing(layout.edges, layout.sets, layout.depth, block.others)
+        if reference.shared and (len(reference.words) + 1) * len(words) <= KEPT_WORDS:
+            reference.words[block.first] = words
+    rows = np.ascontiguousarray(numbers[:, block.rows])
+    partners = (block.shares > 0) @ (1 << np.arange(block.others.shape[1], dtype=np.uint64))
+    found = np.zeros((len(layout.players), rows.shape[1]))
+    return rows, words, partners, found
 
 
 def _add_by_joints(

@@ -116,3 +116,29 @@ def add_values(
                         gains[other] += share * weights[other_failures[other], own]
                         loss += share * weights[own, other_failures[other]]
                 at += 1
+
+
+@compiled
+def add_own_values(
+    edges: np.ndarray,
+    sets: np.ndarray,
+    spans: np.ndarray,
+    starts: np.ndarray,
+    values: np.ndarray,
+    margins: np.ndarray,
+    weights: np.ndarray,
+    deepest: int,
+    rows: np.ndarray,
+    words: np.ndarray,
+    partners: np.ndarray,
+    shares: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """`add_values` for each row on its own margin, whose trees begin at starts[margin]."""
+    for row, margin in enumerate(margins):
+        trees, leaves = spans[starts[margin] : starts[margin + 1]], values[margin % len(values)]
+        one, found = rows[:, row : row + 1].copy(), np.zeros((len(result), 1))
+        paired, weighed = partners[row : row + 1], shares[row : row + 1]
+        add_values(edges, sets, trees, leaves, weights, deepest, one, words, paired, weighed, found)
+        for player in range(len(result)):
+            result[player, row] += found[player, 0]

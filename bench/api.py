@@ -9,21 +9,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from . import terminal
 from .core import devices
 from .errors import UsageError
 from .registry.entries import TASKS
 from .registry.specs import parse
-from .running import budget, manifest, plan, terminal
+from .running import budget, manifest, plan
 from .running import request as asking
 from .running.plan import Plan
-from .running.pools import open_pool
 from .running.request import Request, Specs
 from .running.runner import TIMEOUT, execute
 from .running.suite import Grid
-from .running.workers import default_jobs
 from .storage import files, store
 from .storage.records import Manifest
 from .subjects.options import Options
+from .workers.pools import open_pool
+from .workers.supervisor import default_jobs
 
 if TYPE_CHECKING:
     from .ranking.results import Results

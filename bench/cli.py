@@ -10,9 +10,10 @@ from cyclopts import App, CycloptsError, Parameter
 
 import bench
 
+from . import terminal
 from .errors import UsageError, describe
-from .running import processes, terminal
 from .subjects.flags import NO_MODEL, Own
+from .workers import processes
 
 app = App(
     name="python -m bench",

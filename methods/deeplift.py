@@ -14,11 +14,11 @@ from torch import Tensor, nn
 import bench
 from bench.core.torch_names import saved
 
-from ._autograd import WITH_GRADIENT, leaf
-from ._batches import background_sets, by_chunks, draw, over_background
-from ._captum import check_memory, explainer, for_repeats
-from ._graph import Operation, watching
-from ._steps import checked
+from ._captum.explainers import check_memory, explainer, for_repeats
+from ._shared.autograd import WITH_GRADIENT, leaf
+from ._shared.batches import background_sets, by_chunks, draw, over_background
+from ._shared.graph import Operation, watching
+from ._shared.steps import checked
 
 # The argument that decides a routing operation's route.
 _ROUTES = {"where": "condition", "masked_fill": "mask", "gather": "index"}
@@ -54,7 +54,7 @@ def deepliftshap(
 
     baselines: by default, the whole background where it is the reference, and otherwise 10.
     """
-    from ._captum_names import ReusableDeepLiftShap
+    from ._captum.private_names import ReusableDeepLiftShap
 
     chosen = draw(problem, _count(problem, baselines))
     run = _Run(stock)
@@ -82,7 +82,7 @@ class _Run:
 
     @contextmanager
     def watched(self, kind: type, problem: bench.Problem, *, cost: int) -> Iterator[Any]:
-        from ._captum_names import SUPPORTED_NON_LINEAR
+        from ._captum.private_names import SUPPORTED_NON_LINEAR
 
         with explainer(
             kind, problem, stock=self.stock, cost=cost, gradient=_paired_gradient
@@ -92,7 +92,7 @@ class _Run:
                 yield captum
 
     def explain(self, problem: bench.Problem) -> tuple[Tensor, Tensor]:
-        from ._captum_names import ReusableDeepLift, RowByRowDeepLift
+        from ._captum.private_names import ReusableDeepLift, RowByRowDeepLift
 
         inputs = problem.inputs
         kind = ReusableDeepLift if self.stock else RowByRowDeepLift

@@ -12,12 +12,12 @@ import bench
 from bench.core.devices import rounds_to_tf32
 from bench.core.problem import Model
 
-from ._batches import background_sets, by_chunks, draw, over_background
-from ._complete import rescale, revealcancel
-from ._complete.checking import checked
-from ._complete.pairing import paired
-from ._complete.pairs import Pair
-from ._complete.tracing import Trace, trace
+from ._deeplift import rescale, revealcancel
+from ._deeplift.checking import checked
+from ._deeplift.pairing import paired
+from ._deeplift.pairs import Pair
+from ._deeplift.tracing import Trace, trace
+from ._shared.batches import background_sets, by_chunks, draw, over_background
 
 _RULES = {"rescale": rescale.multipliers, "revealcancel": revealcancel.multipliers}
 

@@ -11,9 +11,9 @@ from torch import Tensor
 import bench
 from bench.core import coalitions
 
-from ._autograd import WITH_GRADIENT
-from ._batches import by_chunks
-from ._steps import refuse_steps
+from ._shared.autograd import WITH_GRADIENT
+from ._shared.batches import by_chunks
+from ._shared.steps import refuse_steps
 
 
 def _passes(problem: bench.Problem, _: int, *, share: float, steps: int) -> float:

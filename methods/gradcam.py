@@ -12,8 +12,8 @@ from torch.nn.modules.module import register_module_forward_hook
 import bench
 from bench.errors import unknown
 
-from ._autograd import leaf
-from ._places import image_size, in_batches, on_grid, on_pixels, rows_axis, token_grid
+from ._shared.autograd import leaf
+from ._shared.places import image_size, in_batches, on_grid, on_pixels, rows_axis, token_grid
 
 Reshape = Callable[[Tensor], Tensor]
 """A layer's output, or its gradient -> (rows, channels, height, width)."""

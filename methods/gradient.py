@@ -9,12 +9,12 @@ from torch import Tensor, nn
 
 import bench
 
-from ._autograd import gradients, leaf
-from ._batches import averaged, background_sets, by_chunks
-from ._captum import check_memory, explainer, for_repeats
-from ._graph import Operation, watching
-from ._places import channels_last
-from ._steps import checked, refuse_steps
+from ._captum.explainers import check_memory, explainer, for_repeats
+from ._shared.autograd import gradients, leaf
+from ._shared.batches import averaged, background_sets, by_chunks
+from ._shared.graph import Operation, watching
+from ._shared.places import channels_last
+from ._shared.steps import checked, refuse_steps
 
 # These play a ReLU's part, but guided backpropagation is defined for none of them.
 _RECTIFIERS = frozenset(

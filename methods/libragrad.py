@@ -5,9 +5,9 @@ from torch import Tensor
 
 import bench
 
-from ._autograd import leaf
-from ._libra import Rules
-from ._places import in_batches, on_inputs, rows_axis
+from ._shared.autograd import leaf
+from ._shared.libra import Rules
+from ._shared.places import in_batches, on_inputs, rows_axis
 
 
 @bench.method("libragrad", needs="gradients", takes="features", passes=lambda *_, **__: 2.7)

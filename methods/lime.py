@@ -128,7 +128,7 @@ def _likeness(game: Game, design: Tensor) -> Tensor:
 def _through_captum(design: Tensor) -> Solver:
     from captum.attr import Lime
 
-    from ._captum_names import SkLearnLinearRegression
+    from ._captum.private_names import SkLearnLinearRegression
 
     def fit_row(game: Game) -> Tensor:
         x, baseline = _points(game)

@@ -10,10 +10,10 @@ from torch import Tensor
 import bench
 from bench.core import coalitions
 
-from ._autograd import gradients
-from ._batches import averaged, background_sets, by_chunks, copies
-from ._captum import check_memory, explainer, for_repeats
-from ._steps import checked
+from ._captum.explainers import check_memory, explainer, for_repeats
+from ._shared.autograd import gradients
+from ._shared.batches import averaged, background_sets, by_chunks, copies
+from ._shared.steps import checked
 
 # Captum's own arithmetic is least for each step when a call holds a few.
 _STEPS_PER_CALL = 5
@@ -24,7 +24,7 @@ def ig(
     problem: bench.Problem, *, steps: Annotated[int, Field(ge=1, le=5000)] = 50, stock: bool = False
 ) -> Tensor:
     """Captum's integrated gradients (Sundararajan et al. 2017), by Gauss–Legendre quadrature."""
-    from ._captum_names import PartialIntegral, quadrature
+    from ._captum.private_names import PartialIntegral, quadrature
 
     def integral(part: bench.Problem) -> Tensor:
         weights, points = quadrature(steps)
@@ -50,7 +50,7 @@ def gradientshap(
     problem: bench.Problem, *, samples: bench.Count = 50, stock: bool = False
 ) -> bench.Attribution:
     """Captum's GradientShap: gradients at random points between background rows and the input."""
-    from ._captum_names import InputBaselineXGradient
+    from ._captum.private_names import InputBaselineXGradient
 
     def sampled(part: bench.Problem, some: range) -> Tensor:
         sets, rows = background_sets(part), len(part.inputs)

@@ -17,7 +17,7 @@ def lrp(
     stock: bool = False,
 ) -> bench.Attribution:
     """Captum's layer-wise relevance propagation with the ε rule (Bach et al. 2015)."""
-    from ._lrp import relevance
+    from ._captum.lrp import relevance
 
     return relevance(problem, epsilon=epsilon, domain=None, stock=stock)
 
@@ -37,8 +37,8 @@ def deep_taylor(
 
     low, high: bounds on what the first layer is given, such as pixels. It then uses the zᴮ rule.
     """
-    from ._lrp import relevance
-    from ._taylor import Domain
+    from ._captum.lrp import relevance
+    from ._captum.taylor import Domain
 
     if (low is None) != (high is None):
         raise bench.UsageError("deep-taylor takes both low and high, or neither")

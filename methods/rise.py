@@ -10,7 +10,7 @@ from torch.nn import functional
 
 import bench
 
-from ._places import image_size, on_channels, on_pixels
+from ._shared.places import image_size, on_channels, on_pixels
 
 
 @bench.method(

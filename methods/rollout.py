@@ -8,9 +8,9 @@ from torch import Tensor
 
 import bench
 
-from ._autograd import leaf
-from ._places import on_inputs
-from ._watching import Call, Watcher
+from ._shared.autograd import leaf
+from ._shared.places import on_inputs
+from ._shared.watching import Call, Watcher
 
 
 @bench.method(

@@ -12,7 +12,7 @@ import bench
 from bench.core import coalitions
 from bench.shapley import background, budgets, draws, enumeration, gp, gradients, orders
 
-from ._autograd import WITH_GRADIENT
+from ._shared.autograd import WITH_GRADIENT
 
 Positive = Annotated[float, Field(gt=0)]
 DEFAULT_PERMUTATIONS = 32

@@ -7,9 +7,9 @@ from typing import Any
 from bench.ranking.faithfulness import FAITHFULNESS
 from bench.ranking.leaderboard import Board
 from bench.registry.entries import METHODS
-from bench.running.terminal import command_line
 from bench.storage.records import Manifest
 from bench.subjects.options import Options
+from bench.terminal import command_line
 
 from . import privacy
 

@@ -15,8 +15,9 @@ import bench
 ROOT = Path(__file__).parents[1]
 PLUGINS = ("methods", "tasks", "reports")
 ROOMS = (
-    *("errors", "core", "coalitions", "registry", "storage", "subjects", "shapley", "metrics"),
-    *("ranking", "running", "explaining", "api", "cli", "__init__", "__main__"),
+    *("errors", "terminal", "core", "coalitions", "registry", "storage", "subjects", "shapley"),
+    *("metrics", "ranking", "workers", "running", "explaining", "api", "cli"),
+    *("__init__", "__main__"),
 )
 # `results.explainer()` is public, and makes an Explainer.
 ALLOWED = {"bench/ranking/results.py": ["bench.explaining.picked"]}

@@ -18,12 +18,12 @@ from sklearn.tree import DecisionTreeRegressor
 from torch import nn
 
 from bench.core import torch_names
-from bench.subjects.tables import sklearn_names
-from bench.subjects.tables.fitted import is_a
+from bench.subjects.models import sklearn_names
+from bench.subjects.models.fitted import is_a
 
 ROOT = Path(__file__).parents[1]
 FOLDERS = ("bench", "methods", "reports", "tasks")
-HOMES = ("_captum_names.py", "torch_names.py", "sklearn_names.py")
+HOMES = ("private_names.py", "torch_names.py", "sklearn_names.py")
 MOVED = f"has moved or changed; mend one of {HOMES}"
 
 
@@ -48,7 +48,7 @@ def test_a_private_method_is_still_there(owner, name, parameters):
 
 
 def test_the_other_private_names_give_what_they_did():
-    from bench.methods import _captum_names
+    from bench.methods._captum import private_names
 
     add = torch.ops.aten.add.Tensor
     assert [a.name for a in torch_names.arguments(add)] == ["self", "other", "alpha"], MOVED
@@ -57,8 +57,8 @@ def test_the_other_private_names_give_what_they_did():
     product = torch.ones(1, requires_grad=True) * torch.tensor([3.0])
     assert torch_names.saved(product.grad_fn, "other") == 3, MOVED
     assert torch_names.viewed(product[:1]) is product, MOVED
-    assert nn.ReLU in _captum_names.SUPPORTED_NON_LINEAR, MOVED
-    assert _captum_names.quadrature(1) == ([1], [0.5]), MOVED
+    assert nn.ReLU in private_names.SUPPORTED_NON_LINEAR, MOVED
+    assert private_names.quadrature(1) == ([1], [0.5]), MOVED
 
 
 def test_our_dispatch_mode_is_not_wrapped_for_the_compiler():

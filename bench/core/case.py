@@ -96,7 +96,6 @@ class Case:
     players_only: score only the features that differ from the reference, as if alone.
     picture: (the method's label, its attributions) -> a figure to keep with the cell.
     show: a row's position in the case -> that row as a person sees it.
-    both_given: a user gave both the baseline and the background, and is told of any left unused.
     """
 
     name: str
@@ -115,7 +114,6 @@ class Case:
     picture: Callable[[str, Tensor], Figure] | None = None
     show: Callable[[int], Shown] | None = None
     target_names: Sequence[str] | None = None
-    both_given: bool = False
     row_names: Sequence[str] | None = None
 
     def take(self, rows: Tensor) -> "Case":

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from bench.core import coalitions, devices
+from bench.core.calling import BadAttribution, attribute, require
 from bench.core.case import Case
 from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.models import WithArguments
@@ -18,7 +19,6 @@ from bench.core.problem import Attribution
 from bench.core.seeding import content_digest, seeded, stream
 from bench.errors import Skip
 from bench.registry.entries import METHODS, Bound, Method
-from bench.running.calling import BadAttribution, attribute, require, unused_reference
 from bench.shapley import trees
 from bench.shapley.setups import Setups
 from bench.subjects import checks
@@ -46,7 +46,6 @@ class Engine:
         self._setups = Setups()
         self._outside: list[Tensor] = []
         self._changes_model = False
-        self._notes: list[str] = []
         self._bases: Tensor | None = None  # by target, and NaN until it is known
         self._text_bases: dict[str, Tensor] = {}
 
@@ -67,7 +66,7 @@ class Engine:
             elif base is None:
                 base = self._base_values(case)
         assert self.method is not None
-        answer = replace(answer, base_value=base, notes=(*answer.notes, *self._notes))
+        answer = replace(answer, base_value=base)
         return Explained(self.method.label, self.subject, rows, case, answer, outputs)
 
     def _checked(self, case: Case, outputs: Tensor) -> Tensor:
@@ -93,9 +92,6 @@ class Engine:
                 private = _with_own_model(case)
                 answer = self._answer(method, private)
                 self._changes_model = not _state(private).equal(_state(case))
-                case = private
-            with frozen(self._outside):
-                self._notes = unused_reference(method, case, self.seed)
         self.method, self._settled = method, True
         return answer
 

@@ -6,13 +6,14 @@ from contextlib import ExitStack, closing
 
 import pandas as pd
 
+from bench.core import threads
 from bench.core.models import ALL_ROWS
 from bench.registry.entries import Bound, Method
-from bench.running import pools, threads
-from bench.running.jobs import Pool
 from bench.running.progress import progress
-from bench.running.workers import default_jobs
 from bench.subjects.rows import take
+from bench.workers import pools
+from bench.workers.jobs import Pool
+from bench.workers.supervisor import default_jobs
 
 from . import spreading
 from .engine import Engine

@@ -12,11 +12,12 @@ from bench.errors import UsageError
 from bench.registry import plugins
 from bench.registry.entries import METHODS, Bound, Method
 from bench.registry.specs import resolve_one
-from bench.subjects import kinds, loading
-from bench.subjects.inputs.subject import Inputs
+from bench.subjects import kinds
+from bench.subjects.models import loading
 from bench.subjects.options import Options
 from bench.subjects.rows import listing
 from bench.subjects.tables.subject import Table
+from bench.subjects.tensors.inputs import Inputs
 
 from . import subjects
 from .engine import Engine

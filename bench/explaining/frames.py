@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bench.subjects.reading.source import MAX_COLUMNS
+from bench.subjects.files.source import MAX_COLUMNS
 from bench.subjects.rows import is_pandas
 
 if TYPE_CHECKING:

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
+from bench.core.threads import pinned
 from bench.errors import Skip, UsageError
 from bench.registry.entries import Bound, Method
 from bench.running import own
-from bench.running.threads import pinned
 from bench.subjects.rows import take
 
 from .engine import Engine

@@ -7,14 +7,15 @@ from typing import Any
 
 from loky import cpu_count
 
+from bench.core.threads import pinned
 from bench.errors import UsageError
 from bench.registry import plugins
 from bench.registry.entries import METHODS, Bound, Method
 from bench.registry.specs import resolve
-from bench.running.threads import pinned
-from bench.subjects import kinds, loading
+from bench.subjects import kinds
+from bench.subjects.files.sample import Sample, draw
+from bench.subjects.models import loading
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import Sample, draw
 from bench.subjects.subject import Subject
 
 from . import subjects
@@ -36,7 +37,7 @@ class OpenedFile:
         """The whole file again: some rows, and the position of the first."""
         start = 0
         with kinds.open_data(self.kind, self.path, self.options) as source:
-            for chunk in source.chunks:
+            for chunk in source.chunks():
                 yield start, chunk
                 start += chunk.shape[0]
         if start != self.sample.total:

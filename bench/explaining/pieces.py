@@ -9,9 +9,9 @@ import pandas as pd
 import torch
 
 from bench.core import coalitions
+from bench.core.calling import BadAttribution
 from bench.errors import Skip, UsageError
 from bench.running import pricing
-from bench.running.calling import BadAttribution
 from bench.subjects.images.photo import Photo
 from bench.subjects.rows import take
 
@@ -80,7 +80,7 @@ def of_file(data: OpenedFile, size: int) -> Generator[Piece, None, None]:
         for start, chunk in chunks:
             for at in range(0, chunk.shape[0], size):
                 rows = take(chunk, slice(at, at + size))
-                if data.kind == "images":  # a photo keeps its pixels, and the chunk would keep all
+                if data.kind == "images.subject":  # a photo keeps its pixels
                     rows = rows.copy()
                     rows[:] = [Photo(photo.name, photo.source) for photo in rows]
                 yield Piece(start + at, rows)

@@ -10,17 +10,17 @@ from typing import Any
 import torch
 from torch import nn
 
-from bench.core import devices
+from bench.core import devices, threads
 from bench.errors import UsageError
 from bench.registry.entries import Bound, Method
-from bench.running import pools, threads
-from bench.running.jobs import Job, JobResult, Pool
-from bench.running.shipping import Parcel
-from bench.subjects import checks, parcel
+from bench.subjects import checks
+from bench.subjects.files.sample import Sample
+from bench.subjects.models import boosters, parcel
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import Sample
 from bench.subjects.rows import take
-from bench.subjects.tables import boosters
+from bench.workers import pools
+from bench.workers.jobs import Job, JobResult, Pool
+from bench.workers.shipping import Parcel
 
 from . import subjects
 from .engine import Engine
@@ -31,7 +31,7 @@ from .pieces import ExplainedPiece, Piece, lines_of
 
 def needs_workers(data: OpenedFile, trial: Explained, count: int) -> bool:
     """Torch, the boosters and treeshap use the cores by themselves, in one process's memory."""
-    if count < 2 or data.kind == "images" or devices.used_by(trial.case.problem) == "cuda":
+    if count < 2 or data.kind == "images.subject" or devices.used_by(trial.case.problem) == "cuda":
         return False
     is_network = isinstance(trial.case.problem.adapter, nn.Module)
     is_booster = bool(boosters.library_of(data.loaded.model))

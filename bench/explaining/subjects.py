@@ -10,14 +10,14 @@ from torch import Tensor
 from bench.errors import UsageError
 from bench.registry.entries import Bound, Method
 from bench.subjects import kinds
-from bench.subjects.inputs.batches import Batch
+from bench.subjects.files.sample import Sample
 from bench.subjects.names import spelt_as
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import Sample
+from bench.subjects.reference import Rows, rows_like
 from bench.subjects.rows import is_pandas, is_sparse, names_of, take
 from bench.subjects.subject import Subject
-from bench.subjects.tables.baseline import Rows, rows_like
 from bench.subjects.tables.subject import Table
+from bench.subjects.tensors.batches import Batch
 
 FROM_ROWS = ("sample", "mean", "median")
 

@@ -13,24 +13,25 @@ import torch
 from torch import Tensor
 
 from bench.core import devices
+from bench.core.calling import attribute, require
 from bench.core.evaluation import global_importance
 from bench.core.isolation import isolate
 from bench.core.problem import Problem
 from bench.core.seeding import stream
+from bench.core.threads import pinned, usable
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Method, Metric, Task
+from bench.storage import provenance
 from bench.storage.examples import SUFFIX as EXAMPLES
 from bench.storage.records import CellRecord, Record, TaskRecord, same_cases
+from bench.workers.shipping import Parcel
 
-from . import examples, provenance
-from .calling import attribute, require, unused_reference
+from . import examples
 from .export import exported
 from .measure import measure, warm_up
 from .prepare import PreparedCase, PreparedTask, prepare
 from .rows import describe_cases
 from .scoring import AttributedCase, Scores, on_players, references_of
-from .shipping import Parcel
-from .threads import pinned, usable
 from .yardsticks import add_yardsticks
 
 KEPT_BYTES = 256e6  # of prepared tasks in a worker, beyond the one in use
@@ -219,9 +220,6 @@ def _answer(
             warm_up(method, case, seed)
     with pinned(task.threads):  # again, for any library that the warm-up imported
         attribution, cost = measure(method, case, seed, cases)
-        if case.both_given:
-            unused = unused_reference(method, prepared.with_private_models().case, seed)
-            attribution = replace(attribution, notes=(*attribution.notes, *unused))
 
     def again(problem: Problem) -> Tensor:
         values = attribute(method, replace(problem, model=isolate(problem.model)), seed=seed).values

@@ -4,9 +4,9 @@ from collections import defaultdict
 from datetime import UTC, datetime
 from pathlib import Path
 
+from bench.storage import provenance
 from bench.storage.records import Manifest
 
-from . import provenance
 from .plan import Plan
 from .request import Request
 

@@ -1,6 +1,5 @@
 """Fair cost: a method's own work alone, on pinned threads, warmed up, and repeated when short."""
 
-import ctypes
 import gc
 import math
 import os
@@ -9,19 +8,17 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path
 
 import torch
 
+from bench.core import memory
+from bench.core.calling import attribute
 from bench.core.case import Case
 from bench.core.evaluation import Cost
 from bench.core.isolation import isolate
 from bench.core.models import RowCounter
 from bench.core.problem import Attribution, Problem
 from bench.registry.entries import Bound, Method
-
-from .calling import attribute
 
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # calls are repeated until this much has been measured in a cell
@@ -88,7 +85,7 @@ class _Meter:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        held = _reset_peak(self.device) if self.watch_memory else None
+        held = memory.reset_peak(self.device) if self.watch_memory else None
         cpu, wall = self._clocks()
         yield
         cpu_after, wall_after = self._clocks()
@@ -98,41 +95,10 @@ class _Meter:
         self.cpu += min(max(wall, cpu - CPU_TICK), cpu + CPU_TICK)
         self.wall += wall
         if held is not None:
-            self.peak_mb = max(self.peak_mb or 0.0, (_peak(self.device) - held) / 1e6)
+            self.peak_mb = max(self.peak_mb or 0.0, (memory.peak(self.device) - held) / 1e6)
 
     def _clocks(self) -> tuple[float, float]:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
         children = math.fsum(os.times()[2:4])
         return time.process_time() + children, time.perf_counter()
-
-
-def _reset_peak(device: torch.device) -> int | None:
-    """Start a new high-water mark, and return the bytes held now; None where there is no mark."""
-    if device.type == "cuda":
-        torch.cuda.reset_peak_memory_stats(device)
-        return _peak(device)
-    try:
-        # Freed memory that the allocator keeps would be reused without showing in the mark.
-        return_freed_memory()
-        Path("/proc/self/clear_refs").write_bytes(b"5")
-        return _peak(device)
-    except OSError:
-        return None
-
-
-def return_freed_memory() -> None:
-    """To the system, where the allocator is glibc's, which would keep it."""
-    with suppress(OSError, AttributeError, TypeError):
-        _libc().malloc_trim(0)
-
-
-def _peak(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return int(Path("/proc/self/status").read_bytes().partition(b"VmHWM:")[2].split()[0]) * 1024
-
-
-@cache
-def _libc() -> ctypes.CDLL:
-    return ctypes.CDLL(None)

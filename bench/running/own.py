@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from bench.core import coalitions, devices
+from bench.core.calling import require
 from bench.core.case import Case
 from bench.core.models import has_gradients
 from bench.core.problem import Problem
@@ -20,7 +21,6 @@ from bench.subjects import checks, task
 from bench.subjects.options import Options
 
 from . import budget, pricing
-from .calling import require
 from .measure import warm_up_rows
 from .request import Request
 

@@ -14,8 +14,8 @@ from bench.registry.entries import METHODS, METRICS, TASKS, Bound, E, Method, Me
 from bench.registry.specs import resolve
 from bench.storage.records import MethodInfo, MetricInfo, TaskInfo
 
-from . import provenance
 from .budget import Choice
+from .fingerprints import fingerprint
 from .request import Request
 from .suite import Grid
 
@@ -64,7 +64,7 @@ def _info(bound: Bound[Any], *declared: str) -> dict[str, Any]:
         "name": bound.entry.name,
         "summary": bound.entry.summary,
         "options": json.loads(json.dumps(bound.resolved, default=_plain)),
-        "fingerprint": provenance.fingerprint(bound),
+        "fingerprint": fingerprint(bound),
         **{name: getattr(bound.entry, name) for name in declared},
     }
 

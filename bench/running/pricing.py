@@ -10,11 +10,12 @@ from bench.core import coalitions, devices
 from bench.core.models import Output, RowCounter
 from bench.core.problem import Problem
 from bench.core.seeding import content_digest, generator, seeded
+from bench.core.threads import pinned
 from bench.registry.entries import Bound, Method, Metric
+from bench.storage import provenance
 from bench.storage.cache import cached
 
-from . import provenance, yardsticks
-from .threads import pinned
+from . import yardsticks
 
 PILOT_SECONDS = 0.4
 PILOT_ROWS = 4  # explained rows, each in as many coalitions as fill a batch

@@ -7,10 +7,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from bench import terminal
 from bench.errors import UsageError
 from bench.subjects.options import Options
 
-from . import terminal
 from .suite import Grid
 from .suite import load as load_suite
 

@@ -9,14 +9,14 @@ from typing import Any
 
 from bench.storage import examples, files, store
 from bench.storage.records import CellRecord, TaskRecord
+from bench.terminal import sigterm_as_ctrl_c
+from bench.workers.jobs import Job, JobResult, Pool
+from bench.workers.pools import drain
 
-from .cells import TaskSeed, decides, describe_task, run_cell, score_yardstick
-from .jobs import Job, JobResult, Pool
+from .cells import TaskSeed, decides, describe_task, forget, run_cell, score_yardstick
 from .plan import Plan
-from .pools import drain
 from .progress import progress
 from .request import Request
-from .terminal import sigterm_as_ctrl_c
 
 TIMEOUT = 3600.0  # seconds for a cell by default, and at least for preparing a task
 _UNSCORED = "the yardstick is not scored yet"
@@ -31,9 +31,12 @@ def execute(
     """Run every cell that `folder` lacks or holds as failed."""
     run = _Run(plan, request, folder, pool, timeout)
     steps = len(run.due) + sum(map(len, run.due.values()))
-    with progress("Running", steps, quiet=quiet or not steps, rows=pool.model_rows) as advance:
-        for keep, result in drain(pool, run.waiting):
-            advance(*keep(result))
+    try:
+        with progress("Running", steps, quiet=quiet or not steps, rows=pool.model_rows) as advance:
+            for keep, result in drain(pool, run.waiting):
+                advance(*keep(result))
+    finally:
+        forget()
 
 
 class _Run:

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from bench.core import coalitions
+from bench.core.calling import require
 from bench.core.declarations import Returns
 from bench.core.evaluation import Cost, Evaluation, Shared
 from bench.core.problem import Attribution, Problem
@@ -22,7 +23,6 @@ from bench.registry.entries import Bound, Metric
 from bench.storage.records import CellRecord, Value
 
 from . import judging
-from .calling import require
 from .prepare import PreparedCase
 from .rows import chance_rows, top_features, zero_rows
 

@@ -22,17 +22,17 @@ from bench.core import devices
 from bench.errors import UsageError
 
 from . import features
+from .files.opening import open_file
+from .files.sample import Sample, draw
+from .files.source import Reading, Source, from_object
+from .models.estimators import is_estimator
 from .options import Options
-from .reading.files import open_file
-from .reading.sample import Sample, draw
-from .reading.source import Drop, Source, from_object
+from .reference import WORDS, Rows
 from .rows import Unfit, is_pandas, is_sparse, take
 from .subject import Subject
-from .tables.baseline import WORDS, Rows
-from .tables.outputs import is_estimator
 from .tables.subject import Table, plain_rows
 
-OTHER_KINDS: tuple[str, ...] = ("inputs", "images", "text")
+OTHER_KINDS: tuple[str, ...] = ("tensors.inputs", "images.subject", "text.subject")
 POOL_ROWS = 1000  # of a file, to choose a reference among
 MEDIAN_ROWS = 10_000
 POOL_VALUES = 2**21
@@ -42,7 +42,7 @@ def kind_of(model: Any, data: Any, options: Options) -> str:
     """The name of the package that deals with this model and data."""
     numbers = isinstance(data, Tensor) or (isinstance(data, np.ndarray) and data.dtype.kind == "f")
     for kind in OTHER_KINDS:
-        if kind == "text" and numbers:  # whatever the options say, which are then refused
+        if kind == "text.subject" and numbers:  # whatever the options say, which are then refused
             continue
         if _module(kind).recognises(model, data, options):
             return kind
@@ -50,7 +50,7 @@ def kind_of(model: Any, data: Any, options: Options) -> str:
 
 
 def _module(kind: str) -> Any:
-    return import_module(f"{__package__}.{kind}.subject")
+    return import_module(f"{__package__}.{kind}")
 
 
 def is_path(value: Any) -> bool:
@@ -62,17 +62,17 @@ def open_data(kind: str, data: Any, options: Options) -> AbstractContextManager[
         opened: AbstractContextManager[Source] = _module(kind).open_data(data, options)
         return opened
     return _open_table(
-        data, Drop(options.dropped, keeps_index=options.keeps_index), options, "the data"
+        data, Reading(options.dropped, keeps_index=options.keeps_index), options, "the data"
     )
 
 
 def _open_table(
-    data: Any, drop: Drop, options: Options, what: str, *, one_row: bool = False
+    data: Any, drop: Reading, options: Options, what: str, *, one_row: bool = False
 ) -> AbstractContextManager[Source]:
     if not is_path(data):
         return nullcontext(from_object(data, drop, what))
-    text = {"encoding": options.encoding, "decimal": options.decimal}
-    return open_file(Path(data), drop, one_row=one_row, **text)
+    drop = replace(drop, encoding=options.encoding, decimal=options.decimal)
+    return open_file(Path(data), drop, one_row=one_row)
 
 
 def in_memory(kind: str, data: Any, options: Options) -> Any:
@@ -96,12 +96,12 @@ def read_references(kind: str, data: Any, options: Options) -> Options:
     files = [str(v).lower() for v in (data, options.baseline, options.background) if is_file(v)]
     if all(name.endswith((".parquet", ".pq", ".npy", ".npz")) for name in files):
         options.refuse("data that is not a text file or a sheet", "encoding", "decimal")
-    drop = Drop(options.dropped, optional=True, keeps_index=options.keeps_index)
+    drop = Reading(options.dropped, optional=True, keeps_index=options.keeps_index)
     read: dict[str, Any] = {}
     baseline, background = options.baseline, options.background
     if is_pandas(baseline, "Series"):
         baseline = baseline.to_frame().T.infer_objects()
-    if (is_file(baseline) and options.word not in WORDS) or (is_pandas(baseline) and drop.names):
+    if (is_file(baseline) and options.word not in WORDS) or (is_pandas(baseline) and drop.drop):
         with _open_table(baseline, drop, options, "the baseline", one_row=True) as source:
             found = draw(source, lambda _: 1_000_000 if is_pandas(baseline) else 1)
         if found.total > 1 and not is_pandas(baseline):
@@ -110,7 +110,7 @@ def read_references(kind: str, data: Any, options: Options) -> Options:
             )
         read["baseline"] = Rows(in_order(found).rows)
     is_table = getattr(background, "ndim", None) == 2
-    if is_path(background) or (is_table and drop.names):
+    if is_path(background) or (is_table and drop.drop):
         with _open_table(background, drop, options, "the background") as source:
             found = draw(source, lambda width: max(100, pool_size(options)(width)))
         read["background"] = Rows(in_order(found).rows, found.mean, found.total)

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,31 @@ EXACT = 2**53  # float64 holds every integer up to this one
 
 class Unfit(UsageError):
     """The model does not take rows of this width or shape."""
+
+
+@dataclass(frozen=True)
+class Label:
+    """The name of a level of a DataFrame's index that goes into every output, as a column.
+
+    It holds the rows' ids or, as `LINE`, their lines in a file that has empty rows.
+    """
+
+    name: str
+    is_id: bool = True
+
+
+LINE = Label("line", is_id=False)
+
+
+def labels_of(rows: Any) -> dict[Label, np.ndarray]:
+    if not is_pandas(rows):
+        return {}
+    levels = enumerate(rows.index.names)
+    return {
+        name: rows.index.get_level_values(at).to_numpy()
+        for at, name in levels
+        if isinstance(name, Label)
+    }
 
 
 def is_pandas(value: Any, kind: str = "DataFrame") -> bool:

@@ -19,9 +19,10 @@ from bench.errors import UsageError, describe
 from bench.registry import identity
 from bench.registry.entries import TASKS, Bound, Task
 
-from . import checks, kinds, loading, parcel
+from . import checks, kinds
+from .files.sample import Sample, draw
+from .models import loading, parcel
 from .options import Options
-from .reading.sample import Sample, draw
 from .rows import take
 from .subject import Subject
 

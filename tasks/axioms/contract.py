@@ -7,9 +7,9 @@ import torch
 
 import bench
 from bench.core import torch_names
+from bench.core.calling import BadAttribution
 from bench.errors import describe
 from bench.registry.entries import Bound, Method
-from bench.running.calling import BadAttribution
 
 from .probes import answer, gap, private, run_method
 

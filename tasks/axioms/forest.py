@@ -5,7 +5,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 import bench
 from bench.core.models import Output
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 
 from .networks import FEATURES
 from .probes import ROWS

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 import bench
+from bench.core.calling import attribute, require
 from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 from bench.registry.entries import Bound, Method
-from bench.running.calling import attribute, require
 
 from .networks import FEATURES
 

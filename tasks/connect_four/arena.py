@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor, nn
 
+from bench.core.calling import attribute, require
 from bench.core.isolation import isolate
 from bench.core.models import RowCounter
 from bench.core.seeding import generator, stream
 from bench.errors import Skip, describe
 from bench.registry.entries import METHODS, Bound, Method
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute, require
 
 from . import masking, weights
 from .game import CELLS, Boards

@@ -13,8 +13,7 @@ from bench.core.figures import Figure, merge
 from bench.core.seeding import generator
 from bench.errors import Skip
 from bench.ranking.stats import interval
-from bench.running import provenance
-from bench.storage import figures, files
+from bench.storage import figures, files, provenance
 
 from . import masking, positions, ratings, weights
 from .arena import INPUT, RANDOM, Ledger, Seat, excusing

@@ -10,9 +10,9 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from bench.running.pools import parallel_map
+from bench.core.threads import pinned
 from bench.running.progress import progress
-from bench.running.threads import pinned
+from bench.workers.pools import parallel_map
 
 from . import arena, weights
 from .arena import INPUT, RANDOM, Ledger, Pair, Player, Rules

@@ -35,7 +35,7 @@ def credit(
     from threadpoolctl import threadpool_limits
 
     from bench.subjects.options import Options
-    from bench.subjects.tables.baseline import Rows
+    from bench.subjects.reference import Rows
     from bench.subjects.tables.subject import Table
 
     from .applicants import applicants

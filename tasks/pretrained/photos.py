@@ -56,7 +56,7 @@ def photos(
     patch: Literal[14, 28, 56] = 56,
 ) -> Iterator[bench.Case]:
     """ResNet-18 or ViT-B on grids of four photos, one of which shows the target class."""
-    from bench.subjects import hub
+    from bench.subjects.models import hub
 
     if find_spec("skimage") is None:
         raise bench.UsageError('the photos come with scikit-image: pip install ".[hub]"')
@@ -69,13 +69,13 @@ def planted(name: str, model: Any, processor: Any, rows: int, patch: int) -> ben
     from bench.core.models import weights
     from bench.core.seeding import content_digest
     from bench.subjects import kinds
+    from bench.subjects.files.sample import Sample
     from bench.subjects.images.subject import Images
     from bench.subjects.options import Options
-    from bench.subjects.reading.sample import Sample
 
     sources = originals()
     options = Options(processor=processor, by=f"patch:{patch}")
-    first = kinds.in_memory("images", [_grid(sources, 0)], options)
+    first = kinds.in_memory("images.subject", [_grid(sources, 0)], options)
     subject = Images(model, Sample(first, torch.arange(1), None, 1), options)
     chosen = bench.cached(
         "photos",

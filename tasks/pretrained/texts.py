@@ -115,7 +115,7 @@ def planted_case(
 def _subject(name: str) -> "Subject":
     import numpy as np
 
-    from bench.subjects import hub
+    from bench.subjects.models import hub
     from bench.subjects.options import Options
     from bench.subjects.text.tokenised import Tokenised
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 
 import bench
+from bench.core.calling import attribute, require
 from bench.registry import plugins
 from bench.registry.entries import METHODS, TASKS, Bound
 from bench.registry.specs import everything
-from bench.running.calling import attribute, require
 from bench.running.prepare import prepare
 
 ROWS = 16

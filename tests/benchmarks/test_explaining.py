@@ -20,9 +20,9 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 from bench.shapley.setups import Setups
 
 pytestmark = pytest.mark.filterwarnings("ignore:treeshap")

@@ -8,15 +8,15 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.subjects.reading.files import open_file
-from bench.subjects.reading.sample import draw
-from bench.subjects.reading.source import Drop
+from bench.subjects.files.opening import open_file
+from bench.subjects.files.sample import draw
+from bench.subjects.files.source import Reading
 
 COLUMNS = 30
 PEAK = """import re, sys
 from pathlib import Path
-from bench.subjects.reading import files, sample, source
-with files.open_file(Path(sys.argv[1]), source.Drop()) as rows:
+from bench.subjects.files import opening, sample, source
+with opening.open_file(Path(sys.argv[1]), source.Reading()) as rows:
     sample.draw(rows, lambda features: 10_000)
 print(re.search(r"VmHWM:\\s+(\\d+)", Path("/proc/self/status").read_text())[1])"""
 
@@ -51,7 +51,7 @@ def million(request, tmp_path_factory):
 
 def test_time_against_loading_the_whole_file(race, million):
     def sample():
-        with open_file(million, Drop()) as source:
+        with open_file(million, Reading()) as source:
             return draw(source, lambda features: 10_000)
 
     def load():

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.core.models import RowCounter
 from bench.core.seeding import seeded
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 from bench.tasks.auction.setting import Sample, Setting
 from bench.tasks.auction.tasks import bidder
 

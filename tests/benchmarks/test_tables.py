@@ -17,7 +17,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 
 BATCH = 8192
 

@@ -9,12 +9,12 @@ from sklearn.ensemble import RandomForestRegressor
 from torch import nn
 
 import bench
+from bench.core.calling import attribute, require
 from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 from bench.registry import plugins
 from bench.registry.entries import METHODS, Bound
-from bench.running.calling import attribute, require
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 
 TARGETS = 200
 

@@ -15,7 +15,7 @@ from scipy import stats
 
 import bench
 from bench.core import coalitions
-from bench.subjects import hub
+from bench.subjects.models import hub
 
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = (Path(__file__).parents[2] / "examples/text/reviews.txt").read_text().splitlines()

@@ -12,11 +12,11 @@ import pytest
 import torch
 
 import bench
+from bench.core.calling import attribute
 from bench.core.models import Output
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 
 xgboost = pytest.importorskip("xgboost")
 shap = pytest.importorskip("shap")

@@ -10,10 +10,10 @@ from torch import nn
 
 import bench
 from bench.core import batching, coalitions
+from bench.core.calling import attribute
 from bench.core.models import Output, RowCounter
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 ROWS, WIDTH = 6, 5
 

@@ -6,7 +6,7 @@ from torch import nn
 import bench
 from bench.core import torch_names
 from bench.core.isolation import isolate
-from bench.subjects import parcel
+from bench.subjects.models import parcel
 
 
 def shares(a, b):

@@ -5,7 +5,7 @@ from torch import nn
 
 import bench
 from bench.core.seeding import seeded
-from bench.running import provenance
+from bench.storage import provenance
 from tests.devices.simulation import simulated
 
 COSTS = ("cpu_seconds", "wall_seconds", "peak_memory_mb", "model_rows")

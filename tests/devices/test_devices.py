@@ -12,9 +12,9 @@ from torch import nn
 import bench
 from bench import cli
 from bench.core import devices
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.registry.specs import resolve, resolve_one
-from bench.running.calling import attribute
 from bench.running.prepare import prepare
 
 ROWS = torch.linspace(-1, 2, 24).view(6, 4).sin()

@@ -14,11 +14,11 @@ import pytest
 import torch
 
 from bench.core import devices
+from bench.core.calling import attribute
 from bench.core.models import RowCounter
 from bench.registry import plugins
 from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 from bench.subjects import task as own_task
 from bench.subjects.options import Options
 

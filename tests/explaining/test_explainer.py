@@ -160,7 +160,7 @@ def test_paths_need_no_background_nor_many_rows(pipeline, loans):
 
 
 def test_treeshap_gives_the_same_on_threads(pipeline, loans):
-    from bench.running.threads import pinned
+    from bench.core.threads import pinned
 
     explainer = bench.Explainer(pipeline, loans)
     with pinned(2):

@@ -11,9 +11,9 @@ from captum.attr import DeepLift
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 RESCALE, REVEAL = "deeplift-complete", "deeplift-complete[rule=revealcancel]"
 both_rules = pytest.mark.parametrize("method", [RESCALE, REVEAL])

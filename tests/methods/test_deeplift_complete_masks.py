@@ -7,9 +7,9 @@ import torch
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 RULES = ["deeplift-complete", "deeplift-complete[rule=revealcancel]"]
 LEAST = torch.finfo(torch.float32).min

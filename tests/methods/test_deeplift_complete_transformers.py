@@ -6,9 +6,9 @@ import transformers
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 WIDTH, STEPS = 16, 7
 TEXT = {"vocab_size": 20, "initializer_range": 0.3}

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 
 def test_it_finds_the_features_that_make_the_output():

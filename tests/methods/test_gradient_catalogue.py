@@ -14,10 +14,10 @@ from torch import Tensor, nn
 
 import bench
 from bench.core import problem as problems
+from bench.core.calling import attribute
 from bench.core.models import RowCounter
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 from bench.tasks.connect_four.masking import explained_model
 from bench.tasks.connect_four.network import build
 

@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 EXACT = ["deeplift", "deepliftshap", "ig", "gradient", "gradient-x-input", "guided-backprop"]
 EXACT += ["lrp", "deep-taylor"]

@@ -6,10 +6,10 @@ import shap
 import torch
 
 import bench
+from bench.core.calling import attribute
 from bench.core.models import RowCounter
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 
 def explain(problem, spec="partitionshap", **more):

@@ -7,10 +7,10 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.overrides import TorchFunctionMode
 
 import bench
+from bench.core.calling import attribute
 from bench.core.recurrent import RECURRENT_LAYERS, WithoutDropout
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 RULES = ["deeplift-complete", "deeplift-complete[rule=revealcancel]"]
 LAYERS = {

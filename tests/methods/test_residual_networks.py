@@ -10,9 +10,9 @@ from torch import nn
 from transformers import ResNetConfig, ResNetForImageClassification
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 
 @pytest.fixture(autouse=True)

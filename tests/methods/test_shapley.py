@@ -12,10 +12,10 @@ from torch import nn
 
 import bench
 from bench.core import problem as problem_module
+from bench.core.calling import attribute
 from bench.core.models import RowCounter
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 from bench.shapley import solvers
 
 ADAPTIVE = "shapley-gp[adaptive=true,budget=128]"

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import bench
+from bench.core.calling import attribute
 from bench.core.models import RowCounter
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 from bench.shapley import gp, setups
 
 ESTIMATORS = [

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.core.models import Output, RowCounter
 from bench.registry.entries import METHODS, METRICS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 FAITHFULNESS = ["faithfulness_estimate", "faithfulness_correlation", "infidelity"]
 FAITHFULNESS += ["deletion", "insertion"]

@@ -6,7 +6,7 @@ import torch
 import bench
 from bench.registry import plugins
 from bench.registry.entries import METHODS
-from bench.running.pools import parallel_map
+from bench.workers.pools import parallel_map
 
 SOURCE = "import bench\n@bench.method({name!r})\ndef {function}(problem): return {body}\n"
 

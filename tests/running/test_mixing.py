@@ -9,13 +9,14 @@ import torch
 import bench
 from bench.registry import plugins, sources
 from bench.registry.entries import METHODS, TASKS, Bound
-from bench.running import provenance
+from bench.running.fingerprints import _behind_every_cell, fingerprint
 from bench.subjects import task
 from bench.subjects.options import Options
 
 PLUGIN = """
 import torch
 import bench
+from bench.running.fingerprints import _behind_every_cell, fingerprint
 from early import EARLY
 FACTOR = 1
 
@@ -89,7 +90,7 @@ def test_two_plugins_cannot_take_each_others_helper(home, tmp_path):
 
 
 def fingerprints():
-    return {name: provenance.fingerprint(Bound(METHODS[name])) for name in ("deeplift", "random")}
+    return {name: fingerprint(Bound(METHODS[name])) for name in ("deeplift", "random")}
 
 
 def changed(before):
@@ -98,8 +99,8 @@ def changed(before):
 
 @pytest.fixture
 def fresh_process():
-    yield provenance._behind_every_cell.cache_clear
-    provenance._behind_every_cell.cache_clear()
+    yield _behind_every_cell.cache_clear
+    _behind_every_cell.cache_clear()
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,7 @@ def test_another_version_parts_the_methods_that_use_it(
 @pytest.mark.parametrize(
     ("module", "expected"),
     [
-        ("bench.methods._captum", {"deeplift"}),
+        ("bench.methods._captum.explainers", {"deeplift"}),
         ("bench.core.problem", {"deeplift", "random"}),
         ("bench.running.judging", {"deeplift", "random"}),
         ("bench.running.progress", set()),

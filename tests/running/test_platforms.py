@@ -17,10 +17,14 @@ import pytest
 import torch
 
 import bench
-from bench.running import measure, pools, processes, progress, provenance, terminal, threads
-from bench.running.jobs import Job
-from bench.running.pools import parallel_map
-from bench.subjects import parcel
+from bench import terminal
+from bench.core import threads
+from bench.running import measure, progress
+from bench.storage import provenance
+from bench.subjects.models import parcel
+from bench.workers import pools, processes
+from bench.workers.jobs import Job
+from bench.workers.pools import parallel_map
 
 
 def pretend(monkeypatch, module, platform):

@@ -16,11 +16,12 @@ import pytest
 import bench
 from bench.cli import main
 from bench.core.models import ALL_ROWS
-from bench.running import runner, workers, yardsticks
+from bench.running import runner, yardsticks
 from bench.running.cells import forget, run_cell
-from bench.running.jobs import Job
-from bench.running.pools import drain, open_pool
 from bench.storage import store
+from bench.workers import supervisor
+from bench.workers.jobs import Job
+from bench.workers.pools import drain, open_pool
 
 SWEEP = "noisy[pause=0.06,tag=[1,2,3,4,5,6]]"
 posix = pytest.mark.skipif(os.name != "posix", reason="sends signals to a process group")
@@ -159,10 +160,10 @@ def test_a_task_that_ignores_its_seed_cannot_unpair_the_methods(run_toy):
 
 
 def test_many_cores_and_little_memory_do_not_starve_every_worker(monkeypatch):
-    monkeypatch.setattr(workers, "cpu_count", lambda: 64)
-    monkeypatch.setattr(workers, "_memory_bytes", lambda: 16 * 10**9)
-    assert (workers.default_jobs(1), workers.default_jobs(8)) == (16, 8)
-    assert (workers.default_memory_mb(16), workers.default_memory_mb(2)) == (4000, 6400)
+    monkeypatch.setattr(supervisor, "cpu_count", lambda: 64)
+    monkeypatch.setattr(supervisor, "_memory_bytes", lambda: 16 * 10**9)
+    assert (supervisor.default_jobs(1), supervisor.default_jobs(8)) == (16, 8)
+    assert (supervisor.default_memory_mb(16), supervisor.default_memory_mb(2)) == (4000, 6400)
 
 
 def test_what_cannot_be_sent_to_a_worker_says_so(run_toy):

@@ -15,9 +15,9 @@ from torch import nn
 
 import bench
 from bench.core.models import has_gradients
-from bench.subjects.exported import InPieces
+from bench.subjects.models.exported import InPieces
 from bench.subjects.options import Options
-from bench.subjects.tables.baseline import Rows
+from bench.subjects.reference import Rows
 from bench.subjects.tables.subject import Table
 
 W = np.array([1.0, -2.0, 0.5, 3.0])

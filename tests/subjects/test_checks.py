@@ -111,12 +111,6 @@ def test_a_background_is_the_reference_of_every_method():
         np.testing.assert_allclose(found, [[3, 4]], rtol=1e-5)
 
 
-@pytest.mark.parametrize(("method", "unused"), [("ig", "background"), ("deepliftshap", "baseline")])
-def test_a_method_says_which_of_the_two_it_leaves_unused(method, unused):
-    with pytest.warns(UserWarning, match=f"does not use the {unused}$"):
-        bench.explain(nn.Linear(4, 1), X, method, baseline=X[5] + 1, background=X[10:])
-
-
 def test_two_classes_are_explained_for_the_second():
     rows = X.numpy()
     model = LogisticRegression().fit(rows, np.where(rows[:, 0] > 0, "yes", "no"))

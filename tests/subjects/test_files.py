@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import bench
-from bench.subjects.reading.files import open_file
-from bench.subjects.reading.source import Drop
+from bench.subjects.files.opening import open_file
+from bench.subjects.files.source import Reading
 
 CLEAN = "age,dose,rate\n31,0.5,-1.25\n45,1.5,2e-3\n27,2.25,4\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -33,8 +33,8 @@ def short(value):
 
 def table(path, drop=(), **options):
     """The whole file and its notes. Every chunk must have the same types."""
-    with open_file(path, Drop(drop), **options) as source:
-        chunks = list(source.chunks)
+    with open_file(path, Reading(drop, **options)) as source:
+        chunks = list(source.chunks())
     assert all(chunk.dtypes.equals(chunks[0].dtypes) for chunk in chunks)
     labels = list(chunks[0].columns)
     assert source.names == (None if isinstance(labels[0], int) else tuple(labels))
@@ -44,8 +44,8 @@ def table(path, drop=(), **options):
 @pytest.fixture(params=[2**21, 1], ids=["whole", "by line"])
 def read(request, tmp_path, monkeypatch):
     """Saves and reads a file, in one block or in the smallest ones."""
-    monkeypatch.setattr("bench.subjects.reading.splitting.BLOCK_CHARACTERS", request.param)
-    monkeypatch.setattr("bench.subjects.reading.splitting.COLUMN_CHARACTERS", 1)
+    monkeypatch.setattr("bench.subjects.files.splitting.BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr("bench.subjects.files.splitting.COLUMN_CHARACTERS", 1)
 
     def save_and_read(content, name="rows.csv", **options):
         path = tmp_path / name
@@ -185,9 +185,9 @@ def test_the_blocks_make_no_difference(tmp_path_factory, data, block, stored):
     path = tmp_path_factory.getbasetemp() / "drawn.csv"
     pd.DataFrame(columns).to_csv(path, index=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bench.subjects.reading.splitting.BLOCK_CHARACTERS", block)
-        patch.setattr("bench.subjects.reading.splitting.COLUMN_CHARACTERS", 1)
-        patch.setattr("bench.subjects.reading.survey.STORED_BYTES", stored)
+        patch.setattr("bench.subjects.files.splitting.BLOCK_CHARACTERS", block)
+        patch.setattr("bench.subjects.files.splitting.COLUMN_CHARACTERS", 1)
+        patch.setattr("bench.subjects.files.survey.STORED_BYTES", stored)
         assert_frame_equal(table(path)[0], pd.read_csv(path), check_exact=True)
 
 

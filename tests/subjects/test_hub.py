@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import bench
-from bench.subjects import hub
+from bench.subjects.models import hub
 
 LOAD = """
 import time

@@ -13,9 +13,9 @@ from pandas.testing import assert_frame_equal
 from scipy import sparse
 
 import bench
-from bench.subjects.reading.files import open_file
-from bench.subjects.reading.sample import draw
-from bench.subjects.reading.source import Drop, from_object
+from bench.subjects.files.opening import open_file
+from bench.subjects.files.sample import draw
+from bench.subjects.files.source import Reading, from_object
 from bench.subjects.rows import take
 
 FRAME = pd.DataFrame(
@@ -30,16 +30,16 @@ FRAME = pd.DataFrame(
 
 
 def table(path, drop=(), **options):
-    with open_file(path, Drop(drop), **options) as source:
-        chunks = list(source.chunks)
+    with open_file(path, Reading(drop, **options)) as source:
+        chunks = list(source.chunks())
     assert all(chunk.dtypes.equals(chunks[0].dtypes) for chunk in chunks)
     return pd.concat(chunks), source
 
 
 def sample_of(data, size=50, drop=()):
     if not hasattr(data, "suffix"):
-        return draw(from_object(data, Drop(drop), "the data"), lambda features: size)
-    with open_file(data, Drop(drop)) as source:
+        return draw(from_object(data, Reading(drop), "the data"), lambda features: size)
+    with open_file(data, Reading(drop)) as source:
         return draw(source, lambda features: size)
 
 
@@ -125,8 +125,8 @@ def test_a_last_column_without_a_name_does_not_shift_a_sheets_names(tmp_path):
 
 def test_every_format_gives_the_same_sample_and_the_mean_of_all_rows(tmp_path, monkeypatch):
     for module in ("source", "parquet"):
-        monkeypatch.setattr(f"bench.subjects.reading.{module}.CHUNK_VALUES", 3000)
-    monkeypatch.setattr("bench.subjects.reading.splitting.BLOCK_CHARACTERS", 20_000)
+        monkeypatch.setattr(f"bench.subjects.files.{module}.CHUNK_VALUES", 3000)
+    monkeypatch.setattr("bench.subjects.files.splitting.BLOCK_CHARACTERS", 20_000)
     values = np.random.default_rng(0).normal(size=(10_000, 3)).round(3)
     values[:, 0], values[:, 2] = np.arange(len(values)), 0.1
     values[:1500, 2] = values[::7, 1] = np.nan
@@ -181,14 +181,14 @@ def test_objects_keep_their_types():
 def test_columns_without_names_are_dropped_by_position():
     values = np.arange(6.0).reshape(2, 3)
     for data in (values, pd.DataFrame(values), sparse.csr_matrix(values)):
-        assert from_object(data, Drop(["0"]), "the data").names is None
+        assert from_object(data, Reading(["0"]), "the data").names is None
         assert sample_of(data, drop=["0"]).mean.tolist() == [2.5, 3.5]
 
 
 def test_one_row_needs_no_axis_for_rows(tmp_path):
     np.save(tmp_path / "row.npy", [1, 2, 3])
-    with open_file(tmp_path / "row.npy", Drop(), one_row=True) as source:
-        assert next(source.chunks).tolist() == [[1, 2, 3]]
+    with open_file(tmp_path / "row.npy", Reading(), one_row=True) as source:
+        assert next(source.chunks()).tolist() == [[1, 2, 3]]
 
 
 class Trap:

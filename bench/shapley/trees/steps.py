@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bench.errors import Skip
-from bench.subjects.tables import sklearn_names
-from bench.subjects.tables.fitted import is_a, unwrapped
-from bench.subjects.tables.outputs import estimator_of
+from bench.subjects.models import sklearn_names
+from bench.subjects.models.estimators import estimator_of
+from bench.subjects.models.fitted import is_a, unwrapped
 
 _SAME_COLUMNS = {
     "Binarizer",

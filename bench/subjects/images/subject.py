@@ -12,11 +12,11 @@ from bench.core.case import Case, Shown
 from bench.core.problem import Kind, Problem
 from bench.errors import UsageError, unknown
 from bench.subjects import features
+from bench.subjects.files.sample import Sample, draw
+from bench.subjects.files.source import Source
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import Sample, draw
-from bench.subjects.reading.source import Source
+from bench.subjects.reference import WORDS, Rows
 from bench.subjects.subject import Subject
-from bench.subjects.tables.baseline import WORDS, Rows
 from bench.subjects.tables.subject import Table
 
 from .finding import are_bytes, holds_images, photos_of
@@ -35,7 +35,7 @@ def recognises(model: Any, data: Any, options: Options) -> bool:
 
 def open_data(data: Any, options: Options) -> AbstractContextManager[Source]:
     photos, notes = photos_of(data)
-    return nullcontext(Source(iter([photos]), None, notes))
+    return nullcontext(Source.of(photos, notes))
 
 
 def build(model: Any, sample: Sample, options: Options) -> Subject:
@@ -80,7 +80,7 @@ class Images(Table):
         if not holds_images(given) and not are_bytes(given):
             raise UsageError("the background of images must be images too, such as a folder")
         photos, notes = photos_of(given)
-        some = draw(Source(iter([photos]), None, notes), lambda _: _BACKGROUND)
+        some = draw(Source.of(photos, notes), lambda _: _BACKGROUND)
         rows = Rows(self.processor.inputs(some.rows), total=some.total)
         return rows, [f"of the background, {note}" for note in notes]
 

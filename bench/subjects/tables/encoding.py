@@ -13,8 +13,11 @@ from torch import Tensor
 from bench.core.models import Model
 from bench.core.seeding import seeded
 from bench.errors import UsageError
-from bench.subjects import adapt, features, scales
-from bench.subjects.foreign import Function, as_outputs
+from bench.subjects import features
+from bench.subjects.models import networks, scales
+from bench.subjects.models.estimators import default_method, is_estimator
+from bench.subjects.models.fitted import refuse_if_final
+from bench.subjects.models.wrappers import Function, as_outputs
 from bench.subjects.names import columns_in
 from bench.subjects.options import Options
 from bench.subjects.rows import (
@@ -29,9 +32,7 @@ from bench.subjects.rows import (
 )
 from bench.subjects.targets import Outputs
 
-from .fitted import refuse_if_final
 from .matching import BY_POSITION
-from .outputs import default_method, is_estimator
 
 _FOREIGN_VALUES = 2**21  # in a batch for an estimator, each call of which costs milliseconds
 _FOREIGN_ROWS = 2**15
@@ -77,7 +78,7 @@ def encoding_of(
 
 def _takes_table(model: Any, rows: Any, options: Options) -> bool:
     """Whether the model is to get its columns in their own types, or a sparse matrix."""
-    if adapt.is_module(model) or not (callable(model) or is_estimator(model)):
+    if networks.is_module(model) or not (callable(model) or is_estimator(model)):
         return False
     if rows.ndim != 2 or options.shape is not None or isinstance(model, type):
         return False
@@ -111,15 +112,15 @@ def _prefers_frames(function: Any, frame: Any) -> bool:
         return True  # it calls an estimator that can check its columns' order only by name
     if expected is None:
         return False
-    return found is None or not adapt.same(found, expected)
+    return found is None or not networks.same(found, expected)
 
 
 def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encoding:
-    from . import estimators  # it needs pandas, which plain tensors do without
+    from . import adapting  # it needs pandas, which plain tensors do without
 
     options.refuse("an estimator or a function of tables", "precision")
     options.refuse_gpu("an estimator or a function of tables")
-    table = estimators.adapt(model, rows, options.output, positions)
+    table = adapting.adapt(model, rows, options.output, positions)
     probe = table.encode(take(rows, slice(2)))
     count, width = table(probe).shape[1], probe.shape[1]
     default: Any = "largest"
@@ -151,7 +152,7 @@ def _of_numbers(model: Any, rows: Any, options: Options, positions: Any) -> Enco
     shape = features.row_shape(options.shape, tuple(given.shape[1:]))
     given = given.reshape(-1, *shape)
     tensors = isinstance(rows, Tensor)
-    found = adapt.adapted(model, given, names, tensors=tensors, device=options.device)
+    found = networks.adapted(model, given, names, tensors=tensors, device=options.device)
     numbers = _Numbers(found, names)
     numbers.check(given, positions, "the inputs")
     final, about = found.model, "the output"
@@ -180,7 +181,7 @@ def _of_numbers(model: Any, rows: Any, options: Options, positions: Any) -> Enco
 class _Numbers:
     """`Encoding.encode` and `Encoding.check` for a model of plain numbers."""
 
-    adapted: adapt.Adapted
+    adapted: networks.Adapted
     names: Names | None
 
     def encode(self, rows: Any, what: str = "the data", positions: Any = None) -> Tensor:
@@ -191,7 +192,7 @@ class _Numbers:
         fits = values.shape[1:] == shape or values.shape[1:] == (math.prod(shape),)
         if not fits and not (values.ndim == 1 and math.prod(shape) == 1):
             raise UsageError(f"{what} has rows of shape {tuple(values.shape[1:])}, not {shape}")
-        if adapt.rounded(values, like.dtype):
+        if networks.rounded(values, like.dtype):
             raise UsageError(
                 f"{what} holds whole numbers that the model's {like.dtype} would round"
             )
@@ -209,7 +210,7 @@ class _Numbers:
         row, column = gaps[0].tolist()
         one = rows[row : row + 1].to(self.adapted.like)
         with suppress(Exception), torch.no_grad():
-            if adapt.call_on_copy(self.adapted.model, one).isfinite().any():
+            if networks.call_on_copy(self.adapted.model, one).isfinite().any():
                 return
         raise UsageError(
             f"there is a missing or infinite value in {what} in row "

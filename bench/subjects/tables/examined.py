@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from bench.subjects.models.pipelines import uses_by_column
+
 from ..rows import is_sparse
 from .converting import Converter
 from .matching import Inputs, Layout
 from .model import PASS_CELLS
 from .stored import Use
-from .walk import uses_by_column
 
 # How many rows are used to find out how the model wants them.
 TRIAL_ROWS = 64

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from bench.errors import UsageError, describe
+from bench.subjects.models.estimators import Predictor
+from bench.subjects.models.wrappers import as_outputs
 
-from ..foreign import as_outputs
 from ..rows import Names, listing
 from .cells import is_fraction
 from .converting import Converter, bad_cell
-from .outputs import Predictor
 
 # Cells in one pass of `check`.
 PASS_CELLS = 2**21

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from bench.errors import UsageError
+from bench.subjects.models import boosters
 
-from . import boosters
 from .cells import BadCell, spells_missing
 from .columns import Categories
 

@@ -13,14 +13,14 @@ from bench.core.case import Case, Shown
 from bench.core.problem import Kind, Problem
 from bench.errors import UsageError
 from bench.subjects import features
+from bench.subjects.files.source import Reading, from_object
 from bench.subjects.images import tensors
 from bench.subjects.names import columns_in
 from bench.subjects.options import Options
-from bench.subjects.reading.source import Drop, from_object
+from bench.subjects.reference import Rows, reference_of
 from bench.subjects.rows import is_pandas, is_sparse, joined, names_of, take
 from bench.subjects.subject import Subject
 
-from .baseline import Rows, reference_of
 from .encoding import encoding_of
 
 
@@ -51,9 +51,6 @@ class Table(Subject):
         if self.kind == "image":
             tensors.prefer_channels_last(encoding.model, encoding.encode(take(data.rows, [0, 0])))
         self.start = reference_of(encoding, data, options, default, self.features.groups)
-        statistic = options.word in ("sample", "mean", "median")
-        given = options.baseline is not None and options.background is not None
-        self.both_given = given and not statistic
         self.reference, self.picks = self.start.about, self.start.picks
         self.notes = [note for note in (self.features.note, *encoding.notes) if note]
         if options.processor is not None:
@@ -91,7 +88,6 @@ class Table(Subject):
             problem,
             feature_names=self.features.names,
             players_only=self.sparse,
-            both_given=self.both_given,
             show=partial(self._shown, rows, problem),
         )
 
@@ -144,8 +140,8 @@ def plain_rows(data: Any, options: Options) -> Any:
     usable = is_pandas(data) or isinstance(data, Tensor) or type(data) is np.ndarray
     if usable and not options.dropped and data.ndim >= 2 and 0 not in data.shape:
         return data
-    drop = Drop(options.dropped, keeps_index=options.keeps_index)
-    chunks = tuple(from_object(data, drop, "the inputs").chunks)
+    drop = Reading(options.dropped, keeps_index=options.keeps_index)
+    chunks = tuple(from_object(data, drop, "the inputs").chunks())
     return chunks[0] if len(chunks) == 1 else joined(chunks)
 
 

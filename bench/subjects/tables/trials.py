@@ -11,19 +11,19 @@ import torch
 from torch import Tensor
 
 from bench.errors import UsageError, describe
+from bench.subjects.models import boosters
+from bench.subjects.models.estimators import Predictor, estimator_of
+from bench.subjects.models.fitted import refuse_if_final, takes_floats, unwrapped
 
 from ..rows import Unfit, is_sparse, probe_size
-from . import boosters
 from .catboost_spelling import respelt
 from .cells import as_truth
 from .choosing import column_for, other_reading
 from .columns import Coded, Column, Quantity
 from .converting import Converter, Form, labels_of
 from .examined import TRIAL_ROWS, Examined
-from .fitted import refuse_if_final, takes_floats, unwrapped
 from .matching import Inputs, are_names, described
 from .model import TableModel
-from .outputs import Predictor, estimator_of
 
 
 def settled(model: Any, predictor: Predictor, inputs: Inputs, sample: Examined) -> TableModel:

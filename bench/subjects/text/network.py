@@ -10,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from bench.core.models import call
-from bench.subjects import embeddings
-from bench.subjects.embeddings import Lookup
-from bench.subjects.foreign import Around, as_shaped
+from bench.subjects.models import embeddings
+from bench.subjects.models.embeddings import Lookup
+from bench.subjects.models.wrappers import Around, as_shaped
 
 DELETED = -1
 

@@ -5,16 +5,16 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from bench.errors import UsageError
+from bench.subjects.files.opening import named, open_file
+from bench.subjects.files.source import Reading, Source, from_object
 from bench.subjects.options import Options
-from bench.subjects.reading.files import named, open_file
-from bench.subjects.reading.source import Drop, Source, from_object
 from bench.subjects.rows import is_pandas, listing
 
 _FILE = re.compile(r".*\.(txt|csv|tsv|tab|data|dat|xlsx|xlsm|parquet|pq|jsonl?)(\.gz)?", re.I)
@@ -48,24 +48,24 @@ def holds_texts(data: Any, options: Options) -> bool:
 
 @contextmanager
 def open_data(data: Any, options: Options) -> Iterator[Source]:
-    drop = Drop(options.dropped)
+    drop = Reading(options.dropped, encoding=options.encoding, decimal=options.decimal)
     if not is_file(data):
         is_table = is_pandas(data) or hasattr(data, "column_names") or hasattr(data, "columns")
         if is_table:
             yield _from_table(from_object(data, drop, "the data"))
         else:
             options.refuse("a list of texts", "drop")
-            yield Source(iter([_checked(_listed(data), 0)]), None, [])
+            yield Source.of(_checked(_listed(data), 0))
         return
     path = Path(data)
     if not _is_lines(path) or _is_table(_head(path, options.encoding)):
-        with open_file(path, drop, encoding=options.encoding, decimal=options.decimal) as source:
+        with open_file(path, drop) as source:
             yield _from_table(source)
         return
     options.refuse("a file of one text a line", "drop", "decimal")
     notes: list[str] = []
     with named(path, options.encoding), _opened(path, options.encoding) as file:
-        yield Source(_in_chunks(_lines(file, notes)), None, notes)
+        yield Source(lambda: _in_chunks(_lines(file, notes)), None, notes)
 
 
 def _is_lines(path: Path) -> bool:
@@ -118,7 +118,7 @@ def _holds_sentences(cells: Iterable[Any]) -> bool:
 
 def _from_table(source: Source) -> Source:
     """Its one column of text, or two for pairs. Labels and numbers beside them are left out."""
-    first = next(source.chunks)
+    first = next(source.chunks())
     cells = np.asarray(first, dtype=object).T
     strings = [at for at, column in enumerate(cells) if any(isinstance(c, str) for c in column)]
     kept = [at for at in strings if _holds_sentences(cells[at])] or strings
@@ -137,11 +137,11 @@ def _from_table(source: Source) -> Source:
 
     def chunks() -> Iterator[np.ndarray]:
         start = 0
-        for chunk in chain([first], source.chunks):
+        for chunk in source.chunks():
             yield _checked(np.asarray(chunk, dtype=object)[:, kept], start)
             start += len(chunk)
 
-    return Source(chunks(), source.names, notes)
+    return Source(chunks, source.names, notes)
 
 
 def _listed(data: Any) -> np.ndarray:

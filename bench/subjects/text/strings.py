@@ -16,9 +16,9 @@ from bench.core.models import WithArguments, call
 from bench.core.problem import Problem
 from bench.core.seeding import seeded
 from bench.errors import UsageError, describe
-from bench.subjects.foreign import as_outputs
+from bench.subjects.models.estimators import Predictor, own_margin, predictor_of
+from bench.subjects.models.wrappers import as_outputs
 from bench.subjects.options import Options
-from bench.subjects.tables.outputs import Predictor, own_margin, predictor_of
 from bench.subjects.targets import Outputs
 
 from . import words

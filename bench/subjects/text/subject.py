@@ -6,10 +6,10 @@ from typing import Any
 from torch import nn
 
 from bench.errors import UsageError
+from bench.subjects.files.sample import Sample
+from bench.subjects.models.estimators import estimator_of
 from bench.subjects.options import Options
-from bench.subjects.reading.sample import Sample
 from bench.subjects.subject import Subject
-from bench.subjects.tables.outputs import estimator_of
 
 from .reading import holds_texts
 from .reading import open_data as open_data

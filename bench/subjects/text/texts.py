@@ -23,7 +23,7 @@ class Texts(Subject):
         if isinstance(rows, np.ndarray):  # such as a sample, which has lost its other columns
             options = replace(options, drop=())
         with open_data(rows, options) as source:
-            chunks = list(source.chunks)
+            chunks = list(source.chunks())
         if not chunks:
             raise UsageError("there are no texts")
         for note in source.notes:

@@ -16,9 +16,9 @@ from bench.core.models import Model, WithArguments, weights
 from bench.core.problem import Problem
 from bench.core.seeding import seeded
 from bench.errors import UsageError, describe
-from bench.subjects import adapt, embeddings
+from bench.subjects.models import embeddings, networks
+from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, telling_outputs
 from bench.subjects.options import Options
-from bench.subjects.scales import EVIDENCE_ROWS, in_precision, telling_outputs
 
 from . import tokens, words
 from .network import DELETED, InRowsType, Network
@@ -42,7 +42,7 @@ class Tokenised(Texts):
         self.filler = tokens.filler(tokenizer)
         self.batch = options.batch
         self.pass_tokens: int | None = None
-        model = adapt.private(model, options.device) if isinstance(model, nn.Module) else model
+        model = networks.private(model, options.device) if isinstance(model, nn.Module) else model
         self.device = next((part.device for part in weights(model)), options.device or "cpu")
         self.limit, self.longest_taken = _limit(model, tokenizer), 0
         start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, self.filler)

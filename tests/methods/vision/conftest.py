@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 import bench
+from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
-from bench.running.calling import attribute
 
 SIZE = (32, 32)
 WIDTHS = {"hidden_size": 16, "intermediate_size": 24}

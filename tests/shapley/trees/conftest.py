@@ -8,7 +8,7 @@ import torch
 
 import bench
 from bench.core.models import Output
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 
 
 @dataclass(frozen=True)

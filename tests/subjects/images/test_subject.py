@@ -9,8 +9,8 @@ from torch import nn
 
 import bench
 from bench.cli import main
-from bench.subjects import hub
 from bench.subjects.images.tensors import blurred
+from bench.subjects.models import hub
 
 METHOD = "gradient-x-input"
 

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 
 
 @pytest.fixture

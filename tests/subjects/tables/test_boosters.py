@@ -21,9 +21,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
 from bench.errors import UsageError
+from bench.subjects.models import saved
 from bench.subjects.rows import Unfit
-from bench.subjects.tables import saved
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 
 pytestmark = pytest.mark.filterwarnings("error")
 LIBRARIES = ["xgboost", "lightgbm", "catboost"]

@@ -31,8 +31,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from sklearn.svm import SVC
 
 from bench.errors import UsageError
-from bench.subjects.tables.estimators import adapt
-from bench.subjects.tables.outputs import is_estimator
+from bench.subjects.models.estimators import is_estimator
+from bench.subjects.tables.adapting import adapt
 
 pytestmark = pytest.mark.filterwarnings("error")
 X = np.random.default_rng(0).normal(size=(60, 3))

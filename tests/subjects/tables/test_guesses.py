@@ -15,7 +15,7 @@ from torch import nn
 
 import bench
 from bench.subjects.options import Options
-from bench.subjects.tables.estimators import adapt
+from bench.subjects.tables.adapting import adapt
 from bench.subjects.task import study
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from bench.errors import Skip
-from bench.subjects.tables import sklearn_names
+from bench.subjects.models import sklearn_names
 
 from .. import links
 from ..forest import Forest, Tree, bits, dense

@@ -1,0 +1,177 @@
+"""Calling a method: seeded, on as much of the problem as it takes, with its answer checked."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from bench.errors import Skip, UsageError
+
+from . import batching, views
+from .declarations import Takes
+from .models import Output, RowCounter, has_gradients
+from .problem import Attribution, Problem
+from .seeding import seeded
+
+Explain = Callable[[Problem], Attribution]
+
+
+class Declared(Protocol):
+    """What a registered method says of itself."""
+
+    @property
+    def takes(self) -> Takes: ...
+    @property
+    def averages(self) -> bool: ...
+    @property
+    def builtin(self) -> bool: ...
+
+
+class Runnable(Protocol):
+    """A registered method with its options."""
+
+    @property
+    def entry(self) -> Declared: ...
+    def __call__(self, problem: Problem, /) -> Any: ...
+
+
+class BadAttribution(UsageError):
+    """A method broke its contract: a wrong shape, or values that are not finite."""
+
+
+def require(
+    needs: tuple[str, ...], problem: Problem, gradients: Callable[[], bool] | None = None
+) -> None:
+    """Raise Skip if the model lacks something that a method or metric declares it needs.
+
+    `gradients` answers in place of a new probe of the model.
+    """
+    if "gradients" in needs and not (gradients() if gradients else has_gradients(problem)):
+        raise Skip("needs gradients, which this model does not give")
+    if "module" in needs and not isinstance(problem.adapter, nn.Module):
+        raise Skip("needs a torch module, which this model is not")
+
+
+def attribute(
+    method: Runnable,
+    problem: Problem,
+    *,
+    targets: Tensor | None = None,
+    seed: int = 0,
+    counter: RowCounter | None = None,
+    meter: Callable[[], AbstractContextManager[Any]] = nullcontext,
+) -> Attribution:
+    """Run `method`. The caller isolates the model and checks the method's needs.
+
+    `meter` surrounds the method's own work alone. In the result, `values` is (rows, *feature_shape)
+    and `base_value` is None or (rows,).
+    """
+
+    def attempt(whole: Problem) -> Attribution:
+        with seeded(seed) as generator:
+
+            def explain(part: Problem) -> Attribution:
+                private = replace(
+                    part,
+                    inputs=part.inputs.detach().clone(),
+                    baseline=part.baseline.detach().clone(),
+                    background=part.background.detach().clone(),
+                    generator=generator,
+                )
+                # Also undoes whatever the method does to the gradient mode.
+                with torch.enable_grad(), meter():
+                    answer = method(private)
+                return _checked(answer, part)
+
+            if method.entry.takes == "features":
+                return explain(whole)
+            return _on_numbers(method.entry, explain, whole)
+
+    model = Output.of(problem.model, targets, counter)
+    return batching.shrinking(replace(problem, model=model), attempt)
+
+
+def _on_numbers(method: Declared, explain: Explain, problem: Problem) -> Attribution:
+    """For a method that takes numbers: its answer on each baseline, averaged and summed."""
+    problem.require_quantities()
+
+    def on_reference(part: Problem) -> Attribution:
+        if not part.averaged:
+            return explain(replace(part, groups=None))
+        if not method.averages:
+            return explain(replace(part, baseline=part.reference.mean(1), groups=None))
+        return _averaged(explain, part)
+
+    kinds = views.alike_rows(problem) if method.takes == "numbers" else []
+    if len(kinds) > 1:
+        answers = [on_reference(views.of_one_kind(problem.take(rows))) for rows in kinds]
+        answer = _joined(answers, torch.cat(kinds).argsort())
+    else:
+        answer = on_reference(views.of_one_kind(problem) if kinds else problem)
+    if problem.groups is None:
+        return answer
+    return replace(answer, values=problem.by_feature(answer.values), detail=answer.values)
+
+
+def _averaged(explain: Explain, problem: Problem) -> Attribution:
+    """The mean over the reference's rows. Shapley values and their kin are linear in the game."""
+    count, size = len(problem.inputs), problem.reference.shape[1]
+    total, bases = torch.zeros_like(problem.inputs), []
+    notes: dict[str, None] = {}
+    for part in views.on_several_baselines(problem):
+        answer = explain(part)
+        total += answer.values.unflatten(0, (-1, count)).sum(0)
+        bases.append(answer.base_value)
+        notes.update(dict.fromkeys(answer.notes))
+    base = _all_or_none(bases)
+    mean_base = None if base is None else base.view(size, count).mean(0)
+    return Attribution(total / size, mean_base, tuple(notes))
+
+
+def _joined(answers: list[Attribution], order: Tensor) -> Attribution:
+    base = _all_or_none([answer.base_value for answer in answers])
+    return Attribution(
+        torch.cat([answer.values for answer in answers])[order],
+        None if base is None else base[order],
+        tuple(dict.fromkeys(note for answer in answers for note in answer.notes)),
+    )
+
+
+def _all_or_none(bases: list[Any]) -> Tensor | None:
+    given = [base for base in bases if base is not None]
+    if 0 < len(given) < len(bases):
+        raise BadAttribution("returned a base value for some rows only")
+    return torch.cat(given) if given else None
+
+
+def _checked(answer: Any, problem: Problem) -> Attribution:
+    inputs = problem.inputs
+    result = answer if isinstance(answer, Attribution) else Attribution(answer)
+    values = _finite(result.values, inputs, "attributions")
+    if values.shape != (expected := (len(inputs), *problem.feature_shape)):
+        what = "inputs" if problem.groups is None else "features"
+        raise BadAttribution(f"returned shape {tuple(values.shape)} for {what} of shape {expected}")
+    base = None
+    if result.base_value is not None:
+        base = _finite(result.base_value, inputs, "a base value").reshape(-1)
+        if len(base) not in (1, len(inputs)):
+            raise BadAttribution(f"returned {len(base)} base values for {len(inputs)} rows")
+        base = base.expand(len(inputs))
+    notes = (result.notes,) if isinstance(result.notes, str) else tuple(result.notes)
+    return Attribution(values, base, notes, result.detail)
+
+
+def _finite(answer: Any, inputs: Tensor, what: str) -> Tensor:
+    try:
+        # A copy in C order: torch refuses an array with negative strides.
+        plain = answer.copy() if hasattr(answer, "strides") else answer
+        values = torch.as_tensor(plain, dtype=inputs.dtype, device=inputs.device).detach()
+    except (TypeError, ValueError, RuntimeError):
+        raise BadAttribution(f"returned {type(answer).__name__} in place of {what}") from None
+    # The sum is the quick test; it can also overflow, hence the count.
+    if not values.sum().isfinite() and (bad := int((~values.isfinite()).sum())):
+        raise BadAttribution(f"returned {what} with {bad:,} NaN or infinite values")
+    return values

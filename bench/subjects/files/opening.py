@@ -1,0 +1,113 @@
+"""Opening a data file by its kind. Each reader is imported only for a file that needs it."""
+
+import zlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+from zipfile import BadZipFile
+
+import numpy as np
+
+from bench.errors import UsageError, describe
+
+from .source import Reading, Source, from_object
+
+_TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
+
+
+@contextmanager
+def open_file(path: Path, reading: Reading, *, one_row: bool = False) -> Iterator[Source]:
+    """The rows of a data file. Errors while reading them name the file.
+
+    one_row: an array may then be the row itself, without an axis for rows.
+    """
+    encoding, decimal = reading.encoding, reading.decimal
+    if decimal not in (None, ".", ","):
+        raise UsageError(f"the decimal mark must be . or , and not {decimal!r}")
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise UsageError(f"unknown encoding {encoding!r}; try cp1252 or utf-16") from None
+    with named(path, encoding), _open(path, reading, one_row) as source:
+        yield source
+
+
+@contextmanager
+def named(path: Path, encoding: str | None) -> Iterator[None]:
+    """Errors while reading become one line that names the file."""
+    try:
+        yield
+    except UnicodeError:
+        raise UsageError(
+            f"{path}: the file is not {encoding or 'UTF-8'} text; name its encoding, such as "
+            "--encoding cp1252 for Excel's CSV or --encoding utf-16 for its Unicode text"
+        ) from None
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"cannot read {path}: {cause}") from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+
+
+def _open(path: Path, reading: Reading, one_row: bool) -> AbstractContextManager[Source]:
+    name, encoding, decimal = path.name.lower(), reading.encoding, reading.decimal
+    if not path.is_file():
+        raise UsageError("there is no such file")
+    if name.removesuffix(".gz").endswith(_TEXT):
+        from .delimited import open_text
+        from .splitting import TextFile
+
+        return open_text(TextFile(path, encoding or "utf-8"), reading, decimal)
+    if name.endswith((".xlsx", ".xlsm")):
+        from .sheets import open_sheet
+
+        return open_sheet(path, reading, decimal)
+    if name.endswith((".parquet", ".pq")):
+        from .parquet import open_parquet
+
+        return open_parquet(path, reading)
+    if name.endswith(".npy"):
+        return nullcontext(_from_npy(path, reading, one_row))
+    if name.endswith(".npz"):
+        return nullcontext(_from_npz(path, reading))
+    raise UsageError(
+        "the data must be a .csv, .tsv, .txt or .data file (perhaps .gz), "
+        "or a .xlsx, .parquet, .npy or .npz file"
+    )
+
+
+class _Mapped:
+    """An NPY file that is mapped anew for each slice, so that read pages do not stay in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.shape = self[...].shape
+
+    def __getitem__(self, part: Any) -> np.ndarray:
+        return np.lib.format.open_memmap(self.path, mode="r")[part]
+
+
+def _from_npy(path: Path, reading: Reading, one_row: bool) -> Source:
+    try:
+        # Mapping never unpickles: it refuses an array of objects.
+        array = _Mapped(path)
+    except (ValueError, EOFError) as error:
+        raise UsageError(f"not an NPY array of numbers ({describe(error)})") from None
+    bare = one_row and (len(array.shape) < 2 or array.shape[0] != 1)
+    return from_object(array[None] if bare else array, reading, "the array")
+
+
+def _from_npz(path: Path, reading: Reading) -> Source:
+    from scipy.sparse import load_npz
+
+    try:
+        matrix = load_npz(path)  # never unpickles
+        if hasattr(matrix, "check_format"):  # SciPy's own code trusts the indices
+            matrix.check_format()
+    except (ValueError, KeyError, TypeError, BadZipFile) as error:
+        raise UsageError(
+            f"not a matrix from scipy.sparse.save_npz ({describe(error)}); "
+            "save a dense array as .npy"
+        ) from None
+    return from_object(matrix, reading, "the matrix")

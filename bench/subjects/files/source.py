@@ -1,0 +1,211 @@
+"""Users' rows as a stream of chunks, so that data of any length needs little memory."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.errors import UsageError, describe, unknown
+from bench.subjects.names import spelt_as
+from bench.subjects.rows import Names, is_pandas, is_sparse, listing, names_of
+
+CHUNK_VALUES = 2**20
+MAX_COLUMNS = 10_000
+MAX_FEATURES = 1_000_000
+INDEX_COLUMN = "Unnamed: 0"  # what pandas calls the index that it wrote, when it reads it back
+_INDEX = re.compile(r"|Unnamed: 0(\.\d+)?|__index_level_\d+__")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Some data, which can be read any number of times.
+
+    chunks: gives DataFrames, arrays, tensors or CSR matrices of shape (some rows, ...), all of the
+        same types. Cells may be missing, but not infinite. A DataFrame's index holds its `Label`s.
+    names: None where the columns have no real names.
+    notes: what was left out or assumed.
+    doubts: by a column's label in the chunks, a cell that does not stand there as it is written,
+        and may be meant so: "02134" for 2134, or "NA" for a missing cell.
+    """
+
+    chunks: Callable[[], Iterator[Any]]
+    names: Names | None = None
+    notes: list[str] = field(default_factory=list)
+    doubts: Mapping[Any, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, rows: Any, notes: Sequence[str] = ()) -> "Source":
+        """Rows in memory, as one chunk."""
+        return cls(lambda: iter([rows]), notes=list(notes))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How to read a table. Columns without names go by their position, from 0.
+
+    drop: the columns to leave out, besides a row index.
+    id: the column that names the rows. It becomes a `Label`, as it is written.
+    as_text: the columns to keep exactly as they are written. Only an empty cell is missing there.
+    optional: the columns that are named here need not be there.
+    keeps_index: the row index is a feature too.
+    encoding: of a text file; UTF-8 by default.
+    decimal: "." or ",", where the numbers of a text file or sheet do not show it.
+    """
+
+    drop: Sequence[str] = ()
+    id: str | None = None
+    as_text: Sequence[str] = ()
+    optional: bool = False
+    keeps_index: bool = False
+    encoding: str | None = None
+    decimal: str | None = None
+
+    def apply(self, names: Names | None, width: int) -> tuple[list[int], Names | None, list[str]]:
+        """The positions that are features, their names, and notes on the others.
+
+        Columns without names go by their position, from 0.
+        """
+        known = names or tuple(map(str, range(width)))
+        if self.keeps_index and not known[0]:
+            known = (INDEX_COLUMN, *known[1:])
+        parts = [[name] if name in known else name.split(",") for name in self.drop]
+        asked = spelt_as([name for some in parts for name in some], known)
+        if not self.optional and (missing := [name for name in asked if name not in known]):
+            error = unknown("column", missing[0], known if width <= 1000 else ())
+            short = len(str(error)) < 200 and width <= 1000
+            raise error if short else UsageError(f"no column {missing[0]!r} in {listing(known)}")
+        dropped = {at for at, name in enumerate(known) if name in asked}
+        index = {at for at, name in enumerate(known) if _INDEX.fullmatch(name)} - dropped
+        if self.keeps_index:
+            index = {at for at in index if not known[at].startswith(INDEX_COLUMN)}
+        kept = [at for at in range(width) if at not in dropped and at not in index]
+        if not kept:
+            raise UsageError("no columns are left to explain")
+        if twice := [name for name, n in Counter(known[at] for at in kept).items() if n > 1]:
+            raise UsageError(f"more than one column is named {listing(twice)}; rename them")
+        notes = [f"column {at + 1} is taken for a row index, not a feature" for at in sorted(index)]
+        if dropped:
+            notes.append(
+                f"dropped the columns {listing([known[at] for at in sorted(dropped)], 20)}"
+            )
+        own = tuple(known[at] for at in kept)
+        by_position = names is None or own == tuple(map(str, range(len(own))))
+        return kept, None if by_position else own, notes
+
+
+def require_narrow(columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise UsageError(f"there are over {MAX_COLUMNS:,} columns; save the rows as .npy")
+
+
+def from_object(data: Any, reading: Reading, what: str) -> Source:
+    """An array (perhaps mapped from a file), tensor, DataFrame, sparse matrix or list of rows."""
+    data = _sliceable(data, what)
+    shape = tuple(data.shape)
+    if len(shape) < 2 or 0 in shape:
+        raise UsageError(f"{what} must have shape (rows, features, ...), not {shape}")
+    if (features := math.prod(shape[1:])) > MAX_FEATURES:
+        raise UsageError(f"a row has {features:,} features, and the limit is {MAX_FEATURES:,}")
+    if len(shape) > 2 and reading.drop and not reading.optional:
+        raise UsageError(f"only a table has columns to drop, and {what} has shape {shape}")
+    kept, names, notes = (reading if len(shape) == 2 else Reading()).apply(names_of(data), shape[1])
+    columns = slice(None) if len(kept) == shape[1] else kept
+    table = data.iloc if is_pandas(data) else data
+    stored = data.nnz // shape[0] + 1 if is_sparse(data) else features
+    step = max(1, CHUNK_VALUES // stored)
+
+    def chunks() -> Iterator[Any]:
+        parts = (table[at : at + step, columns] for at in range(0, shape[0], step))
+        return finite((_usable(part, what) for part in parts), what, names)
+
+    return Source(chunks, names, notes)
+
+
+def _sliceable(data: Any, what: str) -> Any:
+    if is_sparse(data):
+        return data.tocsr()
+    if isinstance(data, Tensor) and (data.is_complex() or data.layout != torch.strided):
+        raise UsageError(f"{what} must be a dense tensor of real numbers")
+    if hasattr(data, "to_pandas"):  # a table of Arrow's or Polars'
+        return data.to_pandas()
+    if hasattr(data, "shape"):
+        return data
+    try:
+        array = np.asarray(data)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"cannot read {what} as rows: {describe(error)}") from None
+    if array.ndim == 2 and array.dtype.kind in "OU":  # NumPy would make text of the numbers too
+        import pandas as pd
+
+        return pd.DataFrame(list(data))
+    return array
+
+
+def _usable(chunk: Any, what: str) -> Any:
+    """The same values, in a form that torch and NumPy can work with."""
+    if isinstance(chunk, Tensor):
+        return (chunk.detach().clone() if chunk.is_inference() else chunk.detach()).cpu()
+    if is_pandas(chunk):
+        if any(dtype.kind == "c" for dtype in chunk.dtypes):
+            raise UsageError(f"{what} holds complex numbers; give their parts as columns")
+        return chunk
+    if np.ma.is_masked(chunk):
+        with_nan = np.float64 if chunk.dtype.kind in "biu" else chunk.dtype
+        chunk = chunk.astype(with_nan).filled(np.nan)
+    if not is_sparse(chunk):
+        chunk = np.asarray(chunk)
+        chunk = np.require(chunk, chunk.dtype.newbyteorder("="), ["C", "W"])
+    if chunk.dtype.kind in "cV":
+        raise UsageError(f"{what} must hold real numbers or text, not {chunk.dtype}")
+    return chunk
+
+
+def finite(chunks: Iterator[Any], what: str, names: Names | None) -> Iterator[Any]:
+    """The same chunks, but an infinite value is refused."""
+    start = 0
+    for chunk in chunks:
+        if (place := _first_infinite(chunk)) is not None:
+            row, column = place
+            label = chunk.columns[column] if is_pandas(chunk) else column
+            raise UsageError(
+                f"there is an infinite value in {what} in row {start + row}, column "
+                f"{repr(names[column]) if names else label} (counting from 0); "
+                "replace it, or leave the cell empty"
+            )
+        start += chunk.shape[0]
+        yield chunk
+
+
+def _first_infinite(chunk: Any) -> tuple[int, int] | None:
+    """Its row and flat column."""
+    if is_pandas(chunk):
+        floats = [at for at, dtype in enumerate(chunk.dtypes) if dtype.kind == "f"]
+        place = _first_infinite(as_floats(chunk.iloc[:, floats]))
+        return None if place is None else (place[0], floats[place[1]])
+    if is_sparse(chunk):
+        if not np.isinf(chunk.data).any():
+            return None
+        entries = chunk.tocoo()
+        at = np.isinf(entries.data).argmax()
+        return int(entries.row[at]), int(entries.col[at])
+    if isinstance(chunk, Tensor):
+        infinite = chunk.isinf().numpy()
+    elif chunk.dtype.kind == "f":
+        infinite = np.isinf(chunk)
+    else:
+        return None
+    return divmod(int(infinite.argmax()), infinite[0].size) if infinite.any() else None
+
+
+def as_floats(frame: Any) -> np.ndarray:
+    """A DataFrame of numbers as float64, with NaN for missing cells."""
+    if all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in frame.dtypes):
+        return frame.to_numpy(np.float64)  # needs no search for the missing
+    columns = [cells.to_numpy(np.float64, na_value=np.nan) for _, cells in frame.items()]
+    return np.column_stack(columns)

@@ -1,0 +1,244 @@
+"""A module on integer ids, and any model on a tuple or dict of tensors."""
+
+import os
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bench.core import batching, seeding
+from bench.core.case import Case, Shown
+from bench.core.models import WithArguments, weights
+from bench.core.problem import Problem
+from bench.errors import UsageError, describe
+from bench.subjects.files.sample import Sample
+from bench.subjects.files.source import Source
+from bench.subjects.images.tensors import with_classes
+from bench.subjects.models import embeddings, networks
+from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, rescaled, telling_outputs
+from bench.subjects.options import Options
+from bench.subjects.rows import listing
+from bench.subjects.subject import Subject
+from bench.subjects.targets import Outputs
+
+from . import roles
+from .batches import Batch, Key, as_part, is_several, keyed
+from .joined import Joined
+
+BACKGROUND_ROWS = 100
+_TABLES_ONLY = ("drop", "shape", "by", "group", "groups", "encoding", "decimal", "processor")
+
+
+def recognises(model: Any, data: Any, options: Options) -> bool:
+    if is_several(data):
+        return True
+    if not embeddings.layers_of(model) or options.word not in (None, "zero"):
+        return False
+    # Whatever is wrong with other data, the tables say it better.
+    with suppress(Exception), seeding.seeded(0):
+        options.refuse("ids", *_TABLES_ONLY)
+        data = _mapped(data)
+        if isinstance(data, Tensor | np.ndarray) and data.ndim > 1:
+            return bool(roles.lookups_of(model, _placed(model, Batch.of(data[:2])), 0))
+    return False
+
+
+def open_data(data: Any, options: Options) -> AbstractContextManager[Source]:
+    data, step = _mapped(data), 10_000
+    if is_several(data):
+        return nullcontext(Source.of(Batch.of(data).one_by_one()))
+    starts = range(0, len(data), step)
+    return nullcontext(
+        Source(lambda: (Batch.of(data[at : at + step]).one_by_one() for at in starts))
+    )
+
+
+def build(model: Any, sample: Sample, options: Options) -> Subject:
+    return Inputs(model, Batch.of(sample.rows[:EVIDENCE_ROWS]), options)
+
+
+class Inputs(Subject):
+    """some: a few of the user's rows."""
+
+    def __init__(self, model: Any, some: Batch, options: Options) -> None:
+        options.refuse("several inputs", *_TABLES_ONLY)
+        if not callable(model):
+            raise UsageError("only a torch module or a function takes several inputs")
+        if isinstance(model, nn.Module):
+            model = networks.private(model, options.device)
+        self.model, self.options = model, options
+        some = _placed(model, some, options.device)
+        probe = some.take(slice(2))
+        self.names = roles.names_of(model, probe)
+        with seeding.seeded(0), torch.no_grad():
+            answer = _tried(model, probe)
+            self.roles = roles.roles_of(model, probe)
+        if not self.roles:
+            raise UsageError("there is nothing to explain: the inputs are all masks or integers")
+        self.evidence = self._evidence(some) if options.output else answer
+        _, about = rescaled(model, options.output, self.evidence)
+        self.outputs = with_classes(Outputs(tuple(answer.shape[1:]), about), model)
+        self.notes = []
+        explained = [role.key for role in self.roles]
+        if held := [name for key, name in self.names.items() if key not in explained]:
+            self.notes.append(f"held fixed, and not explained: {listing(held)}")
+        self.background = self._background()
+        self.reference = self._reference()
+
+    def prepared(self, rows: Any, options: Options) -> Batch:
+        return Batch.of(_mapped(rows))
+
+    def case(self, rows: Any, positions: Tensor | None = None) -> Case:
+        batch = rows if isinstance(rows, Batch) else Batch.of(rows)
+        batch = _placed(self.model, batch, self.options.device)
+        if batch.parts.keys() != self.names.keys():
+            raise UsageError(f"give the inputs {listing(list(self.names.values()))}, as before")
+        joined = self._joined(batch)
+        model, _ = rescaled(joined, self.options.output, self.evidence)
+        model = in_precision(model, self.options.precision)
+        held = joined.held(batch)
+        has_ids = any(role.lookups for role in self.roles)
+        is_text = has_ids and len(self.roles) == 1
+        whole = [role for role in self.roles if not batch.parts[role.key].is_floating_point()]
+        try:
+            inputs = joined.encode(batch.parts)
+            background = None if self.background is None else joined.encode(self.background.parts)
+            averaged = background is not None and self.options.baseline is None
+            baseline = None if averaged else joined.encode(self._baseline(batch))
+        except IndexError:
+            raise UsageError("an id lies outside the model's embedding table") from None
+        problem = Problem(
+            WithArguments(model, **held) if held else model,
+            inputs,
+            baseline,
+            background,
+            averaged=averaged,
+            groups=joined.groups(),
+            codes=[role.name for role in whole if not role.lookups],
+            batch=self.options.batch,
+            kind="text" if is_text else None,
+        )
+        names = joined.feature_names()
+        ids = batch.parts[self.roles[0].key].reshape(batch.count, -1)
+        return Case(
+            "rows",
+            batching.fitted(problem),
+            feature_names=None if is_text else names,
+            players_only=has_ids,
+            show=partial(self._ids, ids) if is_text else partial(_named, names),
+        )
+
+    def by_input(self, rows: Batch, values: Tensor) -> Any:
+        """Attributions in the form and the shapes of the user's inputs."""
+        return self._joined(rows).by_input(values).as_given()
+
+    def _ids(self, ids: Tensor, row: int) -> Shown:
+        tokenizer, own = self.options.tokenizer, ids[row].tolist()
+        return Shown([str(one) if tokenizer is None else tokenizer.decode([one]) for one in own])
+
+    def _evidence(self, some: Batch) -> Tensor:
+        some = some.take(torch.arange(EVIDENCE_ROWS) % some.count)
+        joined = self._joined(some)
+        with seeding.seeded(0), torch.no_grad():
+            model = WithArguments(joined, **joined.held(some))
+            return telling_outputs(model, joined.encode(some.parts))
+
+    def _joined(self, batch: Batch) -> Joined:
+        return Joined(self.model, self.roles, batch.take(slice(1)))
+
+    def _background(self) -> Batch | None:
+        if self.options.background is None:
+            return None
+        batch = Batch.of(_mapped(self.options.background), "the background")
+        batch = _placed(self.model, batch, self.options.device)
+        if batch.parts.keys() != self.names.keys():
+            raise UsageError("the background must hold the same inputs as the data")
+        if batch.count <= BACKGROUND_ROWS:
+            return batch
+        self.notes.append(f"the background is thinned at random from {batch.count:,} rows")
+        order = torch.randperm(batch.count, generator=seeding.generator("background"))
+        return batch.take(order[:BACKGROUND_ROWS])
+
+    def _reference(self) -> str:
+        if self.options.word not in (None, "zero"):
+            raise UsageError(
+                "the baseline for several inputs is zero, or a tuple or dict like them; "
+                "give rows to average over as the background"
+            )
+        if self.options.baseline is not None:
+            return "zero" if self.options.word else "the given baseline"
+        if self.background is not None:
+            return f"{self.background.count} rows of the background"
+        return " and ".join(
+            f"the id {self._default(role)} in {role.name}" if role.lookups else f"0 in {role.name}"
+            for role in self.roles
+        )
+
+    def _default(self, role: roles.Role) -> int:
+        by_padding = role.lookups and not self.options.word
+        return roles.padding_id(self.model, role.lookups) if by_padding else 0
+
+    def _baseline(self, batch: Batch) -> dict[Key, Tensor]:
+        """For each explained input: one row, or one for each of the batch's."""
+        baseline = None if self.options.word else self.options.baseline
+        if isinstance(baseline, tuple | Mapping):
+            given = dict(keyed(baseline))
+        else:
+            given = {role.key: baseline for role in self.roles}
+        if unknown := [key for key in given if key not in batch.parts]:
+            raise UsageError(f"the baseline has an input {unknown[0]!r}, which the data does not")
+        found = {}
+        for role in self.roles:
+            like, value = batch.parts[role.key], given.get(role.key)
+            what = f"the baseline of {role.name}"
+            part = as_part(self._default(role) if value is None else value, what)
+            if part.shape not in ((), like.shape[1:], like[:1].shape, like.shape):
+                raise UsageError(
+                    f"{what} has shape {tuple(part.shape)}; give a number, one row "
+                    f"{tuple(like.shape[1:])} or one for each row {tuple(like.shape)}"
+                )
+            if not like.is_floating_point() and not part.double().frac().eq(0).all():
+                raise UsageError(f"{what} must be whole numbers, as that input is")
+            found[role.key] = part.to(like).expand_as(
+                like if part.shape == like.shape else like[:1]
+            )
+        rows = max(len(part) for part in found.values())
+        return {key: part.expand(rows, *part.shape[1:]) for key, part in found.items()}
+
+
+def _mapped(data: Any) -> Any:
+    is_file = isinstance(data, str | os.PathLike) and str(data).lower().endswith(".npy")
+    return np.lib.format.open_memmap(data, mode="r") if is_file else data
+
+
+def _placed(model: Any, batch: Batch, device: str | None = None) -> Batch:
+    """On the model's device or else on `device`, with real numbers in its precision."""
+    like = next((part for part in weights(model) if part.is_floating_point()), None)
+    if like is None:
+        return batch.replacing({key: part.to(device) for key, part in batch.parts.items()})
+    return batch.replacing(
+        {
+            key: part.to(like) if part.is_floating_point() else part.to(like.device)
+            for key, part in batch.parts.items()
+        }
+    )
+
+
+def _tried(model: Any, probe: Batch) -> Tensor:
+    try:
+        return roles.answer(model, probe.take(slice(None)))
+    except UsageError:
+        raise
+    except Exception as error:
+        how = "by their names" if probe.form == "dict" else "in their order"
+        raise UsageError(
+            f"the model fails on the inputs, given {how}: {describe(error)}"
+        ) from error
+
+
+def _named(names: list[str], row: int) -> Shown:
+    return Shown(names)

@@ -1,0 +1,1 @@
+"""Running Captum's methods, and the rules that extend them."""

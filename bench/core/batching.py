@@ -10,11 +10,10 @@ from torch.overrides import TorchFunctionMode
 
 from .models import call
 from .problem import Problem
-from .seeding import seeded
 
 PASS_BYTES = 2**27  # what one pass may hold on the CPU
 GPU_SHARE = 0.2  # and on a GPU, of its memory; a method may hold several passes at once
-GPU_ROWS = 2**16
+GPU_ROWS = 2**15  # CUDA's grids end at 65,535, past which fused attention has failed
 
 T = TypeVar("T")
 
@@ -58,7 +57,7 @@ def _held_bytes(problem: Problem, rows: int) -> int:
     few = problem.take(torch.zeros(rows, dtype=torch.long, device=problem.inputs.device))
     seen = _Results()
     saving = torch.autograd.graph.saved_tensors_hooks(seen.keep, lambda tensor: tensor)
-    with seeded(0), torch.enable_grad(), saving, seen:
+    with torch.enable_grad(), saving, seen:
         try:
             call(few.model, few.inputs.detach().clone().requires_grad_() + 0)
         except Exception:  # such as a model that takes no rows which ask for gradients

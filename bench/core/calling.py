@@ -12,9 +12,9 @@ from bench.errors import Skip, UsageError
 
 from . import batching, views
 from .declarations import Takes
-from .models import Output, RowCounter, has_gradients
-from .problem import Attribution, Problem
-from .seeding import seeded
+from .models import Output, RowCounter
+from .problem import Attribution, Problem, has_gradients
+from .seeding import own_generator, seeded
 
 Explain = Callable[[Problem], Attribution]
 
@@ -63,15 +63,20 @@ def attribute(
     seed: int = 0,
     counter: RowCounter | None = None,
     meter: Callable[[], AbstractContextManager[Any]] = nullcontext,
+    owns_process: bool = True,
 ) -> Attribution:
     """Run `method`. The caller isolates the model and checks the method's needs.
 
-    `meter` surrounds the method's own work alone. In the result, `values` is (rows, *feature_shape)
-    and `base_value` is None or (rows,).
+    meter: surrounds the method's own work alone.
+    owns_process: the global generators may be seeded, for a model that draws noise. In someone
+        else's program they are seeded only for a plugin, which may draw on them.
+
+    In the result, `values` is (rows, *feature_shape) and `base_value` is None or (rows,).
     """
 
     def attempt(whole: Problem) -> Attribution:
-        with seeded(seed) as generator:
+        generator = own_generator(seed)
+        with seeded(seed) if owns_process or not method.entry.builtin else nullcontext():
 
             def explain(part: Problem) -> Attribution:
                 private = replace(

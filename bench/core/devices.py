@@ -13,7 +13,6 @@ from bench.errors import UsageError
 from .isolation import claim
 from .models import call
 from .problem import Problem
-from .seeding import seeded
 
 MISPLACED = (
     "the model holds a tensor or a network that is not on the same device as its rows, and that "
@@ -83,7 +82,7 @@ def used_by(problem: Problem) -> str:
         return problem.inputs.device.type
     first, seen = problem.take(slice(1)), _SeesGpu()
     # A model that fails will fail again where that is reported.
-    with seeded(0), torch.no_grad(), suppress(Exception), seen:
+    with torch.no_grad(), suppress(Exception), seen:
         call(first.model, first.inputs.clone())
     return "cuda" if seen.gpu else "cpu"
 
@@ -98,27 +97,40 @@ class _SeesGpu(TorchFunctionMode):
 
 
 @contextmanager
-def arithmetic(precision: str | None = None) -> Iterator[None]:
-    """On a GPU, float32 keeps all its digits unless `precision` is "tf32", which keeps three."""
+def arithmetic(precision: str | None = None, *, on_gpu: bool = True) -> Iterator[None]:
+    """On a GPU, float32 keeps all its digits unless `precision` is "tf32", which keeps three.
+
+    on_gpu: the work may run there. If not, the switches are left alone, as they are the process's.
+    """
     with ExitStack() as undo:
-        if torch.backends.cuda.is_built():
-            _allow_tf32(precision == "tf32", undo)
+        if on_gpu and torch.backends.cuda.is_built():
+            _set_precision("tf32" if precision == "tf32" else "ieee", undo)
         yield
 
 
-def _allow_tf32(allowed: bool, undo: ExitStack) -> None:
-    """torch has an older and a newer set of switches, and reading an older one raises where the
-    two disagree. So both are set."""
+def _set_precision(wanted: str, undo: ExitStack) -> None:
+    """A kernel's switch that has been set stops following its parent's, so few are set."""
     backends: Any = torch.backends
-    for kernels in (*_gpu_kernels(), backends.mkldnn.matmul):
-        undo.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
-    with suppress(RuntimeError):
-        undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
-    with suppress(RuntimeError):
-        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
-    backends.cudnn.allow_tf32 = backends.cuda.matmul.allow_tf32 = allowed
+    gpu = backends.cudnn  # its switch is the parent of all the GPU's kernels
+    with suppress(RuntimeError):  # where the user has set only the newer switches
+        # Some products still read the older switch, and raise where the newer one disagrees.
+        if backends.cuda.matmul.allow_tf32 != (wanted == "tf32"):
+            older = torch.get_float32_matmul_precision()
+            _restore_later(backends.cuda.matmul, gpu, undo)
+            _restore_later(backends.mkldnn.matmul, backends.mkldnn, undo)
+            undo.callback(torch.set_float32_matmul_precision, older)
+            torch.set_float32_matmul_precision("high" if wanted == "tf32" else "highest")
+    _restore_later(gpu, backends, undo)
+    gpu.fp32_precision = wanted
     for kernels in _gpu_kernels():
-        kernels.fp32_precision = "tf32" if allowed else "ieee"
+        if kernels.fp32_precision != wanted:
+            undo.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
+            kernels.fp32_precision = wanted
+
+
+def _restore_later(switch: Any, parent: Any, undo: ExitStack) -> None:
+    follows = switch.fp32_precision == parent.fp32_precision
+    undo.callback(setattr, switch, "fp32_precision", "none" if follows else switch.fp32_precision)
 
 
 def _gpu_kernels() -> list[Any]:

@@ -15,9 +15,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from .models import Model, call, set_mode
+from .models import Model, call, on_this_thread, set_mode
 from .problem import Problem
-from .seeding import seeded
 from .torch_names import copy_on_write
 
 T = TypeVar("T")
@@ -88,9 +87,8 @@ def outside_weights(problem: Problem) -> list[Tensor]:
     steps: list[Any] = []
     # A model that fails will fail again where that is reported.
     with (
-        seeded(0),
         torch.enable_grad(),
-        register_module_forward_pre_hook(note),
+        register_module_forward_pre_hook(on_this_thread(note)),
         suppress(Exception),
     ):
         steps.append(call(few.model, few.inputs.detach().clone()).grad_fn)

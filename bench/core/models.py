@@ -4,20 +4,17 @@ A model that holds something for each row takes those rows in order, or several 
 one after another. `for_rows` gives the same model for other rows.
 """
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bench.errors import UsageError
 
 from .recurrent import differentiable
-
-if TYPE_CHECKING:
-    from .problem import Problem
 
 Model = Callable[[Tensor], Tensor]
 
@@ -36,6 +33,12 @@ ALL_ROWS = RowCounter()
 """The rows that methods and metrics have passed in this process, which progress follows."""
 
 
+def on_this_thread(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """For a hook on all modules, which must leave alone those that other threads are running."""
+    owner = threading.current_thread()
+    return lambda *given: hook(*given) if threading.current_thread() is owner else None
+
+
 def call(model: Callable[..., Any], rows: Tensor, /, **arguments: Tensor) -> Any:
     """The model's whole answer. Any module that a plain function uses is in eval mode meanwhile."""
     if isinstance(model, nn.Module):
@@ -49,7 +52,7 @@ def call(model: Callable[..., Any], rows: Tensor, /, **arguments: Tensor) -> Any
             switched.append(module)
 
     try:
-        with register_module_forward_pre_hook(switch), differentiable(rows):
+        with register_module_forward_pre_hook(on_this_thread(switch)), differentiable(rows):
             return model(rows, **arguments)
     finally:
         for module in switched:
@@ -173,16 +176,3 @@ def weights(model: Model) -> list[Tensor]:
     """A module's parameters and buffers. Other models show none."""
     state = model.state_dict().values() if isinstance(model, nn.Module) else ()
     return [value for value in state if isinstance(value, Tensor)]
-
-
-def has_gradients(problem: "Problem") -> bool:
-    """Whether the model's output can be differentiated with respect to its input."""
-    few = problem.take(slice(2))
-    rows = few.inputs.detach().clone().requires_grad_()
-    try:
-        with torch.enable_grad():
-            total = call(few.model, rows + 0).sum()
-            (gradient,) = torch.autograd.grad(total, rows, allow_unused=True)
-    except (RuntimeError, TypeError):
-        return False
-    return gradient is not None

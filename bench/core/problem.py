@@ -11,7 +11,7 @@ from torch import Tensor
 from bench.errors import Skip, UsageError
 
 from .models import Model as Model
-from .models import Output, for_rows, held_per_row, innermost
+from .models import Output, call, for_rows, held_per_row, innermost
 
 Kind = Literal["table", "text", "image", "array"]
 
@@ -239,6 +239,19 @@ class Attribution:
     base_value: Tensor | float | None = None
     notes: tuple[str, ...] = ()
     detail: Tensor | None = None
+
+
+def has_gradients(problem: Problem) -> bool:
+    """Whether the model's output can be differentiated with respect to its input."""
+    few = problem.take(slice(2))
+    rows = few.inputs.detach().clone().requires_grad_()
+    try:
+        with torch.enable_grad():
+            total = call(few.model, rows + 0).sum()
+            (gradient,) = torch.autograd.grad(total, rows, allow_unused=True)
+    except (RuntimeError, TypeError):
+        return False
+    return gradient is not None
 
 
 def as_real(values: Tensor) -> Tensor:

@@ -39,6 +39,11 @@ def generator(*parts: Any) -> torch.Generator:
     return torch.Generator().manual_seed(stream(*parts))
 
 
+def own_generator(seed: int) -> torch.Generator:
+    """A stream beside the global one of the same seed, whose draws it must not repeat."""
+    return generator("own", seed)
+
+
 def numpy_generator(generator: torch.Generator) -> np.random.Generator:
     """A NumPy generator seeded by the next draw of a torch one."""
     return np.random.default_rng(int(torch.randint(2**62, (), generator=generator)))
@@ -62,8 +67,7 @@ def seeded(seed: int) -> Iterator[torch.Generator]:
         if devices:
             torch.cuda.manual_seed_all(seed)
         try:
-            # A stream of its own: the global one must not repeat its draws.
-            yield generator("own", seed)
+            yield own_generator(seed)
         finally:
             random.setstate(python_state)
             np.random.set_state(numpy_state)

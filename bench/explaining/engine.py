@@ -103,7 +103,9 @@ class Engine:
     def _answer(self, method: Bound[Method], case: Case) -> Attribution:
         seed = _stream(method.entry.name, self.seed)
         with frozen(self._outside):
-            return attribute(method, case.problem, targets=case.targets, seed=seed)
+            return attribute(
+                method, case.problem, targets=case.targets, seed=seed, owns_process=False
+            )
 
     def _base_values(self, case: Case) -> Tensor:
         """The output on the reference. Where all rows share that, it is kept for each target."""

@@ -10,8 +10,7 @@ import torch
 from bench.core import coalitions, devices
 from bench.core.calling import require
 from bench.core.case import Case
-from bench.core.models import has_gradients
-from bench.core.problem import Problem
+from bench.core.problem import Problem, has_gradients
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
 from bench.registry.plugins import by_name

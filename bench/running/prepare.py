@@ -14,8 +14,7 @@ from bench.core import batching, coalitions, devices
 from bench.core.case import Case, Reference, ShapleyPlan
 from bench.core.figures import Figure
 from bench.core.isolation import frozen, isolate, outside_weights
-from bench.core.models import has_gradients
-from bench.core.problem import Problem
+from bench.core.problem import Problem, has_gradients
 from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Metric, Task
@@ -119,7 +118,8 @@ def prepare(
         items = task(seed)
         for item in [items] if isinstance(items, Case) else items or ():
             if isinstance(item, Case):
-                prepared_task.cases.append(_prepared_case(item, device))
+                with seeded(0):  # a model's noise must not move the task's own draws
+                    prepared_task.cases.append(_prepared_case(item, device))
             elif isinstance(item, Figure):
                 prepared_task.figures.append(item)
             elif isinstance(item, Skip):

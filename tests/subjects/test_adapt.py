@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from torch import nn
 
 import bench
-from bench.core.models import has_gradients
+from bench.core.problem import has_gradients
 from bench.subjects.models.exported import InPieces
 from bench.subjects.options import Options
 from bench.subjects.reference import Rows

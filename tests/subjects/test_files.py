@@ -38,7 +38,8 @@ def table(path, drop=(), **options):
     assert all(chunk.dtypes.equals(chunks[0].dtypes) for chunk in chunks)
     labels = list(chunks[0].columns)
     assert source.names == (None if isinstance(labels[0], int) else tuple(labels))
-    return pd.concat(chunks), "\n".join(source.notes)
+    found = pd.concat(chunks)
+    return found.set_axis(found.index.get_level_values(0)), "\n".join(source.notes)
 
 
 @pytest.fixture(params=[2**21, 1], ids=["whole", "by line"])

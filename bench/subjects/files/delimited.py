@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from tempfile import TemporaryFile
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,13 +13,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bench.errors import UsageError
-from bench.subjects.rows import Names, listing
+from bench.subjects.rows import LINE, Names, listing
 
 from .column_types import Column, decimal_mark, exact_integers
 from .layout import Layout, layout_of
-from .numerals import is_number
-from .source import Reading, Source, finite, require_narrow
-from .splitting import TextFile, blocks
+from .numerals import MISSING, are_missing, is_number
+from .source import Reading, Source, finite, labelled, require_narrow
+from .splitting import SPACES, TextFile, _with_nulls, blocks
 from .survey import Survey
 
 
@@ -34,7 +35,8 @@ def open_text(
     layout = layout_of(file, separator)
     require_narrow(layout.width)
     header = _names(layout.header)
-    kept, names, notes = reading.apply(header, layout.width)
+    chosen = reading.select(header, layout.width)
+    kept, names, notes = chosen.kept, chosen.names, chosen.notes
     columns = {
         at: Column(repr(header[at]) if header else f"{at} (counting from 0)", dates=at in dates)
         for at in kept
@@ -48,17 +50,53 @@ def open_text(
             names = tuple(name for at, name in zip(kept, names, strict=True) if at in columns)
         labels = pd.Index(names or _positions(header, list(columns)))
 
-        def chunks() -> Iterator[pd.DataFrame]:
-            rows = survey.stored(mark) or _rows(file, layout, Counter())
-            return finite(_frames(rows, columns, mark, labels), "the data", names)
+        doubts: dict[Any, str] = {}
+        lines: list[int] = []
+        breaks = 0
+        with file.open() as text:
+            padded = layout.separator + " " in text.readline()
+        for block in _rows(file, layout, Counter()):
+            lines += block["line"].to_pylist()
+            for cells in block.columns[:-1]:
+                breaks += pc.sum(pc.count_substring(cells, "\n")).as_py() or 0
+            for label, (at, column) in zip(labels, columns.items(), strict=True):
+                cells = block[at].unique().drop_null()
+                odd = pc.is_in(cells, pa.array(MISSING))
+                if column.kind(mark) != pa.string():
+                    odd = pc.or_(are_missing(cells), pc.match_substring_regex(cells, r"^(0\d|\+)"))
+                if odd.true_count and at not in chosen.as_text:
+                    doubts.setdefault(label, cells.filter(odd)[0].as_py())
+        del lines[next(iter(columns.values())).rows :]
+        gaps = bool(lines) and lines[-1] - lines[0] >= len(lines) + breaks
 
-        yield Source(chunks, names, notes)
+        def chunks() -> Iterator[pd.DataFrame]:
+            start, total = 0, next(iter(columns.values())).rows
+            for block in _rows(file, layout, Counter()):
+                if not len(block := block.slice(0, total - start)):
+                    continue
+                frame = _frame(_trimmed(block), columns, mark)
+                for place, (at, column) in enumerate(columns.items()):
+                    cells = block[at].to_pandas()
+                    if at in chosen.as_text:
+                        frame.isetitem(place, cells)
+                    elif column.kind(mark) == pa.string():
+                        if padded:
+                            cells = cells.str.lstrip()
+                        frame.isetitem(place, cells.where(frame.iloc[:, place].notna()))
+                frame.columns, frame.index = labels, pd.RangeIndex(start, start + len(block))
+                start += len(block)
+                levels = {chosen.id[1]: block[chosen.id[0]].to_pandas()} if chosen.id else {}
+                if gaps:
+                    levels[LINE] = block["line"].to_numpy()
+                yield labelled(frame, levels)
+
+        yield Source(lambda: finite(chunks(), "the data", names), names, notes, doubts)
 
 
 def _survey(survey: Survey, file: TextFile, layout: Layout) -> list[str]:
     """Make the first pass, and return notes on what it leaves out."""
     skipped: Counter[str] = Counter()
-    footer = survey.read(_rows(file, layout, skipped))
+    footer = survey.read(map(_trimmed, _rows(file, layout, skipped)))
     notes = [
         f"skipped {count:,} {what}{'s' if count > 1 else ''}" for what, count in skipped.items()
     ]
@@ -95,6 +133,7 @@ def _positions(header: Names | None, kept: list[int]) -> list[int]:
 def _rows(file: TextFile, layout: Layout, skipped: Counter[str]) -> Iterator[pa.Table]:
     """The blocks of the file without the lines that are no rows, which are counted in `skipped`."""
     for block in blocks(file, layout.separator, layout.skip, layout.width):
+        raw, block = block, _trimmed(block)
         first, *others = block.columns
         found = {}
         if all(column.null_count for column in others):
@@ -111,8 +150,15 @@ def _rows(file: TextFile, layout: Layout, skipped: Counter[str]) -> Iterator[pa.
         skipped += Counter(counts)
         if any(counts.values()):
             unwanted = reduce(pc.or_, (rows.fill_null(False) for rows in found.values()))
-            block = block.filter(pc.invert(unwanted))
-        yield block
+            raw = raw.filter(pc.invert(unwanted))
+        yield raw
+
+
+def _trimmed(block: pa.Table) -> pa.Table:
+    block = block.drop_columns("line")
+    return _with_nulls(
+        pa.table([pc.utf8_trim(c, SPACES) for c in block.columns], block.schema.names)
+    )
 
 
 def _blank(layout: Layout, columns: dict[int, Column]) -> list[int]:
@@ -134,18 +180,6 @@ def _about_columns(columns: list[Column], mark: str) -> list[str]:
     if markers:
         notes.append(f"among numbers, {listing(sorted(markers))} is read as a missing cell")
     return notes
-
-
-def _frames(
-    rows: Iterator[pa.Table], columns: dict[int, Column], mark: str, labels: pd.Index
-) -> Iterator[pd.DataFrame]:
-    start, total = 0, next(iter(columns.values())).rows
-    for block in rows:
-        if len(block := block.slice(0, total - start)):  # without the footer
-            frame = _frame(block, columns, mark)
-            frame.columns, frame.index = labels, pd.RangeIndex(start, start + len(block))
-            start += len(block)
-            yield frame
 
 
 def _frame(block: pa.Table, columns: dict[int, Column], mark: str) -> pd.DataFrame:

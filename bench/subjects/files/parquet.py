@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bench.errors import UsageError, describe
-from bench.subjects.rows import EXACT, listing, names_of
+from bench.subjects.rows import EXACT, labels_of, listing
 
 from .column_types import exact_integers
-from .source import CHUNK_VALUES, Reading, Source, finite, require_narrow
+from .source import CHUNK_VALUES, Reading, Source, finite, labelled, require_narrow, require_text
 
 
 @contextmanager
@@ -39,33 +39,53 @@ def _named_errors() -> Iterator[None]:
 def _source(file: pq.ParquetFile, reading: Reading) -> Source:
     schema = file.schema_arrow
     require_narrow(len(schema))
-    index = (schema.pandas_metadata or {}).get("index_columns", ())
-    index = [name for name in index if name in schema.names]
     empty = schema.empty_table().to_pandas()
+    stored = (schema.pandas_metadata or {}).get("index_columns", [])
+    index = [name for name in stored if name in schema.names]
+    # pandas stores a range as its ends, and any other index as a column.
+    ranges = {part["name"]: part for part in stored if isinstance(part, dict) and part["name"]}
     fields = [field for field in schema if field.name not in index]
-    asked = replace(reading, drop=[name for name in reading.drop if name not in index])
-    kept, names, notes = asked.apply(names_of(empty), len(fields))
-    if index:
-        notes.append(f"pandas' index ({listing(index)}) is not a feature")
-    fields, empty = [fields[at] for at in kept], empty.iloc[:, kept]
+    asked = replace(reading, drop=[name for name in reading.drop if name not in [*index, *ranges]])
+    levels = [None, *index, *ranges]
+    empty.index = pd.MultiIndex.from_arrays([[]] * len(levels), names=levels)
+    features, chosen = asked.select_frame(empty)
+    label = next(iter(labels_of(features)), None)
+    for at, name in chosen.as_text.items():
+        kind = fields[at].type
+        kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+        if kind not in (pa.string(), pa.large_string(), pa.string_view()):
+            require_text(name, kind)
+    ids = fields[chosen.id[0]].name if chosen.id else label.name if label else None
+    notes = chosen.notes
+    if others := [name for name in index if name != ids]:
+        notes.append(f"pandas' index ({listing(others)}) is not a feature")
+    fields = [fields[at] for at in chosen.kept]
     for field in fields:
         if pa.types.is_nested(field.type):
             raise UsageError(f"column {field.name!r} holds {field.type} values; drop it")
-    dtypes = _dtypes(file, dict(zip([field.name for field in fields], empty.dtypes, strict=True)))
+    wanted = [field.name for field in fields]
+    dtypes = _dtypes(file, dict(zip(wanted, features.dtypes, strict=True)))
 
     def chunks() -> Iterator[pd.DataFrame]:
         start = 0
         with _named_errors():
-            for batch in _batches(file, [field.name for field in fields]):
-                frame = batch.to_pandas(use_threads=False)
-                frame.columns, frame.index = empty.columns, pd.RangeIndex(start, start + len(batch))
+            for batch in _batches(file, [*wanted, ids] if ids in schema.names else wanted):
+                frame = batch.select(wanted).to_pandas(use_threads=False)
+                frame.columns = features.columns
+                frame.index = pd.RangeIndex(start, start + len(batch))
                 for name, dtype in dtypes.items():
                     at = batch.schema.get_field_index(name)
                     frame.isetitem(at, _as(frame.iloc[:, at], batch[at], dtype))
                 start += len(batch)
+                if label and ids in schema.names:  # as objects, or a gap would make 7 into 7.0
+                    values = batch[ids].to_pandas(integer_object_nulls=True)
+                    frame = labelled(frame, {label: values})
+                elif label:
+                    values = ranges[ids]["start"] + ranges[ids]["step"] * frame.index
+                    frame = labelled(frame, {label: values})
                 yield frame
 
-    return Source(lambda: finite(chunks(), "the data", names), names, notes)
+    return Source(lambda: finite(chunks(), "the data", chosen.names), chosen.names, notes)
 
 
 def _batches(file: pq.ParquetFile, names: list[str]) -> Iterator[pa.RecordBatch]:

@@ -4,7 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bench.errors import UsageError, describe, unknown
 from bench.subjects.names import spelt_as
-from bench.subjects.rows import Names, is_pandas, is_sparse, listing, names_of
+from bench.subjects.rows import Label, Names, is_pandas, is_sparse, listing, names_of
 
 CHUNK_VALUES = 2**20
 MAX_COLUMNS = 10_000
@@ -46,6 +46,22 @@ class Source:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """What a `Reading` makes of a table's columns, by their positions.
+
+    kept, names: the features.
+    id: the column of ids, and its label.
+    as_text: the features that are kept as written, with their names.
+    """
+
+    kept: list[int]
+    names: Names | None
+    id: tuple[int, Label] | None
+    as_text: dict[int, str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class Reading:
     """How to read a table. Columns without names go by their position, from 0.
 
@@ -66,37 +82,98 @@ class Reading:
     encoding: str | None = None
     decimal: str | None = None
 
-    def apply(self, names: Names | None, width: int) -> tuple[list[int], Names | None, list[str]]:
-        """The positions that are features, their names, and notes on the others.
-
-        Columns without names go by their position, from 0.
-        """
+    def select(self, names: Names | None, width: int) -> Selection:
         known = names or tuple(map(str, range(width)))
-        if self.keeps_index and not known[0]:
-            known = (INDEX_COLUMN, *known[1:])
-        parts = [[name] if name in known else name.split(",") for name in self.drop]
-        asked = spelt_as([name for some in parts for name in some], known)
-        if not self.optional and (missing := [name for name in asked if name not in known]):
-            error = unknown("column", missing[0], known if width <= 1000 else ())
-            short = len(str(error)) < 200 and width <= 1000
-            raise error if short else UsageError(f"no column {missing[0]!r} in {listing(known)}")
-        dropped = {at for at, name in enumerate(known) if name in asked}
-        index = {at for at, name in enumerate(known) if _INDEX.fullmatch(name)} - dropped
+        known = (known[0] or INDEX_COLUMN, *known[1:])
+        dropped = self._places(_split(self.drop, known), known)
+        ids = self._places([] if self.id is None else [self.id], known)
+        texts = self._places(_split(self.as_text, known), known)
+        index = {at for at, name in enumerate(known) if _INDEX.fullmatch(name)} - dropped - ids
         if self.keeps_index:
             index = {at for at in index if not known[at].startswith(INDEX_COLUMN)}
-        kept = [at for at in range(width) if at not in dropped and at not in index]
+        kept = sorted(set(range(width)) - dropped - ids - index)
         if not kept:
             raise UsageError("no columns are left to explain")
-        if twice := [name for name, n in Counter(known[at] for at in kept).items() if n > 1]:
+        if twice := [
+            name for name, n in Counter(known[at] for at in [*kept, *ids]).items() if n > 1
+        ]:
             raise UsageError(f"more than one column is named {listing(twice)}; rename them")
         notes = [f"column {at + 1} is taken for a row index, not a feature" for at in sorted(index)]
-        if dropped:
+        if dropped := dropped - ids:
             notes.append(
                 f"dropped the columns {listing([known[at] for at in sorted(dropped)], 20)}"
             )
         own = tuple(known[at] for at in kept)
         by_position = names is None or own == tuple(map(str, range(len(own))))
-        return kept, None if by_position else own, notes
+        return Selection(
+            kept,
+            None if by_position else own,
+            next(((at, Label(known[at])) for at in ids), None),
+            {at: known[at] for at in kept if at in texts},
+            notes,
+        )
+
+    def _places(self, asked: list[str], known: Names) -> set[int]:
+        if not asked:
+            return set()
+        asked = spelt_as(asked, known)
+        if not self.optional and (missing := [name for name in asked if name not in known]):
+            error = unknown("column", missing[0], known if len(known) <= 1000 else ())
+            short = len(str(error)) < 200 and len(known) <= 1000
+            raise error if short else UsageError(f"no column {missing[0]!r} in {listing(known)}")
+        return {at for at, name in enumerate(known) if name in asked}
+
+    def of_frame(self, frame: Any) -> Any:
+        """A DataFrame's features, with its ids as a `Label`. No cell is copied or scanned."""
+        return self.select_frame(frame)[0]
+
+    def select_frame(self, frame: Any) -> tuple[Any, Selection]:
+        """As `of_frame`, and what was selected. The ids may also be a level of the index."""
+        names, width = names_of(frame), frame.shape[1]
+        levels = [name for name in frame.index.names if isinstance(name, str)]
+        level = None
+        if self.id is not None and self.id not in (names or ()):
+            level = next((name for name in spelt_as([self.id], levels) if name in levels), None)
+        chosen = (self if level is None else replace(self, id=None)).select(names, width)
+        for at, name in chosen.as_text.items():
+            cells = frame.iloc[:, at]
+            if cells.notna().any():
+                require_text(name, getattr(cells.dtype, "categories", cells).dtype)
+        features = frame if len(chosen.kept) == width else frame.iloc[:, chosen.kept]
+        if level is not None:
+            features = labelled(features, {Label(level): frame.index.get_level_values(level)})
+        elif chosen.id is not None:
+            features = labelled(features, {chosen.id[1]: frame.iloc[:, chosen.id[0]]})
+        return features, chosen
+
+
+def _split(asked: Sequence[str], known: Names) -> list[str]:
+    return [part for name in asked for part in ([name] if name in known else name.split(","))]
+
+
+def require_text(name: str, dtype: Any) -> None:
+    """For data that has its own types, where the writing of a number is lost already."""
+    if getattr(dtype, "kind", "f") not in "OSU":  # torch's types have no kind
+        raise UsageError(
+            f"column {name!r} is to be kept as text (--as-text), but the data holds it as {dtype} "
+            "values; store it as text"
+        )
+
+
+def labelled(frame: Any, labels: Mapping[Label, Any]) -> Any:
+    """The same rows, with further levels in their index."""
+    import pandas as pd
+
+    if not labels:
+        return frame
+    index = frame.index
+    own = [at for at, name in enumerate(index.names) if name not in labels]
+    levels = [*(index.get_level_values(at) for at in own), *labels.values()]
+    frame = frame.copy(deep=False)
+    frame.index = pd.MultiIndex.from_arrays(
+        levels, names=[*(index.names[at] for at in own), *labels]
+    )
+    return frame
 
 
 def require_narrow(columns: int) -> None:
@@ -112,19 +189,37 @@ def from_object(data: Any, reading: Reading, what: str) -> Source:
         raise UsageError(f"{what} must have shape (rows, features, ...), not {shape}")
     if (features := math.prod(shape[1:])) > MAX_FEATURES:
         raise UsageError(f"a row has {features:,} features, and the limit is {MAX_FEATURES:,}")
-    if len(shape) > 2 and reading.drop and not reading.optional:
-        raise UsageError(f"only a table has columns to drop, and {what} has shape {shape}")
-    kept, names, notes = (reading if len(shape) == 2 else Reading()).apply(names_of(data), shape[1])
-    columns = slice(None) if len(kept) == shape[1] else kept
-    table = data.iloc if is_pandas(data) else data
+    columns: slice | list[int]
+    if is_pandas(data):
+        data, chosen = reading.select_frame(data)
+        table, columns = data.iloc, slice(None)
+    else:
+        chosen = _select_array(data, reading, what)
+        table, columns = data, slice(None) if len(chosen.kept) == shape[1] else chosen.kept
     stored = data.nnz // shape[0] + 1 if is_sparse(data) else features
     step = max(1, CHUNK_VALUES // stored)
 
     def chunks() -> Iterator[Any]:
         parts = (table[at : at + step, columns] for at in range(0, shape[0], step))
-        return finite((_usable(part, what) for part in parts), what, names)
+        return finite((_usable(part, what) for part in parts), what, chosen.names)
 
-    return Source(chunks, names, notes)
+    return Source(chunks, chosen.names, chosen.notes)
+
+
+def _select_array(array: Any, reading: Reading, what: str) -> Selection:
+    if len(array.shape) > 2:
+        if (reading.drop or reading.id or reading.as_text) and not reading.optional:
+            raise UsageError(
+                f"only a table has columns to drop or name, and {what} has shape "
+                f"{tuple(array.shape)}"
+            )
+        reading = Reading()
+    chosen = reading.select(names_of(array), array.shape[1])
+    if chosen.id is not None:
+        raise UsageError(f"{what} cannot carry a column of ids; give a DataFrame or a table's file")
+    for name in chosen.as_text.values():
+        require_text(name, array[:1].dtype)
+    return chosen
 
 
 def _sliceable(data: Any, what: str) -> Any:

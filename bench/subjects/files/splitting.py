@@ -41,7 +41,9 @@ class TextFile:
             yield file
 
 
-def records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[tuple[int, Cells]]:
+def records(
+    lines: Iterable[str], separator: str, before: int = 0, raw: bool = False
+) -> Iterator[tuple[int, Cells]]:
     """The cells of each row without outer spaces, and the number of the row's last line.
 
     before: how many lines of the file came before these.
@@ -62,7 +64,7 @@ def records(lines: Iterable[str], separator: str, before: int = 0) -> Iterator[t
             taken.clear()
             if separator == " " and record[:1] == ["#"]:  # a comment is not split into words
                 record = [" ".join(record)]
-            yield before, [cell.strip(SPACES) for cell in record]
+            yield before, record if raw else [cell.strip(SPACES) for cell in record]
     except csv.Error:
         raise UsageError(
             f"line {before + 1:,} opens a quote that does not close, "
@@ -78,11 +80,13 @@ def blocks(file: TextFile, separator: str, skip: int, width: int) -> Iterator[pa
         while lines := text.readlines(max(BLOCK_CHARACTERS, COLUMN_CHARACTERS * width)):
             end = before + len(lines)
             block = _split_whole_rows(lines, separator, schema)
+            numbers = [at for at, line in enumerate(lines, before + 1) if line.strip("\r\n")]
             if block is None:
-                rows = []
-                for number, cells in records(chain(lines, text), separator, before):
+                rows, numbers = [], []
+                for number, cells in records(chain(lines, text), separator, before, True):
                     if cells:
                         rows.append(_fitted(cells, width, separator, number))
+                        numbers.append(number)
                     if number >= end:
                         end = number
                         break
@@ -90,7 +94,7 @@ def blocks(file: TextFile, separator: str, skip: int, width: int) -> Iterator[pa
                 block = pa.table(arrays, schema=schema) if rows else schema.empty_table()
                 block = _with_nulls(block)
             before = end
-            yield block
+            yield block.append_column("line", pa.array(numbers, pa.int64()))
 
 
 def _split_whole_rows(lines: list[str], separator: str, schema: pa.Schema) -> pa.Table | None:
@@ -119,10 +123,7 @@ def _split_whole_rows(lines: list[str], separator: str, schema: pa.Schema) -> pa
         return None
     if len(block) - 1 != len(lines) - sum(map(lines.count, ("\n", "\r\n", "\r"))):
         return None
-    block = block.slice(0, len(block) - 1)
-    if not padded:
-        return block
-    return _with_nulls(pa.table([pc.utf8_trim(c, SPACES) for c in block.columns], schema=schema))
+    return block.slice(0, len(block) - 1)
 
 
 def _with_nulls(block: pa.Table) -> pa.Table:

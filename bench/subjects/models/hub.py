@@ -1,11 +1,15 @@
 """Pretrained models from the Hugging Face hub or a folder. Their own code is never run."""
 
+import json
 import logging
-from collections.abc import Iterator
+import re
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal
+from types import SimpleNamespace
+from typing import Any, Literal, NoReturn, Self
 
 from bench.errors import UsageError, describe
 
@@ -16,6 +20,28 @@ _HEADS = {
     "ForImageClassificationWithTeacher": "AutoModelForImageClassification",
     "ForCausalLM": "AutoModelForCausalLM",
     "LMHeadModel": "AutoModelForCausalLM",
+}
+_ADAPTER_TASKS = {
+    "SEQ_CLS": "AutoModelForSequenceClassification",
+    "CAUSAL_LM": "AutoModelForCausalLM",
+}
+# What a checkpoint may hold although its own class never used it.
+_SPARE = re.compile(
+    r"(^|\.)(pooler"
+    # Buffers, which older releases saved
+    r"|position_ids|token_type_ids|inv_freq|masked_bias|(attn|attention)\.bias|causal_mask"
+    r"|attn_mask|relative_position_index|num_batches_tracked"
+    # Pretraining heads
+    r"|lm_head|lm_loss|pred_layer|(\w+_)?predictions|seq_relationship|sop_classifier|mask_token"
+    r"|generator_lm_head|vocab_(transform|layer_norm|projector))(\.|$)"
+)
+_HUB_ERRORS = {
+    "GatedRepoError": "it is gated; accept its terms on its page, then run `hf auth login`",
+    "RevisionNotFoundError": "it has no branch, tag or commit of that name",
+    "RepositoryNotFoundError": (
+        "there is no such folder, and the hub has no public model of that name"
+    ),
+    "LocalEntryNotFoundError": "the hub cannot be reached, and the model is not in its cache",
 }
 
 
@@ -28,50 +54,195 @@ class Pretrained:
     takes: Literal["tokenizer", "processor"]
 
 
-def load(name: str) -> Pretrained:
-    try:
-        import transformers
-    except ImportError:
-        raise UsageError('hf: models need transformers: pip install ".[hub]"') from None
-    if not name.strip():
-        raise UsageError("give a model's name or folder after hf:")
-    with _quiet(transformers), _named(name):
-        how = {"trust_remote_code": False, "local_files_only": _is_local(name)}
-        config = transformers.AutoConfig.from_pretrained(name, **how)
-        built = [*(config.architectures or ()), ""][0]
-        loader = next((auto for end, auto in _HEADS.items() if built.endswith(end)), None)
-        if loader is None:
-            raise UsageError(
-                f"hf:{name} is a {built or config.model_type}; name a text classifier, a causal "
-                "language model or an image classifier"
-            )
-        model, report = getattr(transformers, loader).from_pretrained(
-            name, output_loading_info=True, dtype="float32", **how
+@dataclass(frozen=True)
+class Absent:
+    """Stands for a tokenizer or processor that was not saved, since the user may give their own."""
+
+    message: str
+
+    def __call__(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(self.message)
+
+
+@dataclass(frozen=True)
+class _Repository:
+    """A folder, or a model of the hub. is_local: nothing is to be downloaded."""
+
+    name: str
+    revision: str | None
+    is_local: bool
+
+    @classmethod
+    def at(cls, address: str) -> Self:
+        """`address` is a folder, NAME or NAME@REVISION."""
+        if Path(address).is_dir():
+            return cls(address, None, True)
+        name, _, revision = address.partition("@")
+        if Path(name).is_dir():
+            raise UsageError("a folder has no revisions")
+        if Path(name).is_absolute() or name.startswith((".", "~")):
+            raise UsageError("there is no such folder")
+        return cls(name, revision or None, not _hub_answers(name))
+
+    @property
+    def _where(self) -> dict[str, Any]:
+        return {"revision": self.revision, "local_files_only": self.is_local}
+
+    def read(self, loader: str, **settings: Any) -> Any:
+        """What a class of transformers, such as AutoConfig, loads from here."""
+        auto = getattr(import_module("transformers"), loader)
+        return auto.from_pretrained(self.name, trust_remote_code=False, **self._where, **settings)
+
+    def file(self, name: str) -> Path | None:
+        from transformers.utils import cached_file
+
+        found = cached_file(
+            self.name, name, _raise_exceptions_for_missing_entries=False, **self._where
         )
-        if missing := sorted(report["missing_keys"]):
-            raise UsageError(f"hf:{name} has no trained weights for {missing[0]}")
-        if "Image" in loader:
-            processor = transformers.AutoImageProcessor.from_pretrained(name, **how)
-            return Pretrained(model, processor, "processor")
-        tokenizer = transformers.AutoTokenizer.from_pretrained(name, **how)
-        # Without its files, transformers makes up a tokenizer to which every word is unknown.
-        if len(tokenizer) <= len(tokenizer.all_special_ids):
-            raise UsageError(f"hf:{name} has no tokenizer; save the model's own beside it")
-        return Pretrained(model, tokenizer, "tokenizer")
+        return None if found is None else Path(found)
 
 
-def _is_local(name: str) -> bool:
-    """Whether it is a folder, or the hub is out of reach: its client would retry for 20 seconds."""
+def load(address: str) -> Pretrained:
+    transformers = _needed("transformers", "hf: models need transformers", '".[hub]"')
+    if not address.strip():
+        raise UsageError("give a model's name or folder after hf:")
+    with _quiet(transformers), _named(address):
+        repository = _Repository.at(address)
+        if adapter := repository.file("adapter_config.json"):
+            return _merged(repository, json.loads(adapter.read_bytes()))
+        if Path(address).is_dir() and not repository.file("config.json"):
+            raise UsageError("the folder has no config.json; save the model with save_pretrained")
+        config = repository.read("AutoConfig")
+        if config.model_type == "timm_wrapper":
+            return _from_timm(repository, config)
+        loader = _loader(config)
+        model, missing = _model(repository, loader, config)
+        _require_trained(missing)
+        return _with_preparer(model, loader, repository)
+
+
+def _loader(config: Any) -> str:
+    """The Auto class for the class that was saved, which must be one of transformers' own."""
+    saved = [*(config.architectures or ()), ""][0].removeprefix("FSDP")
+    loader = next((auto for end, auto in _HEADS.items() if saved.endswith(end)), None)
+    if saved and saved.lower() not in map(str.lower, dir(import_module("transformers"))):
+        raise UsageError(
+            f"it was saved from {saved}, which is not a class of transformers; load it with that "
+            "class in FILE.py"
+        )
+    if loader is None:
+        raise UsageError(
+            f"it is a {saved or config.model_type}; name a text classifier, a causal language "
+            "model or an image classifier"
+        )
+    return loader
+
+
+def _model(repository: _Repository, loader: str, config: Any, **more: Any) -> tuple[Any, set[str]]:
+    """The model, and the names of its weights that the checkpoint does not hold."""
+    model, report = repository.read(
+        loader, config=config, output_loading_info=True, dtype="float32", **more
+    )
+    if unused := sorted(key for key in report["unexpected_keys"] if not _SPARE.search(key)):
+        raise UsageError(
+            f"it holds weights that {type(model).__name__} does not use, such as {unused[0]}; "
+            "load it with its own class in FILE.py"
+        )
+    return model, {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+
+
+def _require_trained(missing: Collection[str]) -> None:
+    if missing:
+        raise UsageError(f"it has no trained weights for {min(missing)}")
+
+
+def _with_preparer(model: Any, loader: str, *repositories: _Repository) -> Pretrained:
+    """With the tokenizer or processor of the first repository that has one."""
+    takes: Any = "processor" if "Image" in loader else "tokenizer"
+    for repository in repositories:
+        if takes == "processor":
+            if any(map(repository.file, ("preprocessor_config.json", "processor_config.json"))):
+                return Pretrained(model, repository.read("AutoImageProcessor"), takes)
+        elif repository is repositories[-1] or repository.file("tokenizer_config.json"):
+            tokenizer = _tokenizer(repository)
+            if tokenizer is not None:
+                return Pretrained(model, tokenizer, takes)
+    fix = f"save the model's own beside it, or give {takes}= in Python"
+    return Pretrained(model, Absent(f"hf:{repositories[0].name} has no {takes}; {fix}"), takes)
+
+
+def _tokenizer(repository: _Repository) -> Any:
+    """None without its files, where transformers fails, or makes up one that knows no word."""
+    try:
+        tokenizer = repository.read("AutoTokenizer")
+    except Exception:
+        if repository.file("tokenizer_config.json"):
+            raise
+        return None
+    files = {"tokenizer.json", *tokenizer.vocab_files_names.values(), "tokenizer_config.json"}
+    return tokenizer if any(map(repository.file, files)) else None
+
+
+def _merged(repository: _Repository, settings: dict[str, Any]) -> Pretrained:
+    """A peft adapter, merged into the weights of its base model."""
+    peft = _needed("peft", "it is an adapter, which needs peft", "peft")
+    folder = Path(str(repository.file("adapter_config.json"))).parent
+    if peft.PeftConfig.from_pretrained(str(folder)).is_prompt_learning:
+        raise UsageError(f"a {settings['peft_type']} adapter cannot be merged; load it in FILE.py")
+    _ = repository.file("adapter_model.safetensors") or repository.file("adapter_model.bin")
+    weights = peft.load_peft_weights(str(folder), device="cpu")
+    saved = {key.removeprefix("base_model.model."): value for key, value in weights.items()}
+    if not (address := settings.get("base_model_name_or_path")):
+        raise UsageError("its adapter_config.json names no base model")
+    address += f"@{settings['revision']}" if settings.get("revision") else ""
+    with _named(address):
+        base = _Repository.at(address)
+        config = (repository if repository.file("config.json") else base).read("AutoConfig")
+        loader = _ADAPTER_TASKS.get(settings.get("task_type") or "") or _loader(config)
+        # An adapter saves its head, but not the number of classes that it was built with.
+        for head in ("classifier.weight", "classifier.out_proj.weight", "score.weight"):
+            if head in saved and len(saved[head]) != config.num_labels:
+                config.num_labels = len(saved[head])
+        model, missing = _model(base, loader, config, ignore_mismatched_sizes=True)
+    _require_trained(missing - saved.keys())
+    adapted = peft.get_peft_model(model, peft.PeftConfig.from_pretrained(str(folder)))
+    if unused := peft.set_peft_model_state_dict(adapted, weights).unexpected_keys:
+        raise UsageError(f"its base model has no place for {unused[0]}")
+    return _with_preparer(adapted.merge_and_unload().eval(), loader, repository, base)
+
+
+def _from_timm(repository: _Repository, config: Any) -> Pretrained:
+    """timm's own module and evaluation transform. transformers only finds the classes' names."""
+    import timm
+
+    if not config.num_labels:
+        raise UsageError("it gives features, and has no classifier")
+    weights = repository.file("model.safetensors") or repository.file("pytorch_model.bin")
+    if weights is None:
+        raise UsageError("it has no model.safetensors or pytorch_model.bin")
+    model: Any = timm.create_model(f"local-dir:{weights.parent}", pretrained=True).eval()
+    model.config = SimpleNamespace(id2label=config.id2label, problem_type=config.problem_type)
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    return Pretrained(model, transform, "processor")
+
+
+def _needed(package: str, why: str, install: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError:
+        raise UsageError(f"{why}: pip install {install}") from None
+
+
+def _hub_answers(name: str) -> bool:
+    """Asked once, since the hub's client would retry for 20 seconds."""
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
-    if Path(name).is_dir():
-        return True
     try:
         get_hf_file_metadata(hf_hub_url(name, "config.json"), timeout=constants.HF_HUB_ETAG_TIMEOUT)
     except Exception as error:
         # Where the hub has answered, or the name is malformed, loading will say what is wrong.
-        return not isinstance(error, ValueError) and getattr(error, "response", None) is None
-    return False
+        return isinstance(error, ValueError) or getattr(error, "response", None) is not None
+    return True
 
 
 @contextmanager
@@ -91,21 +262,19 @@ def _quiet(transformers: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _named(name: str) -> Iterator[None]:
+def _named(address: str) -> Iterator[None]:
     try:
         yield
-    except UsageError:
-        raise
     except Exception as error:
-        text = str(error)
-        if "trust_remote_code" in text:
-            why = "it needs code of its own, which is never run; load it yourself in FILE.py"
-        elif Path(name).is_dir():
-            why = describe(error)
-        elif "couldn't connect" in text or "offline" in text.lower():
-            why = "the hub cannot be reached, and the model is not in its cache"
-        elif isinstance(error, OSError):
-            why = "there is no such folder, and the hub has no public model of that name"
-        else:
-            why = describe(error)
-        raise UsageError(f"cannot load hf:{name}: {why}") from error
+        raise UsageError(f"cannot load hf:{address}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    if "trust_remote_code" in str(error):
+        return "it needs code of its own, which is never run; load it yourself in FILE.py"
+    if isinstance(error, ImportError) and "timm" in str(error):
+        return 'it needs timm: pip install ".[hub]"'
+    # transformers raises an OSError from each of the hub's errors.
+    return _HUB_ERRORS.get(type(error.__cause__ or error).__name__) or describe(error)

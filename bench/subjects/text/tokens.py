@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from bench.errors import UsageError, describe
+from bench.subjects.models import hub
 
 from . import words
 
@@ -43,6 +44,8 @@ class Tokens:
 
 def usable(tokenizer: Any) -> Any:
     """A tokenizer of transformers, which one of the tokenizers library is made into."""
+    if isinstance(tokenizer, hub.Absent):
+        raise UsageError(tokenizer.message)
     if hasattr(tokenizer, "convert_ids_to_tokens"):
         return tokenizer
     if type(tokenizer).__module__.startswith("tokenizers") and hasattr(tokenizer, "to_str"):

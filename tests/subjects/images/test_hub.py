@@ -14,9 +14,9 @@ def cat():
     return str(files("skimage") / "data" / "chelsea.png")
 
 
-def explainer(method):
+def explainer(method, name="microsoft/resnet-18"):
     try:
-        return bench.Explainer("hf:microsoft/resnet-18", method=method)
+        return bench.Explainer(f"hf:{name}", method=method)
     except bench.UsageError as error:
         pytest.skip(str(error))
 
@@ -41,3 +41,17 @@ def test_gradcam_points_at_the_half_that_shows_the_target(cat):
         maps = explainer("gradcam")([pair, pair], ["tabby", "espresso"]).values
     left, right = maps.argmax(1) % 7
     assert left < 3 < right
+
+
+def test_timms_resnet_gives_timms_own_answer_and_shows_gradcam_its_layers(cat):
+    import timm
+    from PIL import Image
+
+    name = "timm/resnet18.a1_in1k"
+    with pytest.warns(UserWarning, match="7 × 7 maps from layer layer4"):
+        one = explainer("gradcam", name)(cat)[0]
+    model = timm.create_model(f"hf-hub:{name}", pretrained=True).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    logits = model(transform(Image.open(cat).convert("RGB"))[None])[0]
+    assert "cat" in one.target
+    assert one.output == pytest.approx(logits.max().item(), abs=1e-4)

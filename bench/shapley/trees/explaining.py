@@ -13,7 +13,7 @@ from bench.errors import Skip
 
 from . import values
 from .layout import Layout
-from .links import IDENTITY
+from .links import IDENTITY, centred
 from .reading import Reading, reading_of
 
 # A power of two would put a row's numbers, which lie this far apart, in one set of the cache.
@@ -53,8 +53,10 @@ def attribution(problem: Problem, paths: bool, known: Tensor | None = None) -> A
 
 def rescaling_note(problem: Problem) -> str:
     output = problem.adapter.output
-    note = f"the margin's values are rescaled to the {output}: they add up, but are not exact"
-    return f"{note}; with output=margin they are" if output == "probability" else note
+    return (
+        f"the margin's values are rescaled to the {output}: they add up, but are not exact; "
+        "with output=margin they are"
+    )
 
 
 def _chunks(problem: Problem, columns: int) -> Iterator[tuple[np.ndarray, Tensor]]:
@@ -90,17 +92,28 @@ def _explained(
 
     shares = np.empty((len(layout.players), count))
 
-    def fill(output: int, rows: np.ndarray) -> None:
-        own = numbers.take(rows, axis=1)
+    def of_output(output: int, rows: np.ndarray, own: np.ndarray) -> np.ndarray:
         if paths:
-            shares[:, rows] = values.by_paths(layout, own, start, reading.link, output)
-        else:
-            shares[:, rows] = values.against(layout, own, reference.of(rows), reading.link, output)
+            return values.by_paths(layout, own, start, reading.link, output)
+        return values.against(layout, own, reference.of(rows), reading.link, output)
+
+    def fill(output: int, rows: np.ndarray) -> None:
+        shares[:, rows] = of_output(output, rows, numbers.take(rows, axis=1))
+
+    def fill_centred(rows: np.ndarray) -> None:
+        """Centring is linear, so the values are those of every class's trees, weighted."""
+        own, weights = numbers.take(rows, axis=1), centred(np.eye(len(layout.parts)))
+        shares[:, rows] = sum(
+            weight[targets[rows]] * of_output(margin, rows, own)
+            for margin, weight in enumerate(weights)
+        )
 
     outputs = np.zeros_like(targets) if reading.mirrored else targets
     distinct = np.unique(outputs).tolist()
     scattered = len(distinct) > 1 and count < FEW_ROWS * len(distinct)
-    if scattered and not paths and reading.link is IDENTITY and not layout.joints:
+    if reading.centred:
+        _on_threads(fill_centred, np.arange(count))
+    elif scattered and not paths and reading.link is IDENTITY and not layout.joints:
         shares = values.against_own(layout, numbers, reference, outputs)
     else:
         for output in distinct:

@@ -27,14 +27,9 @@ class Elementwise:
         return {output: (self.function(high) - self.function(low)) / (high - low)}
 
 
-@dataclass(frozen=True)
 class Softmax:
-    """The outputs are the softmax of the margins times `scale`."""
-
-    scale: float = 1.0
-
     def __call__(self, margins: np.ndarray) -> np.ndarray:
-        return special.softmax(self.scale * margins, axis=-1)
+        return special.softmax(margins, axis=-1)
 
     def slopes(self, start: np.ndarray, end: np.ndarray, output: int) -> dict[int, np.ndarray]:
         """The softmax's gradient, with each p replaced by its logarithmic mean L = Δp / Δlog p.
@@ -42,18 +37,21 @@ class Softmax:
         Δlog p = Δmargin − Δlog Z and ΣΔp = 0, so Δlog Z is the L-weighted mean of the Δmargins.
         With two classes this is Δp / Δlog-odds.
         """
-        first, second = (special.log_softmax(self.scale * m, axis=-1) for m in (start, end))
+        first, second = (special.log_softmax(m, axis=-1) for m in (start, end))
         means = np.exp(np.maximum(first, second)) * special.exprel(-np.abs(second - first))
         slopes = -means[..., output, None] * means / means.sum(-1, keepdims=True)
         slopes[..., output] += means[..., output]
-        return {margin: self.scale * slopes[..., margin] for margin in range(slopes.shape[-1])}
+        return {margin: slopes[..., margin] for margin in range(slopes.shape[-1])}
 
 
 Link = Elementwise | Softmax
 
 IDENTITY = Elementwise(np.asarray)
 EXPONENTIAL = Elementwise(np.exp)
+SIGMOID = Elementwise(special.expit)
+SOFTMAX = Softmax()
 
 
-def sigmoid(scale: float = 1.0) -> Elementwise:
-    return Elementwise(lambda margins: special.expit(scale * margins))
+def centred(logits: np.ndarray) -> np.ndarray:
+    """Along the last axis: the log-odds of two classes, or among more each logit less the mean."""
+    return logits - (logits[..., ::-1] if logits.shape[-1] == 2 else logits.mean(-1, keepdims=True))

@@ -1,6 +1,7 @@
 """A model's trees, read once and kept for as long as its adapter lives."""
 
 import weakref
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,9 @@ from bench.core.problem import Problem
 from bench.errors import Skip, UsageError, describe
 
 from . import TRIAL_ROWS, readers, steps
+from .forest import Forest
 from .layout import Layout
-from .links import IDENTITY, Link
+from .links import IDENTITY, SOFTMAX, Link, centred
 from .values import Reference
 
 # Libraries add their trees up in float32. This is relative to the largest sum that there can be.
@@ -36,6 +38,12 @@ def reading_of(problem: Problem) -> "Reading":
     return _readings[id(adapter)]
 
 
+def _with_centred_leaves(forest: Forest) -> Forest:
+    """For trees whose leaves hold every class."""
+    trees = [replace(tree, value=centred(tree.value)) for tree in forest.trees]
+    return replace(forest, trees=trees, intercept=centred(forest.intercept))
+
+
 class Reading:
     """The trees of `adapter.original`, checked against its outputs on some rows.
 
@@ -48,11 +56,18 @@ class Reading:
         reader = readers.reader_for(estimator)
         assert reader is not None
         self.forest = reader(estimator)
-        if adapter.predictor.logarithm and self.forest.link is IDENTITY:
+        if adapter.output == "label":
+            raise Skip("explains scores, and not labels; give the model in place of its predict")
+        source = adapter.predictor.source
+        if source in ("probabilities", "log-probabilities") and self.forest.link is IDENTITY:
             raise Skip(
                 "these trees add up to a probability, and not to its log-odds; "
                 "set output=probability, or use shapley-gp"
             )
+        # Among classes that exclude each other, a margin is a logit less the others.
+        self.centred = source is not None and self.forest.link is SOFTMAX
+        if self.centred and self.forest.trees[0].value.shape[1] > 1:
+            self.forest, self.centred = _with_centred_leaves(self.forest), False
         self.name = type(estimator).__name__
         names = getattr(adapter.given(rows), "columns", ())
         # The user's column behind each column of the last step, and behind each of the trees'.
@@ -109,6 +124,8 @@ class Reading:
 
     def outputs(self, margins: np.ndarray) -> np.ndarray:
         """(rows, outputs), as the adapter has them."""
+        if self.centred:
+            return centred(margins)
         return self.link(np.hstack([-margins, margins]) if self.mirrored else margins)
 
     def check(self, ours: np.ndarray, real: np.ndarray) -> None:

@@ -12,6 +12,7 @@ from bench.errors import Skip, describe
 
 from . import steps
 from .explaining import BY_PATHS, rescaling_note
+from .links import SOFTMAX, centred
 from .reading import Reading, reading_of
 
 
@@ -64,6 +65,8 @@ def _by_column(problem: Problem, reading: Reading, paths: bool) -> tuple[np.ndar
     if reading.mirrored and found.shape[2] == 1:
         found = np.concatenate([-found, found], axis=2)
         bases = np.array([1 - bases[0] if reading.rescaled else -bases[0], bases[0]])
+    if problem.adapter.predictor.source is not None and reading.forest.link is SOFTMAX:
+        found, bases = centred(found), centred(bases)
     count = len(problem.inputs)
     targets = np.zeros(count, int) if problem.targets is None else problem.targets.cpu().numpy()
     return found[np.arange(count), :, targets], bases[targets].astype(np.float64)

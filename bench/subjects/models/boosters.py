@@ -3,7 +3,10 @@
 None of the libraries is imported here but for a model of its own.
 """
 
+import copy
 import json
+from functools import partial, update_wrapper
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -75,21 +78,68 @@ def native_classes(booster: Any) -> list[Any] | None:
     return list(range(int(sizes["num_class"]))) if objective.startswith("multi:") else None
 
 
+def has_no_probabilities(model: Any) -> bool:
+    """Whether its `predict_proba` returns raw scores."""
+    if library_of(model) == "lightgbm":
+        return callable(model.objective)
+    return library_of(model) == "xgboost" and model.objective == "binary:logitraw"
+
+
+def margin_factor(model: Any) -> float:
+    """LightGBM's raw score leaves out its `sigmoid`, and a forest's division by its rounds."""
+    if library_of(model) != "lightgbm":
+        return 1.0
+    booster = booster_of(model)
+    about = booster.dump_model(num_iteration=1)
+    rounds = booster.best_iteration if booster.best_iteration > 0 else booster.current_iteration()
+    sigmoid = float(about.get("objective", "").partition("sigmoid:")[2] or 1)
+    return sigmoid / (rounds if about["average_output"] else 1)
+
+
+def on_threads(model: Any, threads: int) -> Any:
+    """A stand-in that predicts on so many threads. The user's own is left as it is."""
+    library, native = library_of(model), is_native(model)
+    if library == "xgboost":
+        private = copy.deepcopy(model)
+        booster_of(private).set_param({"nthread": threads, "n_jobs": threads})
+        if native:
+            return _NativeXGBoost(private, in_place=True)
+        private.n_jobs = threads
+        return private
+    # These two take their threads with each call, and a pipeline passes none.
+    option = {"num_threads" if library == "lightgbm" else "thread_count": threads}
+    if native:
+        return SimpleNamespace(predict=partial(model.predict, **option))
+    private = copy.copy(model)
+    for name in ("predict", "predict_proba", "predict_log_proba", "decision_function"):
+        if hasattr(model, name):
+            method = getattr(model, name)
+            setattr(private, name, update_wrapper(partial(method, **option), method))
+    return private
+
+
+def taking_rows(model: Any) -> Any:
+    """The model itself, unless it is XGBoost's own booster, which takes a DMatrix."""
+    is_booster = library_of(model) == "xgboost" and is_native(model)
+    return _NativeXGBoost(model, in_place=False) if is_booster else model
+
+
 def _learner(booster: Any) -> dict[str, Any]:
     learner: dict[str, Any] = json.loads(booster.save_config())["learner"]
     return learner
 
 
-class NativeXGBoost:
-    """`predict` on rows, where the booster's own wants a DMatrix. Both use all the trees."""
+class _NativeXGBoost:
+    """`predict` on rows, with all the trees. `in_place` is quicker than through a DMatrix."""
 
-    def __init__(self, booster: Any) -> None:
+    def __init__(self, booster: Any, *, in_place: bool) -> None:
         learner = _learner(booster)
         self.booster = booster
-        self.linear = learner["gradient_booster"]["name"] == "gblinear"
+        self.in_place = in_place and learner["gradient_booster"]["name"] != "gblinear"
         self.objective = learner["objective"]["name"]
 
     def predict(self, rows: Any, output_margin: bool = False) -> Any:
+        import xgboost
         from scipy.special import expit, softmax
 
         # These two objectives answer with a label and with the margin.
@@ -97,12 +147,8 @@ class NativeXGBoost:
             return softmax(self.predict(rows, True), axis=1)
         if self.objective == "binary:logitraw" and not output_margin:
             return expit(self.predict(rows, True))
-        if self.linear:
-            import xgboost
-
-            matrix = xgboost.DMatrix(rows, nthread=1)
-            return self.booster.predict(
-                matrix, output_margin=output_margin, validate_features=False
-            )
-        kind = "margin" if output_margin else "value"
-        return self.booster.inplace_predict(rows, predict_type=kind)
+        if self.in_place:
+            kind = "margin" if output_margin else "value"
+            return self.booster.inplace_predict(rows, predict_type=kind)
+        matrix = xgboost.DMatrix(rows, nthread=1, enable_categorical=True)
+        return self.booster.predict(matrix, output_margin=output_margin, validate_features=False)

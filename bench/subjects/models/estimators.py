@@ -1,9 +1,11 @@
-"""Which of an estimator's answers is explained: its probabilities, its margin or its prediction."""
+"""Which of an estimator's answers is explained: its probabilities, margin, labels or prediction."""
 
+import copy
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -11,15 +13,18 @@ from torch import Tensor, nn
 
 from bench.errors import UsageError, unknown
 
-from . import boosters
-from .fitted import final_step, unwrapped
-from .scales import add_up
-from .threads import on_threads
+from . import boosters, onnx, statsmodels
+from .fitted import final_step, is_a, unwrapped
+from .wrappers import as_outputs
 
 OUTPUTS = ("probability", "margin")
-# A forest's probability can be 0. Its logarithm is taken at this floor, about -20.7.
-FLOOR = 1e-9
+FLOOR = 1e-9  # stands for a probability of exactly 0, such as a forest's, in a logarithm
 _METHODS = {"predict_proba": "probability", "decision_function": "margin", "predict": "prediction"}
+
+
+def wrapped(model: Any) -> Any:
+    """An onnxruntime session as an estimator or a function; any other model as it is."""
+    return onnx.of_session(model) if onnx.is_session(model) else model
 
 
 def estimator_of(model: Any) -> Any:
@@ -27,6 +32,8 @@ def estimator_of(model: Any) -> Any:
     owner = getattr(model, "__self__", model)
     if isinstance(owner, nn.Module | type):
         return None
+    if statsmodels.is_results(owner):
+        return statsmodels.Results(owner)
     return owner if any(hasattr(owner, name) for name in _METHODS) else None
 
 
@@ -43,8 +50,12 @@ def default_method(estimator: Any) -> str:
 class Predictor:
     """Calls `method` of `owner`, or else `owner` itself, on as many threads as torch uses.
 
-    logarithm: whether the answer is probabilities, of which the margin is wanted.
-    separate: whether those are of labels that do not exclude each other.
+    output: what is explained: "probability", "margin", "label" or "prediction".
+    default: which output is explained without a target, as `Outputs` has it.
+    source: what the method gives, if a margin has to be made of that.
+    factor: turns the method's scores into logits.
+    separate: whether the classes do not exclude each other, so that each has its own log-odds.
+    asked: whether the user chose the output.
     """
 
     owner: Any
@@ -52,38 +63,75 @@ class Predictor:
     output: str = "prediction"
     about: str = "the function's value"
     classes: list[Any] | None = None
+    default: Literal["largest", "second", "none"] = "largest"
     options: dict[str, Any] = field(default_factory=dict)
-    logarithm: bool = False
+    source: Literal["probabilities", "log-probabilities", "logits", "means"] | None = None
+    factor: float = 1.0
     separate: bool = False
-    _ready: tuple[int, Callable[..., Any]] | None = field(default=None, init=False, repr=False)
+    asked: bool = False
+    _ready: tuple[int, Any] | None = field(default=None, init=False, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_ready": None}
 
     def __call__(self, given: Any) -> Any:
-        threads = torch.get_num_threads()
+        """The method's answer, for `finished`."""
+        threads, ready = torch.get_num_threads(), self._ready
+        if ready is None or ready[0] != threads:
+            self._ready = ready = threads, _on_threads(self.owner, threads)
+        return self._answer(ready[1], given)
+
+    def own(self, given: Any) -> Tensor:
+        """(rows, outputs) as explained, from the untouched model, called as its library does."""
+        count = given.shape[0] if hasattr(given, "shape") else len(given)
+        answer = self._answer(boosters.taking_rows(self.owner), given)
+        return self.finished(as_outputs(answer, torch.empty(count, dtype=torch.float64)))
+
+    def _answer(self, model: Any, given: Any) -> Any:
         with warnings.catch_warnings(action="ignore"):
-            if self.method is None:
-                return self.owner(given)
-            if self._ready is None or self._ready[0] != threads:
-                self._ready = threads, getattr(on_threads(self.owner, threads), self.method)
-            return self._ready[1](given, **self.options)
+            answer = (getattr(model, self.method) if self.method else model)(given, **self.options)
+        return _one_hot(answer, self.classes) if self.output == "label" and self.classes else answer
 
     def finished(self, answer: Tensor) -> Tensor:
         """The answer (rows, outputs) on the scale asked for, with an output for each class."""
-        if answer.shape[1] == 1 and self.classes is not None and len(self.classes) == 2:
-            is_margin = self.output == "margin" and not self.logarithm
-            answer = torch.cat([-answer if is_margin else 1 - answer, answer], dim=1)
-        if not self.logarithm:
+        if self.factor != 1:
+            answer = self.factor * answer
+        if answer.shape[1] == 1 and len(self.classes or ()) == 2:
+            if self.output == "margin" and self.source != "probabilities":
+                return torch.cat([-answer, answer], dim=1)
+            answer = torch.cat([1 - answer, answer], dim=1)
+        if self.source is None:
             return answer
-        logs = answer.clamp(min=FLOOR).log()
+        if self.source == "means":
+            return answer.log()
+        if self.source == "probabilities":
+            answer = _log(answer) - _log(1 - answer) if self.separate else _log(answer)
+        elif self.source == "log-probabilities":
+            answer = answer.masked_fill(answer.isneginf(), np.log(FLOOR))
         if self.separate:
-            return logs - (1 - answer).clamp(min=FLOOR).log()
-        return logs - logs.flip(1) if logs.shape[1] == 2 else logs - logs.mean(1, keepdim=True)
+            return answer
+        return answer - (answer.flip(1) if answer.shape[1] == 2 else answer.mean(1, keepdim=True))
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return probabilities.masked_fill(probabilities <= 0, FLOOR).log()
+
+
+def _one_hot(answer: Any, classes: list[Any]) -> np.ndarray:
+    labels = np.asarray(answer)
+    if labels.ndim == 2 and labels.shape[1] > 1:  # several labels to a row, each 0 or 1 already
+        return labels
+    found = labels.reshape(-1, 1) == np.array(classes)
+    if not found.any(1).all():
+        raise UsageError(
+            f"the model predicts {labels.ravel()[~found.any(1)][0]}, which is not one of its "
+            "classes; wrap it in a function that returns what is to be explained"
+        )
+    return found.astype(np.float64)
 
 
 def predictor_of(model: Any, output: str | None) -> Predictor:
-    """For a margin, see also `own_margin`."""
+    """What the model tells of itself. `own_margin` completes it from real rows."""
     if output is not None and output not in OUTPUTS:
         raise unknown("output", str(output), OUTPUTS)
     owner = estimator_of(model)
@@ -91,67 +139,125 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
         if output is not None:
             raise _inapplicable(output, "a function; have it return what is to be explained")
         return Predictor(model)
-    if boosters.is_native(owner):
-        return _native(owner, output)
-    method = default_method(owner) if model is owner else model.__name__
-    kind, classes = _METHODS.get(method, "prediction"), _classes(owner)
-    if kind == "margin" and classes is None:
-        kind = "prediction"  # an outlier detector's score
-    final = final_step(owner)
-    library = boosters.library_of(final)
-    if kind == "probability" and library == "lightgbm" and callable(final.objective):
-        kind = "margin"  # with an objective of the user's, predict_proba returns raw scores
-    subject = type(final).__name__ + ("" if model is owner else f".{method}")
-    if output is not None and kind == "prediction":
-        raise _inapplicable(output, f"{subject}, which gives neither probabilities nor log-odds")
-    if output == "probability" and kind == "margin":
-        raise _inapplicable(output, f"{subject}, which gives no probabilities")
-    if kind == "margin" and _scores_pairs(owner):
+    found, final = replace(_chosen(model, owner), asked=output is not None), final_step(owner)
+    if found.output == "margin" and _scores_pairs(owner):
         raise UsageError(
             'with decision_function_shape="ovo" the model scores pairs of classes, not classes; '
             'set it to "ovr", which needs no new fit'
         )
-    if kind == "prediction" and method != "predict_log_proba":
-        classes = None
-    if output != "margin" or kind == "margin":
-        return Predictor(owner, method, kind, method, classes)
-    if library:
-        raw = boosters.RAW[library]
-        return Predictor(unwrapped(owner), "predict", "margin", "the raw margin", classes, raw)
-    return Predictor(owner, method, "margin", f"the log-odds of {method}", classes, logarithm=True)
+    if output in (None, found.output):
+        return found
+    subject = f"{type(final).__name__}.{found.method}"
+    if output == "probability":
+        raise _inapplicable(output, f"{subject}, which gives no probabilities")
+    found_margin = replace(found, output="margin", about="the margin, on its link's scale")
+    if isinstance(owner, statsmodels.Results) and owner.has_link:
+        return replace(found_margin, method="linear_predictor")
+    if found.output == "probability":
+        about = f"the log-odds of {found.about}"
+        return replace(found_margin, about=about, source="probabilities")
+    if found.output == "prediction" and found.method == "predict":
+        if boosters.library_of(final):
+            return _raw(found_margin)
+        if link := _link(final):
+            return replace(found_margin, source="means" if link == "log" else None)
+    raise _inapplicable(output, f"{subject}, which gives neither log-odds nor a link's scale")
+
+
+def _chosen(model: Any, owner: Any) -> Predictor:
+    """What is explained unless an output is asked for."""
+    final, options = final_step(owner), {}
+    if boosters.is_native(owner):
+        method, classes = "predict", boosters.native_classes(owner)
+        output, about = ("probability", "the probabilities") if classes else ("prediction", method)
+        if classes and boosters.library_of(owner) == "catboost":
+            options = {"prediction_type": "Probability"}
+    else:
+        bound = getattr(model, "__self__", None) is owner
+        method = about = model.__name__ if bound else default_method(owner)
+        output, classes = _METHODS.get(method, "prediction"), _classes(owner)
+        if method == "predict" and (classes := classes or _clusters(final)):
+            output, about = "label", "whether it is predicted"
+        elif output == "margin" and classes is None:
+            output = "prediction"  # an outlier detector's score
+        elif output == "prediction" and method != "predict_log_proba":
+            classes = None
+    found = Predictor(owner, method, output, about, classes, options=options)
+    if classes is None and output == "prediction":
+        found.default = "none"
+    elif len(classes or ()) == 2:
+        found.default = "second"
+    if method == "predict_proba" and boosters.has_no_probabilities(final):
+        return _raw(replace(found, output="margin"))
+    return found
+
+
+def _raw(predictor: Predictor) -> Predictor:
+    """The sum of a booster's trees."""
+    final = final_step(predictor.owner)
+    return replace(
+        predictor,
+        owner=unwrapped(predictor.owner),
+        method="predict",
+        about="the raw margin",
+        options=boosters.RAW[str(boosters.library_of(final))],
+        factor=boosters.margin_factor(final),
+    )
 
 
 def own_margin(predictor: Predictor, answer: Callable[[Predictor], Tensor]) -> Predictor:
-    """The predictor of log-odds, completed by what the probabilities of sample rows show.
+    """The predictor, completed by what real rows show. `answer` runs a predictor on those rows.
 
-    The decision function replaces their logarithm if it is the same thing, since it stays exact
-    where they round to 0 or 1. `answer` runs a predictor on those rows.
+    Probabilities round to 0 and 1, so a margin comes from any scores that are seen to imply them.
     """
-    if not predictor.logarithm:
+    from_probabilities = predictor.source == "probabilities"
+    if predictor.classes is None and not from_probabilities:
         return predictor
-    probabilities = answer(replace(predictor, output="probability", logarithm=False))
-    predictor = replace(predictor, separate=not add_up(probabilities))
-    if not hasattr(predictor.owner, "decision_function"):
+    plain = replace(predictor, output="probability", source=None)
+    shown = answer(plain if from_probabilities else predictor)
+    if len(predictor.classes or ()) != shown.shape[1]:
+        predictor = replace(predictor, classes=None, default="largest")
+    if predictor.method == "predict_proba" and shown.min() < -1e-3:
+        if predictor.asked and not from_probabilities:
+            raise _inapplicable("probability", "this model, whose scores can be negative")
+        return replace(predictor, output="margin", about="the scores", source=None)
+    if not from_probabilities:
         return predictor
-    method = "decision_function"
-    direct = replace(predictor, method=method, about=method, logarithm=False)
-    scores = answer(direct)
-    implied = scores.sigmoid() if predictor.separate or scores.shape[1] == 2 else scores.softmax(1)
-    same = implied.shape == probabilities.shape and implied.allclose(probabilities, 1e-4, 1e-6)
-    return direct if same else predictor
+    separate = not bool(((shown.sum(1) - 1).abs() < 1e-3).all())
+    for exact in _exact_margins(predictor, separate):
+        with suppress(Exception):  # a pipeline may not pass a booster's option on
+            if _implies(exact, answer(exact), shown):
+                return exact
+    return replace(predictor, separate=separate)
 
 
-def _native(booster: Any, output: str | None) -> Predictor:
-    library, classes = boosters.library_of(booster), boosters.native_classes(booster)
-    if classes is None:
-        if output is not None:
-            raise _inapplicable(output, "this booster, whose objective has no classes")
-        return Predictor(booster, "predict", about="predict")
-    if output == "margin":
-        raw = boosters.RAW[str(library)]
-        return Predictor(booster, "predict", "margin", "the raw margin", classes, raw)
-    options = {"prediction_type": "Probability"} if library == "catboost" else {}
-    return Predictor(booster, "predict", "probability", "the probabilities", classes, options)
+def _exact_margins(predictor: Predictor, separate: bool) -> Iterator[Predictor]:
+    """What may give the same margin as the probabilities do, without their rounding."""
+    owner, final = predictor.owner, final_step(predictor.owner)
+    logits = replace(predictor, source="logits")
+    if boosters.library_of(final):
+        yield _raw(logits)
+        yield _raw(replace(logits, separate=True))
+    elif hasattr(owner, "decision_function"):
+        factor = 2 if getattr(final, "loss", None) == "exponential" else 1
+        logits = replace(logits, method="decision_function", factor=factor)
+        yield replace(logits, about="decision_function")
+        yield replace(logits, about="decision_function", separate=True)
+    if hasattr(owner, "predict_log_proba") and not separate:
+        yield replace(predictor, method="predict_log_proba", source="log-probabilities")
+
+
+def _implies(predictor: Predictor, margins: Tensor, probabilities: Tensor) -> bool:
+    two = margins.shape[1] == 2
+    implied = margins.sigmoid() if predictor.separate or two else margins.softmax(1)
+    # Small probabilities are precise, but for the first of two, which is 1 less the second.
+    slack = torch.tensor([1e-6, 1e-30] if two else [1e-30])
+    if predictor.source == "log-probabilities":
+        slack = torch.tensor(1e-6)
+    allowed = slack + 1e-4 * probabilities
+    return implied.shape == allowed.shape and bool(
+        ((implied - probabilities).abs() <= allowed).all()
+    )
 
 
 def _classes(estimator: Any) -> list[Any] | None:
@@ -159,6 +265,23 @@ def _classes(estimator: Any) -> list[Any] | None:
     if classes is None or len(classes) == 0 or np.ndim(classes[0]):
         return None
     return list(np.asarray(classes).tolist())
+
+
+def _clusters(model: Any) -> list[Any] | None:
+    centres = model.means_ if is_a(model, "BaseMixture") and hasattr(model, "means_") else None
+    if (centres := getattr(model, "cluster_centers_", centres)) is not None:
+        return list(range(len(centres)))
+    labels = getattr(model, "subcluster_labels_", getattr(model, "labels_", None))
+    return None if labels is None else np.unique(labels).tolist()
+
+
+def _link(model: Any) -> str | None:
+    """Of scikit-learn's regressors that have one: "log" or "identity"."""
+    if is_a(model, "TweedieRegressor"):
+        by_power = "log" if model.power > 0 else "identity"
+        return by_power if model.link == "auto" else str(model.link)
+    is_glm = is_a(model, "PoissonRegressor") or is_a(model, "GammaRegressor")
+    return "log" if is_glm or getattr(model, "loss", None) in ("poisson", "gamma") else None
 
 
 def _scores_pairs(model: Any) -> bool:
@@ -173,3 +296,29 @@ def _scores_pairs(model: Any) -> bool:
 
 def _inapplicable(output: str, subject: str) -> UsageError:
     return UsageError(f"output {output!r} does not apply to {subject}")
+
+
+def _on_threads(model: Any, threads: int) -> Any:
+    """`model` on so many threads, with copies of only those parts that have to change."""
+    if type(model) in (list, tuple):
+        parts = [_on_threads(part, threads) for part in model]
+        same = all(new is old for new, old in zip(parts, model, strict=True))
+        return model if same else type(model)(parts)
+    if boosters.library_of(model):
+        return boosters.on_threads(model, threads) if boosters.is_fitted(model) else model
+    has_parts = hasattr(type(model), "get_params") or type(model).__module__.startswith("sklearn.")
+    if not has_parts or not hasattr(model, "__dict__"):
+        return model
+    changes = {
+        name: new
+        for name, old in vars(model).items()
+        if (new := _on_threads(old, threads)) is not old
+    }
+    # None is one job, and more can mean a pool of processes, so that is never raised.
+    if vars(model).get("n_jobs") not in (None, 1, threads):
+        changes["n_jobs"] = threads
+    if not changes:
+        return model
+    private = copy.copy(model)
+    vars(private).update(changes)
+    return private

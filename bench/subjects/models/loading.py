@@ -22,7 +22,7 @@ from bench.subjects.files.source import INDEX_COLUMN
 from bench.subjects.options import Options
 
 from . import hub, saved
-from .estimators import estimator_of, is_estimator
+from .estimators import estimator_of, is_estimator, wrapped
 from .fitted import inputs_of
 
 _FORMS = (
@@ -66,7 +66,9 @@ def load(model: Any) -> Loaded:
         if _is_factory(model):
             model = _made(model, getattr(model, "__name__", "the model's function"))
         name = getattr(model, "__name__", "") or type(model).__name__
-        return Loaded(model, "model" if name == "<lambda>" else name, _local_modules(model))
+        return Loaded(
+            wrapped(model), "model" if name == "<lambda>" else name, _local_modules(model)
+        )
     text = os.fspath(model)
     if text.startswith(hub.PREFIX):
         name = text.removeprefix(hub.PREFIX)
@@ -136,7 +138,7 @@ def _from_source(path: Path, name: str) -> Loaded:
     others = plugins.neighbours(path.parent)
     label = path.stem if name in ("model", "load", "build", "make") else name
     extras = {key: vars(module)[key] for key in ("processor", "tokenizer") if key in vars(module)}
-    return Loaded(model, label, tuple(others), (path,), f"{path}:{name}", extras)
+    return Loaded(wrapped(model), label, tuple(others), (path,), f"{path}:{name}", extras)
 
 
 def _candidates(module: ModuleType) -> list[str]:

@@ -12,10 +12,11 @@ from typing import Any
 
 from bench.errors import UsageError, describe
 
+from . import onnx
 from .estimators import is_estimator
 
 _PICKLES = (".joblib", ".pkl")
-SUFFIXES = (*_PICKLES, ".json", ".ubj", ".txt", ".cbm")
+SUFFIXES = (*_PICKLES, ".json", ".ubj", ".txt", ".cbm", ".onnx")
 # A key that only this library's JSON has. Either may come after the trees.
 _JSON_KEYS = {"xgboost": "learner", "catboost": "features_info"}
 
@@ -30,6 +31,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise UsageError(f"there is no file {path}")
     if suffix in _PICKLES:
         return _unpickled(path)
+    if suffix == ".onnx":
+        return onnx.load(path)
     library = _library_of(path, suffix)
     try:
         module = importlib.import_module(library)
@@ -99,11 +102,10 @@ def _xgboost(xgboost: ModuleType, path: Path) -> Any:
     """An estimator if one saved the file: that stops at its best iteration, and a booster not."""
     content = bytearray(path.read_bytes())
     booster = xgboost.Booster(model_file=content)
-    kinds = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
-    kind = json.loads(booster.attr("scikit_learn") or "{}").get("_estimator_type")
-    if kind not in kinds:
+    if (about := booster.attr("scikit_learn")) is None:
         return booster
-    estimator = kinds[kind]()
+    kinds = {"classifier": xgboost.XGBClassifier, "regressor": xgboost.XGBRegressor}
+    estimator = kinds.get(json.loads(about).get("_estimator_type"), xgboost.XGBRanker)()
     estimator.load_model(content)
     return estimator
 

@@ -39,8 +39,6 @@ def adapt(
     unseen = _check_all(adapted, sample)
     trial = sample.first(adapted.converter)
     adapted.predictor = own_margin(predictor, lambda one: replace(adapted, predictor=one)(trial))
-    if adapted.classes is not None and len(adapted.classes) != adapted(adapted.accepted).shape[1]:
-        adapted.predictor.classes = None
     if is_sparse(rows):
         _require_no_stored_zeros(adapted, rows)
     # Code of which nothing is known gets the data's names in a DataFrame, and may go by them.

@@ -123,16 +123,11 @@ def _of_table(model: Any, rows: Any, options: Options, positions: Any) -> Encodi
     table = adapting.adapt(model, rows, options.output, positions)
     probe = table.encode(take(rows, slice(2)))
     count, width = table(probe).shape[1], probe.shape[1]
-    default: Any = "largest"
-    if table.classes is not None and len(table.classes) == 2:
-        default = "second"
-    elif table.output == "prediction" and is_estimator(model):
-        default = "none"
     return Encoding(
         model=table,
         encode=table.encode,
         shape=(width,),
-        outputs=Outputs((count,), table.about, table.classes, default),
+        outputs=Outputs((count,), table.about, table.classes, table.predictor.default),
         names=table.names,
         codes=tuple(table.codes),
         batch=max(32, min(_FOREIGN_ROWS, _FOREIGN_VALUES // width)),

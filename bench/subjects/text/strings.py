@@ -57,12 +57,8 @@ class Strings(Texts):
             raise
         except Exception as error:
             raise UsageError(f"the model fails on a list of texts: {describe(error)}") from error
-        is_function, classes = predictor.method is None, predictor.classes
-        self.outputs = Outputs((count,), predictor.about, classes)
-        if not is_function and len(classes or ()) <= 2:
-            self.outputs = Outputs(
-                (count,), predictor.about, classes, "second" if classes else "none"
-            )
+        is_function = predictor.method is None
+        self.outputs = Outputs((count,), predictor.about, predictor.classes, predictor.default)
         self.batch = options.batch or (FUNCTION_BATCH if is_function else ESTIMATOR_BATCH)
         self.reference = "the text with its words deleted"
         self.notes = []

@@ -20,12 +20,12 @@ from .. import links
 from ..forest import Forest, Joint, Tree, bits, check_size, dense
 
 _LINKS: dict[str, links.Link] = {
-    "MultiClass": links.Softmax(),
+    "MultiClass": links.SOFTMAX,
     **dict.fromkeys(("Poisson", "Tweedie"), links.EXPONENTIAL),
     **dict.fromkeys(
-        ("Logloss", "CrossEntropy", "Focal", "MultiClassOneVsAll", "MultiLogloss"), links.sigmoid()
+        ("Logloss", "CrossEntropy", "Focal", "MultiClassOneVsAll", "MultiLogloss"), links.SIGMOID
     ),
-    "MultiCrossEntropy": links.sigmoid(),
+    "MultiCrossEntropy": links.SIGMOID,
 }
 _MULTIPLIER = np.uint64(0x4906BA494954CB65)  # of the hash that CatBoost gives a combination
 _EMPTY = 2**64 - 1  # the key of an unused place in its tables

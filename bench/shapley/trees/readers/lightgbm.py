@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from bench.errors import Skip
+from bench.subjects.models import boosters
 
 from .. import links
 from ..forest import Forest, Tree, category_columns, coded, dense
@@ -21,11 +22,8 @@ def read(model: Any) -> Forest:
     if any(tree.get("is_linear") == "1" for tree in stored):
         raise Skip("needs a number in each leaf, and these LightGBM trees have linear_tree=True")
     margins = int(header["num_tree_per_iteration"])
-    # A random forest divides its sum by the rounds. Its raw score is the sum itself.
-    scale = margins / len(stored) if "average_output" in header else 1.0
-    link = _link(header.get("objective", "custom"), scale)
-    leaf_scale = scale if link is links.IDENTITY else 1.0
-    trees = [_tree(tree, index % margins, leaf_scale) for index, tree in enumerate(stored)]
+    scale = boosters.margin_factor(booster)
+    trees = [_tree(tree, index % margins, scale) for index, tree in enumerate(stored)]
     zero_is_missing = np.zeros(int(header["max_feature_idx"]) + 1, bool)
     for tree in stored:
         kinds, columns = (_array(tree, key, int) for key in ("decision_type", "split_feature"))
@@ -41,7 +39,7 @@ def read(model: Any) -> Forest:
         found = dense(table, columns, np.float32 if rounded else np.float64)
         return np.where(zero_is_missing[columns] & (np.abs(found) <= _ZERO), np.nan, found)
 
-    return Forest(trees, np.zeros(margins), link, numbers)
+    return Forest(trees, np.zeros(margins), _link(header.get("objective", "custom")), numbers)
 
 
 def _fields(block: str) -> dict[str, str]:
@@ -93,18 +91,17 @@ def _tree(stored: dict[str, str], margin: int, scale: float) -> Tree:
     )
 
 
-def _link(objective: str, scale: float) -> links.Link:
+def _link(objective: str) -> links.Link:
     """From a line such as "binary sigmoid:1"."""
-    name, *words = objective.split()
-    settings = {key: value for key, _, value in (word.partition(":") for word in words)}
+    name, *settings = objective.split()
     if name in ("binary", "multiclassova", "cross_entropy"):
-        return links.sigmoid(scale * float(settings.get("sigmoid", 1)))
+        return links.SIGMOID
     if name == "multiclass":
-        return links.Softmax(scale)
+        return links.SOFTMAX
     if name in ("poisson", "gamma", "tweedie"):
-        return links.Elementwise(lambda margins: np.exp(scale * margins))
+        return links.EXPONENTIAL
     if name == "cross_entropy_lambda":
-        return links.Elementwise(lambda margins: np.logaddexp(0, scale * margins))
+        return links.Elementwise(lambda margins: np.logaddexp(0, margins))
     if "sqrt" in settings:
-        return links.Elementwise(lambda margins: scale**2 * margins * np.abs(margins))
+        return links.Elementwise(lambda margins: margins * np.abs(margins))
     return links.IDENTITY

@@ -150,7 +150,7 @@ def _histogram_tree(predictor: Any, margin: int) -> Tree:
 def _boosting_link(model: Any) -> links.Link:
     if not hasattr(model, "classes_"):
         return links.EXPONENTIAL if model.loss in ("poisson", "gamma") else links.IDENTITY
-    return links.Softmax() if len(model.classes_) > 2 else links.sigmoid()
+    return links.SOFTMAX if len(model.classes_) > 2 else links.SIGMOID
 
 
 def _rounded(table: Any, columns: np.ndarray) -> np.ndarray:

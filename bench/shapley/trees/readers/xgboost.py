@@ -77,12 +77,12 @@ def _intercept_and_link(learner: dict[str, Any]) -> tuple[np.ndarray, links.Link
     score = np.array(from_json(settings["base_score"]), np.float32).astype(np.float64)
     score = np.broadcast_to(score, margins)
     if objective in _LOGISTIC:
-        return special.logit(score), links.sigmoid()
+        return special.logit(score), links.SIGMOID
     if objective in _EXPONENTIAL:
         return np.log(score), links.EXPONENTIAL
     if objective == "binary:logitraw":
-        return score, links.sigmoid()
-    return score, links.Softmax() if objective.startswith("multi:") else links.IDENTITY
+        return score, links.SIGMOID
+    return score, links.SOFTMAX if objective.startswith("multi:") else links.IDENTITY
 
 
 def _recoded(table: Any, encodings: list[dict[str, Any]]) -> Any:

@@ -1,0 +1,71 @@
+"""A result of statsmodels as an estimator. Its own `predict` takes columns by position alone."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+_CONSTANT = "const"  # the column that add_constant adds
+# In a formula: Q("a name"), `a name`, or a word that is not called as a function.
+_VARIABLE = re.compile(r"""Q\(\s*["'](.+?)["']\s*\)|`(.+?)`|\b(\w+)\b(?!\s*\()""")
+
+
+def _is_a(model: Any, *names: str) -> bool:
+    return any(
+        kind.__name__ in names and kind.__module__.startswith("statsmodels.")
+        for kind in type(model).__mro__
+    )
+
+
+def is_results(model: Any) -> bool:
+    return _is_a(model, "ResultsWrapper", "Results") and bool(model.model.exog_names)
+
+
+class Results:
+    """Has `predict_proba` and `classes_` if it predicts classes, and its columns where known."""
+
+    def __init__(self, results: Any) -> None:
+        self.results, model = results, results.model
+        self.has_link = _is_a(model, "GLM", "BinaryModel", "CountModel") and not _is_a(
+            model, "MultinomialModel", "GenericZeroInflated"
+        )
+        if (classes := _classes(model)) is not None:
+            self.classes_, self.predict_proba = classes, self.predict
+        self.columns: list[str] | None = None  # of the design matrix, which a formula makes itself
+        if hasattr(model, "formula"):
+            names = _variables(model)
+        else:
+            fitted = model.exog_names[: len(model.exog_names) - getattr(model, "k_extra", 0)]
+            self.columns = list(map(str, fitted))
+            names = [name for name in self.columns if name != _CONSTANT]
+            if (
+                isinstance(model.data.orig_exog, np.ndarray)
+                or type(model.data).__name__ == "ModelData"
+            ):
+                return  # it made the names up, and rows may come with the constant or without
+        self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+
+    def predict(self, rows: Any, **options: Any) -> np.ndarray:
+        if self.columns is not None:
+            rows = np.asarray(rows, np.float64)
+            if _CONSTANT in self.columns and rows.shape[1] == len(self.columns) - 1:
+                rows = np.insert(rows, self.columns.index(_CONSTANT), 1.0, axis=1)
+        return np.asarray(self.results.predict(rows, **options))
+
+    def linear_predictor(self, rows: Any) -> np.ndarray:
+        return self.predict(rows, which="linear")
+
+
+def _classes(model: Any) -> list[Any] | None:
+    if _is_a(model, "MultinomialModel"):
+        return list(model._ynames_map.values())  # it has no public record of them
+    if _is_a(model, "OrderedModel"):
+        return list(model.labels)
+    binary = _is_a(model, "BinaryModel") or _is_a(getattr(model, "family", None), "Binomial")
+    return [0, 1] if binary else None
+
+
+def _variables(model: Any) -> list[str]:
+    """The training data's columns that the right side of the formula names."""
+    named = {"".join(groups) for groups in _VARIABLE.findall(str(model.formula).split("~")[-1])}
+    return [name for name in model.data.frame if name in named]

@@ -185,7 +185,7 @@ def test_paths_on_a_probability_start_from_the_mean_margin(boosted, data, proble
 def test_the_softmax_of_two_classes_rescales_as_the_sigmoid():
     start, end = np.array([[0.3], [2.0], [-900.0], [1.0]]), np.array([[-1.0], [2.0], [900], [40]])
     two = links.Softmax().slopes(np.hstack([0 * start, start]), np.hstack([0 * end, end]), 1)
-    np.testing.assert_allclose(two[1], links.sigmoid().slopes(start, end, 0)[0], rtol=1e-8)
+    np.testing.assert_allclose(two[1], links.SIGMOID.slopes(start, end, 0)[0], rtol=1e-8)
     np.testing.assert_allclose(two[1][1], special.expit(2) * special.expit(-2))
 
 

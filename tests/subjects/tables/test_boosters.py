@@ -75,6 +75,8 @@ def test_every_form_on_a_frame_and_on_its_csv_in_another_order(
     model = make(library, bool(classes)).fit(people, labels)
     expected = model.predict_proba(people) if classes else model.predict(people)
     margin = model.predict(people, **RAW[library])
+    if classes:
+        margin = np.c_[-margin, margin] if classes == 2 else margin - margin.mean(1, keepdims=True)
     lost = through_csv(people).iloc[:, ::-1].assign(label=labels)
     for form in forms(library, model, tmp_path):
         agrees(form, people, expected)
@@ -84,7 +86,7 @@ def test_every_form_on_a_frame_and_on_its_csv_in_another_order(
         assert adapted.classes == (list(range(classes)) or None)
         assert adapted.notes == ("left out, as the model does not use them: 'label'",)
         if classes:
-            agrees(form, lost, np.c_[-margin, margin] if classes == 2 else margin, "margin")
+            agrees(form, lost, margin, "margin")
         else:
             with pytest.raises(UsageError, match="output 'probability' does not apply"):
                 adapt(form, lost, "probability")
@@ -337,7 +339,7 @@ def test_refusals(library, people, score):
         ("m.ubj", b"", "not a model that XGBoost's"),
         ("m.txt", b"tree\nversion=v4\n", "not a whole model"),
         ("m.cbm", b"nothing", "catboost cannot load"),
-        ("m.onnx", b"", "those end in .joblib"),
+        ("m.h5", b"", "those end in .joblib"),
     ],
 )
 def test_a_file_that_holds_no_model(name, content, message, tmp_path):

@@ -307,7 +307,7 @@ def test_outputs_of_classifiers(agrees):
     assert agrees(model.decision_function, X, np.c_[-scores, scores]).output == "margin"
     ridge = RidgeClassifier().fit(X, THREE)
     assert agrees(ridge, X, ridge.decision_function(X)).classes == [0, 1, 2]
-    assert agrees(ridge.predict, X, ridge.predict(X)).classes is None
+    assert agrees(ridge.predict, X, np.eye(3)[ridge.predict(X)]).classes == [0, 1, 2]
     outliers = IsolationForest(n_estimators=5).fit(X)
     assert agrees(outliers, X, outliers.decision_function(X)).output == "prediction"
 
@@ -345,7 +345,7 @@ NAMED = Ridge().fit(FRAME, Y)
         (np.sin, X, "probability", "does not apply to a function"),
         (RidgeClassifier().fit(X, THREE), X, "probability", "gives no probabilities"),
         (SVC(decision_function_shape="ovo").fit(X, THREE), X, None, "pairs of classes"),
-        (RidgeClassifier().fit(X, ["a", "b"] * 30).predict, X, None, "output must be"),
+        (lambda rows: np.full(len(rows), "a"), X, None, "output must be"),
         (Ridge(), X, None, "not fitted"),
         (one_hot(["a"]), FRAME, None, "not fitted"),
         (NAMED, X[:, :2], None, "takes 3 columns, but the data has 2"),

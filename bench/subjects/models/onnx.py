@@ -123,7 +123,7 @@ class Method:
 class OnnxModel:
     """An estimator with those of scikit-learn's methods and attributes that the graph supports.
 
-    input_types: of each column; `object` for text.
+    column_kinds_: "text" or "number", for each column.
     """
 
     def __init__(self, **members: Any) -> None:
@@ -194,9 +194,10 @@ def _columns(graph: Graph, types: list[np.dtype]) -> dict[str, Any]:
     width = len(names) if len(names) > 1 else (shape[1:] or [1])[0]
     if not isinstance(width, int) or (width == 1 and types[0].kind == "O"):
         return {}  # any number of columns, or a list of texts
+    kinds = ["text" if dtype.kind == "O" else "number" for dtype in types]
     if len(names) == 1:
-        return {"n_features_in_": width, "input_types": types * width}
-    return {"n_features_in_": width, "input_types": types, "feature_names_in_": np.array(names)}
+        return {"n_features_in_": width, "column_kinds_": kinds * width}
+    return {"n_features_in_": width, "column_kinds_": kinds, "feature_names_in_": names}
 
 
 def _path_to(stored: Any, output: str | None) -> Iterator[Any]:

@@ -34,6 +34,8 @@ class Results:
         self.columns: list[str] | None = None  # of the design matrix, which a formula makes itself
         if hasattr(model, "formula"):
             names = _variables(model)
+            cells = (np.asarray(model.data.frame[name][:1]) for name in names)
+            self.column_kinds_ = ["text" if isinstance(cell[0], str) else None for cell in cells]
         else:
             fitted = model.exog_names[: len(model.exog_names) - getattr(model, "k_extra", 0)]
             self.columns = list(map(str, fitted))
@@ -43,7 +45,7 @@ class Results:
                 or type(model.data).__name__ == "ModelData"
             ):
                 return  # it made the names up, and rows may come with the constant or without
-        self.feature_names_in_, self.n_features_in_ = np.array(names, object), len(names)
+        self.feature_names_in_, self.n_features_in_ = names, len(names)
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
         if self.columns is not None:

@@ -13,7 +13,7 @@ from bench.registry import plugins
 from bench.registry.entries import METHODS, Bound, Method
 from bench.registry.specs import resolve_one
 from bench.subjects import kinds
-from bench.subjects.models import loading
+from bench.subjects.models import estimators, loading
 from bench.subjects.options import Options
 from bench.subjects.rows import listing
 from bench.subjects.tables.subject import Table
@@ -137,7 +137,7 @@ def _loaded(model: Any, options: dict[str, Any]) -> tuple[Any, Options]:
     given = Options.of(options, ("method", "seed"))
     given.refuse("an explainer", "rows", "time")
     if not kinds.is_path(model):
-        return model, given
+        return estimators.wrapped(model), given
     loaded = loading.load(model)
     return loaded.model, loaded.completed(given)
 

@@ -1,5 +1,6 @@
 """Finding names among others, whatever their letter case and outer spaces."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -15,11 +16,11 @@ def find(
     """Where each name is among `labels`, or None if it matches none or several.
 
     Exact matches come first, and no label is matched twice.
-    underscores: a space also matches "_", which LightGBM puts in its place.
+    underscores: a space or sign also matches "_", which LightGBM and skl2onnx put in its place.
     """
     spellings: list[Callable[[str], str]] = [str, _folded]
     if underscores:
-        spellings.append(lambda name: _folded(name).replace(" ", "_").strip("_"))
+        spellings.append(lambda name: re.sub(r"\W", "_", _folded(name)).strip("_"))
     found: list[int | None] = [None] * len(wanted)
     for spelt in spellings:
         free, taken = defaultdict(list), set(found)

@@ -176,6 +176,11 @@ def _chosen(model: Any, owner: Any) -> Predictor:
         bound = getattr(model, "__self__", None) is owner
         method = about = model.__name__ if bound else default_method(owner)
         output, classes = _METHODS.get(method, "prediction"), _classes(owner)
+        if method == "predict" and _has_several_labels(owner):
+            raise UsageError(
+                "the model predicts several sets of classes; wrap it in a function that returns "
+                "the probabilities of one"
+            )
         if method == "predict" and (classes := classes or _clusters(final)):
             output, about = "label", "whether it is predicted"
         elif output == "margin" and classes is None:
@@ -250,10 +255,11 @@ def _exact_margins(predictor: Predictor, separate: bool) -> Iterator[Predictor]:
 def _implies(predictor: Predictor, margins: Tensor, probabilities: Tensor) -> bool:
     two = margins.shape[1] == 2
     implied = margins.sigmoid() if predictor.separate or two else margins.softmax(1)
-    # Small probabilities are precise, but for the first of two, which is 1 less the second.
-    slack = torch.tensor([1e-6, 1e-30] if two else [1e-30])
-    if predictor.source == "log-probabilities":
-        slack = torch.tensor(1e-6)
+    # A decision function may only look like logits where the model is sure, so small probabilities
+    # are compared too. The first of two is 1 less the second, and onnxruntime's are rough.
+    slack = torch.tensor(1e-6)
+    if predictor.method == "decision_function" and not isinstance(predictor.owner, onnx.OnnxModel):
+        slack = torch.tensor([1e-6, 1e-30] if two else [1e-30])
     allowed = slack + 1e-4 * probabilities
     return implied.shape == allowed.shape and bool(
         ((implied - probabilities).abs() <= allowed).all()
@@ -265,6 +271,12 @@ def _classes(estimator: Any) -> list[Any] | None:
     if classes is None or len(classes) == 0 or np.ndim(classes[0]):
         return None
     return list(np.asarray(classes).tolist())
+
+
+def _has_several_labels(estimator: Any) -> bool:
+    """Whether each of its outputs has classes of its own, other than 0 and 1."""
+    classes = getattr(estimator, "classes_", None)
+    return isinstance(classes, list) and any(np.ndim(own) and {*own} - {0, 1} for own in classes)
 
 
 def _clusters(model: Any) -> list[Any] | None:
@@ -306,8 +318,8 @@ def _on_threads(model: Any, threads: int) -> Any:
         return model if same else type(model)(parts)
     if boosters.library_of(model):
         return boosters.on_threads(model, threads) if boosters.is_fitted(model) else model
-    has_parts = hasattr(type(model), "get_params") or type(model).__module__.startswith("sklearn.")
-    if not has_parts or not hasattr(model, "__dict__"):
+    is_part = type(model).__module__.startswith("sklearn.") and hasattr(model, "predict_proba")
+    if not (is_part or hasattr(type(model), "get_params")) or not hasattr(model, "__dict__"):
         return model
     changes = {
         name: new

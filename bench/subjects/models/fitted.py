@@ -92,7 +92,8 @@ def inputs_of(model: Any) -> Inputs:
         for _, step, chosen in first.transformers_:
             if step != "drop":
                 unused -= set(chosen_by(first, chosen))
-    return Inputs(tuple(map(str, fitted)), len(fitted), frozenset(unused))
+    underscores = getattr(first, "underscores_", False)
+    return Inputs(tuple(map(str, fitted)), len(fitted), frozenset(unused), underscores)
 
 
 def chosen_by(transformer: Any, columns: Any) -> list[int]:

@@ -126,6 +126,8 @@ class OnnxModel:
     column_kinds_: "text" or "number", for each column.
     """
 
+    underscores_ = True  # skl2onnx puts "_" for each space or sign in a column's name
+
     def __init__(self, **members: Any) -> None:
         vars(self).update(members)
 

@@ -18,7 +18,7 @@ def _is_a(model: Any, *names: str) -> bool:
 
 
 def is_results(model: Any) -> bool:
-    return _is_a(model, "ResultsWrapper", "Results") and bool(model.model.exog_names)
+    return _is_a(model, "ResultsWrapper", "Results")
 
 
 class Results:
@@ -31,31 +31,37 @@ class Results:
         )
         if (classes := _classes(model)) is not None:
             self.classes_, self.predict_proba = classes, self.predict
-        self.columns: list[str] | None = None  # of the design matrix, which a formula makes itself
+        self.width: int | None = None  # of the design matrix, unless a formula makes that
+        self.constant: int | None = None  # its place there
         if hasattr(model, "formula"):
             names = _variables(model)
             cells = (np.asarray(model.data.frame[name][:1]) for name in names)
             self.column_kinds_ = ["text" if isinstance(cell[0], str) else None for cell in cells]
         else:
-            fitted = model.exog_names[: len(model.exog_names) - getattr(model, "k_extra", 0)]
-            self.columns = list(map(str, fitted))
-            names = [name for name in self.columns if name != _CONSTANT]
-            if (
-                isinstance(model.data.orig_exog, np.ndarray)
-                or type(model.data).__name__ == "ModelData"
-            ):
-                return  # it made the names up, and rows may come with the constant or without
+            self.width = len(results.params) - getattr(model, "k_extra", 0)
+            names = [str(name) for name in model.exog_names or ()][: self.width]
+            if not names or _made_names_up(model.data):
+                # Rows may then come with the constant or without.
+                self.constant = model.data.const_idx
+                return
+            if _CONSTANT in names:
+                self.constant = names.index(_CONSTANT)
+                names.remove(_CONSTANT)
         self.feature_names_in_, self.n_features_in_ = names, len(names)
 
     def predict(self, rows: Any, **options: Any) -> np.ndarray:
-        if self.columns is not None:
+        if self.width is not None:
             rows = np.asarray(rows, np.float64)
-            if _CONSTANT in self.columns and rows.shape[1] == len(self.columns) - 1:
-                rows = np.insert(rows, self.columns.index(_CONSTANT), 1.0, axis=1)
+            if self.constant is not None and rows.shape[1] == self.width - 1:
+                rows = np.insert(rows, self.constant, 1.0, axis=1)
         return np.asarray(self.results.predict(rows, **options))
 
     def linear_predictor(self, rows: Any) -> np.ndarray:
         return self.predict(rows, which="linear")
+
+
+def _made_names_up(data: Any) -> bool:
+    return isinstance(data.orig_exog, np.ndarray) or type(data).__name__ == "ModelData"
 
 
 def _classes(model: Any) -> list[Any] | None:

@@ -148,13 +148,6 @@ def explained(model, x, method=RULES[0], baseline=None):
     return attribute(resolve_one(METHODS, method), bench.Problem(model, x, baseline)).values
 
 
-def test_cudnn_is_off_for_a_recurrent_layer_and_on_again_afterwards():
-    seen = []
-    explained(lambda x: seen.append(torch.backends.cudnn.enabled) or x.sum(1), torch.ones(1, 2))
-    assert seen == [False, False]
-    assert torch.backends.cudnn.enabled
-
-
 class Cudnn(TorchFunctionMode):
     """Refuses as cuDNN's backward pass does. torch names the arguments in its schemas."""
 

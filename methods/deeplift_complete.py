@@ -69,7 +69,7 @@ class _Explainer:
     @torch.no_grad()
     def __call__(self, problem: bench.Problem) -> tuple[Tensor, Tensor]:
         at_baselines = self._at_baselines(problem)
-        start, end = paired(trace(problem.model, problem.inputs), at_baselines)
+        start, end = paired(trace(problem.model, problem.inputs, at_baselines.noise), at_baselines)
         values = start.delta.mul_(self.multipliers(start, end))
         values, self.precision, gap = checked(problem, values, end)
         self.tf32 = self.precision == torch.float16 and rounds_to_tf32(values)
@@ -78,12 +78,10 @@ class _Explainer:
 
     def _at_baselines(self, problem: bench.Problem) -> Trace:
         rows = problem.baseline.expand_as(problem.inputs)
-        repeats = self.last and not self.last.random and self.last_model is problem.model
+        repeats = self.last and not self.last.noise and self.last_model is problem.model
         if not (self.last and repeats and torch.equal(self.last.rows.tensor, rows)):
             self.last = None  # freed before the next is made
-            # A model that draws noise gets the same draws in both passes.
-            with torch.random.fork_rng(devices=[rows.device] if rows.is_cuda else []):
-                self.last, self.last_model = trace(problem.model, rows), problem.model
+            self.last, self.last_model = trace(problem.model, rows), problem.model
         return self.last
 
     def notes(self) -> tuple[str, ...]:

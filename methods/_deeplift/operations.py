@@ -1,19 +1,15 @@
-"""What torch declares about its operations, and how to keep it to the simple ones."""
+"""What torch declares about its operations."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from bench.core import torch_names
 
 aten = torch.ops.aten
-Libraries = tuple[bool, bool]
-"""Whether torch may use oneDNN, and cuDNN."""
 
 
 def leaves(args: Mapping[str, Any], kind: type) -> list[Any]:
@@ -86,30 +82,3 @@ def schema(op: Any) -> Schema:
 
 def _signature(op: Any) -> list[tuple[str, str]]:
     return [(argument.name, str(argument.type)) for argument in torch_names.arguments(op)]
-
-
-@contextmanager
-def unfused() -> Iterator[None]:
-    """Have attention and recurrent layers run as the simple operations that they consist of."""
-    fused = torch.backends.mha.get_fastpath_enabled()
-    torch.backends.mha.set_fastpath_enabled(False)
-    try:
-        with sdpa_kernel(SDPBackend.MATH), using((False, False)):
-            yield
-    finally:
-        torch.backends.mha.set_fastpath_enabled(fused)
-
-
-def libraries() -> Libraries:
-    return bool(torch.backends.mkldnn.enabled), bool(torch.backends.cudnn.enabled)
-
-
-@contextmanager
-def using(wanted: Libraries) -> Iterator[None]:
-    backends: Any = torch.backends
-    before = libraries()
-    backends.mkldnn.enabled, backends.cudnn.enabled = wanted
-    try:
-        yield
-    finally:
-        backends.mkldnn.enabled, backends.cudnn.enabled = before

@@ -1,4 +1,4 @@
-"""Rewrites of packed sequences and CUDA's fused cells, in the form that `lowering` describes."""
+"""Rewrites of packed sequences and fused kernels, in the form that `lowering` describes."""
 
 from typing import Any
 
@@ -38,10 +38,33 @@ def _both_gates(args: dict[str, Any], count: int) -> list[list[Any]]:
     return [_gates(args[f"{of}_gates"], args[f"{of}_bias"], count) for of in ("input", "hidden")]
 
 
-def _lstm_cell(outputs: list[Pair], cx: Any, **rest: Any) -> list[Pair]:
-    admit, forget, new, emit = (a + b for a, b in zip(*_both_gates(rest, 4), strict=True))
-    cell = _sigmoid(forget) * cx + _sigmoid(admit) * _tanh(new)
+def _lstm_step(gates: list[Any], cell: Any) -> list[Any]:
+    admit, forget, new, emit = gates
+    cell = _sigmoid(forget) * cell + _sigmoid(admit) * _tanh(new)
     return [_sigmoid(emit) * _tanh(cell), cell]
+
+
+def _lstm_cell(outputs: list[Pair], cx: Any, **rest: Any) -> list[Pair]:
+    return _lstm_step([a + b for a, b in zip(*_both_gates(rest, 4), strict=True)], cx)
+
+
+def _lstm_layer(outputs: list[Pair], input: Any, hx_: Any, cx_: Any, **rest: Any) -> list[Pair]:
+    """oneDNN's kernel: one layer in one direction, on (steps, rows, width)."""
+    steps, rows, width = outputs[0].shape
+    given = apply(aten.mm.default, input.reshape(steps * rows, -1), rest["weight0"].T)
+    if rest["has_biases"]:
+        given = given + (rest["weight2"] + rest["weight3"])
+    hidden, cell, states = hx_.reshape(rows, width), cx_.reshape(rows, width), {}
+    for step in sorted(range(steps), reverse=rest["reverse"]):
+        gates = apply(aten.slice.Tensor, given, 0, step * rows, (step + 1) * rows)
+        gates = gates + apply(aten.mm.default, hidden, rest["weight1"].T)
+        hidden, cell = _lstm_step(_gates(gates, None, 4), cell)
+        states[step] = hidden
+    joined = apply(aten.cat.default, [states[step] for step in range(steps)], 0)
+    return [
+        new.reshape(*old.shape)
+        for new, old in zip((joined, hidden, cell), outputs[:3], strict=True)
+    ]
 
 
 def _gru_cell(outputs: list[Pair], hx: Any, **rest: Any) -> Pair:
@@ -53,6 +76,7 @@ def _gru_cell(outputs: list[Pair], hx: Any, **rest: Any) -> Pair:
 
 REWRITES: dict[str, Any] = {
     "_pack_padded_sequence": _pack,
+    "mkldnn_rnn_layer": _lstm_layer,
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_gru_cell": _gru_cell,
 }

@@ -4,6 +4,8 @@ Models write to tensors in place, also through views. Before a write, the record
 memory move to a copy. After it, a view that has not been seen since is read by its positions.
 """
 
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,12 +16,11 @@ import bench
 from bench.core.problem import Model
 from bench.core.torch_names import DispatchMode
 
-from .operations import aten, leaves, libraries, mapped, schema, unfused, using
+from .operations import aten, leaves, mapped, schema
 from .padded import Padded
+from .unfusing import FUSED, Unfused, without_fused_kernels
 
 Layout = tuple[torch.Size, tuple[int, ...], Any]
-# Many times slower without oneDNN or cuDNN: the products in bfloat16, and convolution in any type.
-_HEAVY = frozenset({"convolution", "mm", "addmm", "bmm", "baddbmm"})
 
 
 @dataclass(eq=False, slots=True)
@@ -39,21 +40,29 @@ class Call:
 
 @dataclass(frozen=True)
 class Trace:
-    """The calls that lead from `rows` to `output`, and whether the pass drew random numbers."""
+    """The calls that lead from `rows` to `output`, and the random numbers that the pass drew."""
 
     rows: Value
     calls: list[Call]
     output: Value
-    random: bool
+    noise: list[Tensor]
 
 
-def trace(model: Model, rows: Tensor) -> Trace:
-    plain = _recorded(model, rows)
+def trace(model: Model, rows: Tensor, noise: Sequence[Tensor] = ()) -> Trace:
+    """`noise` is another pass's, which a model that draws random numbers then gets again."""
+    found = _unpacked(model, rows, noise)
+    if not any(schema(call.op).name.startswith(FUSED) for call in found.calls):
+        return found
+    with without_fused_kernels():
+        return _unpacked(model, rows, noise)
+
+
+def _unpacked(model: Model, rows: Tensor, noise: Sequence[Tensor]) -> Trace:
+    plain = _recorded(model, rows, noise, nullcontext())
     packings = [call for call in plain.calls if schema(call.op).name == "_pack_padded_sequence"]
     if not any(call.args["lengths"].varies for call in packings):
         return plain
-    with Padded():
-        padded = _recorded(model, rows)
+    padded = _recorded(model, rows, plain.noise, Padded())
     right = plain.output.tensor
     allowed = torch.finfo(right.dtype).eps ** 0.5 * right.abs().max()
     if not (padded.output.tensor - right).abs().max() <= allowed:
@@ -64,12 +73,14 @@ def trace(model: Model, rows: Tensor) -> Trace:
     return padded
 
 
-def _recorded(model: Model, rows: Tensor) -> Trace:
-    recorder = _Recorder()
+def _recorded(
+    model: Model, rows: Tensor, noise: Sequence[Tensor], mode: AbstractContextManager[Any]
+) -> Trace:
+    recorder = _Recorder(noise)
     with torch.no_grad():
         private = rows.clone(memory_format=torch.contiguous_format)
         start = recorder.keep(private, varies=True)
-        with unfused(), recorder:
+        with Unfused(), mode, recorder:
             result = model(private)
         output = recorder.read(result)
         for memory in recorder.memories.values():
@@ -80,7 +91,7 @@ def _recorded(model: Model, rows: Tensor) -> Trace:
         if not needed.isdisjoint(call.outputs):
             calls.append(call)
             needed.update(leaves(call.args, Value))
-    return Trace(start, calls[::-1], output, recorder.random)
+    return Trace(start, calls[::-1], output, recorder.noise)
 
 
 def _layout(tensor: Tensor) -> Layout:
@@ -113,16 +124,15 @@ class _Memory:
 
 
 class _Recorder(DispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, noise: Sequence[Tensor]) -> None:
         super().__init__()
         self.calls: list[Call] = []
         self.memories: dict[int, _Memory] = {}
-        self.random = False
-        self.libraries = libraries()
+        self.noise: list[Tensor] = []
+        self.earlier_noise = iter(noise)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, about = kwargs or {}, schema(op)
-        self.random |= torch.Tag.nondeterministic_seeded in about.tags
         named = about.bind(args, kwargs)
         targets = leaves({name: named[name] for name in about.written}, Tensor)
         if about.blind:
@@ -137,11 +147,9 @@ class _Recorder(DispatchMode):
         for target in targets:
             self._prepare(target, varies=varies, reshapes=reshapes)
 
-        if about.name in _HEAVY:
-            with using(self.libraries):
-                result = op(*args, **kwargs)
-        else:
-            result = op(*args, **kwargs)
+        result = op(*args, **kwargs)
+        if not varies and torch.Tag.nondeterministic_seeded in about.tags:
+            self._repeat_noise(result)
         if "empty" in about.name:  # what happens to lie there would differ between passes
             result.zero_()
 
@@ -155,6 +163,13 @@ class _Recorder(DispatchMode):
                 value = memory.seen[id(target)][1] if varies else self.keep(target, varies=False)
                 memory.writes.append((_layout(target), value))
         return result
+
+    def _repeat_noise(self, result: Tensor | Sequence[Tensor]) -> None:
+        for drawn in [result] if isinstance(result, Tensor) else filter(torch.is_tensor, result):
+            earlier = next(self.earlier_noise, None)
+            if earlier is not None and earlier.shape == drawn.shape:
+                drawn.copy_(earlier)
+            self.noise.append(drawn.clone())
 
     def keep(self, tensor: Tensor, *, varies: bool) -> Value:
         value, memory = Value(tensor, varies), self._memory(tensor)

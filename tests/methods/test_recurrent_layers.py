@@ -148,6 +148,36 @@ def explained(model, x, method=RULES[0], baseline=None):
     return attribute(resolve_one(METHODS, method), bench.Problem(model, x, baseline)).values
 
 
+def test_cudnn_is_off_only_for_a_model_that_it_fused_a_layer_of():
+    library, seen = torch.library.Library("standin", "DEF"), []
+    library.define("_cudnn_rnn(Tensor rows) -> Tensor")
+    library.impl("_cudnn_rnn", torch.tanh, "CPU")
+
+    def model(x):
+        seen.append(torch.backends.cudnn.enabled)
+        return (torch.ops.standin._cudnn_rnn(x) if seen[-1] else x.tanh()).sum(1)
+
+    x = torch.randn(3, 2)
+    assert torch.allclose(explained(model, x), x.tanh())
+    assert seen == [True, False] * 2
+    assert torch.backends.cudnn.enabled
+
+
+@pytest.mark.parametrize("method", RULES)
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"num_layers": 2, "bidirectional": True}])
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_onednns_lstm_is_explained_as_the_plain_one(options, batch_first, method):
+    layer, x = nn.LSTM(3, 4, batch_first=batch_first, **options), torch.randn(4, 5, 3)
+
+    def model(x):
+        steps, state = layer(x if batch_first else x.transpose(0, 1))
+        return summary(steps if batch_first else steps.transpose(0, 1), state[::-1])
+
+    fused = explained(model, x, method)
+    layer.double()  # which oneDNN does not take
+    assert torch.allclose(fused, explained(model, x.double(), method).float(), atol=1e-5)
+
+
 class Cudnn(TorchFunctionMode):
     """Refuses as cuDNN's backward pass does. torch names the arguments in its schemas."""
 

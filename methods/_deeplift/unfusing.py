@@ -1,0 +1,58 @@
+"""Keeping torch from the fused kernels that have no rule."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from .._shared.watching import Call, Watcher
+from .operations import aten
+
+FUSED = ("_scaled_dot_product", "_cudnn_rnn")
+"""How the names of those kernels begin."""
+
+_SWITCHES = threading.RLock()
+if sys.platform != "win32":  # or else a child could inherit the switches off, and the lock taken
+    os.register_at_fork(
+        before=_SWITCHES.acquire,
+        after_in_parent=_SWITCHES.release,
+        after_in_child=_SWITCHES.release,
+    )
+
+
+class Unfused(Watcher):
+    """Attention as simple operations, on this thread. Under a mode, torch's layers do not fuse."""
+
+    def run(self, call: Call) -> Any:
+        if call.name == "scaled_dot_product_attention":
+            return _attention(*call.args, **call.kwargs)
+        return call()
+
+
+def _attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *more: Any, **named: Any
+) -> Any:
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        attn_mask = torch.where(attn_mask, query.new_zeros(()), -torch.inf)
+    return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, *more, **named)[0]
+
+
+@contextmanager
+def without_fused_kernels() -> Iterator[None]:
+    """For what `Unfused` cannot reach: attention in TorchScript, and cuDNN's recurrent layers.
+
+    torch has these switches only for the whole process.
+    """
+    backends: Any = torch.backends
+    with _SWITCHES, sdpa_kernel(SDPBackend.MATH):
+        before, backends.cudnn.enabled = backends.cudnn.enabled, False
+        try:
+            yield
+        finally:
+            backends.cudnn.enabled = before

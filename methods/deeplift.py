@@ -84,12 +84,10 @@ class _Run:
     def watched(self, kind: type, problem: bench.Problem, *, cost: int) -> Iterator[Any]:
         from ._captum.private_names import SUPPORTED_NON_LINEAR
 
-        with explainer(
-            kind, problem, stock=self.stock, cost=cost, gradient=_paired_gradient
-        ) as captum:
-            ruled = [part for part in captum.model.modules() if type(part) in SUPPORTED_NON_LINEAR]
-            with watching(captum.model, ruled, self.inspect, reusable=True):
-                yield captum
+        captum = explainer(kind, problem, stock=self.stock, cost=cost, gradient=_paired_gradient)
+        ruled = [part for part in captum.model.modules() if type(part) in SUPPORTED_NON_LINEAR]
+        with watching(captum.model, ruled, self.inspect, reusable=True):
+            yield captum
 
     def explain(self, problem: bench.Problem) -> tuple[Tensor, Tensor]:
         from ._captum.private_names import ReusableDeepLift, RowByRowDeepLift

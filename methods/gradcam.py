@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.nn.modules.module import register_module_forward_hook
 
 import bench
+from bench.core.models import on_this_thread
 from bench.errors import unknown
 
 from ._shared.autograd import leaf
@@ -44,7 +45,7 @@ def gradcam(problem: bench.Problem, *, layer: str = "", relu: bool = True) -> be
     def explain(part: bench.Problem) -> Tensor:
         finder = _Finder(len(part.inputs), size, modules[layer] if layer else None)
         # For all modules, so that it also sees those that a plain function calls.
-        with register_module_forward_hook(finder.see):
+        with register_module_forward_hook(on_this_thread(finder.see)):
             output = part.model(leaf(part.inputs).clone())
         module, maps, gradients = finder.last_used(output.sum())
         name = names.get(module) or type(module).__name__

@@ -1,6 +1,5 @@
 """Methods made of gradients at or near the input, through Captum."""
 
-from dataclasses import replace
 from typing import Annotated
 
 import torch
@@ -106,22 +105,14 @@ def _ranges(problem: bench.Problem, sets: Tensor) -> Tensor:
 
 
 def _noise_tunnel(problem: bench.Problem, samples: int, deviations: Tensor) -> Tensor:
-    """Captum draws noise of one size, so it draws around 0, and the model scales and shifts it."""
-    from captum.attr import NoiseTunnel
+    from ._captum.private_names import GivenNoise
 
-    check_memory(problem, samples * len(problem.inputs))
-    model, centres = for_repeats(problem, samples).model, problem.inputs[:, None]
-
-    def around_the_inputs(draws: Tensor) -> Tensor:
-        offsets = draws.detach().unflatten(0, (-1, samples)) * deviations[:, None]
-        # The last term is zero, and passes the gradient on unscaled.
-        return model((centres + offsets).flatten(0, 1) + (draws - draws.detach()))
-
-    # With no cost, as the memory has been checked on the model itself.
-    moved = replace(problem, model=around_the_inputs)
-    with explainer("Saliency", moved, stock=True, cost=0) as captum:
-        zeros = torch.zeros_like(problem.inputs)
-        return NoiseTunnel(captum).attribute(zeros, nt_samples=samples, stdevs=1.0, abs=False)
+    inputs = problem.inputs
+    check_memory(problem, samples * len(inputs))
+    tunnel = GivenNoise(explainer("Saliency", for_repeats(problem, samples), stock=True, cost=0))
+    draws = torch.randn(len(inputs), samples, *inputs.shape[1:], generator=problem.generator)
+    tunnel.noise = draws.to(inputs).mul_(deviations[:, None])
+    return tunnel.attribute(inputs, nt_samples=samples, abs=False)
 
 
 @bench.method(
@@ -134,6 +125,8 @@ def _noise_tunnel(problem: bench.Problem, samples: int, deviations: Tensor) -> T
 )
 def guided_backprop(problem: bench.Problem, *, stock: bool = False) -> bench.Attribution:
     """The gradient with its negative part dropped at every ReLU (Springenberg et al. 2015)."""
+    from ._captum.private_names import GuidedBackprop
+
     guided = False
 
     def guide(operations: list[Operation], _: Tensor) -> None:
@@ -152,11 +145,11 @@ def guided_backprop(problem: bench.Problem, *, stock: bool = False) -> bench.Att
 
     def explain(part: bench.Problem) -> Tensor:
         # Hooks in the autograd graph also reach the ReLUs that are not modules, unlike Captum's.
-        with explainer("GuidedBackprop" if stock else "Saliency", part, stock=stock) as captum:
-            model = captum.forward_func
-            hooked = [unit for unit in model.modules() if stock and isinstance(unit, nn.ReLU)]
-            with watching(model, hooked, guide, reusable=True):
-                return captum.attribute(leaf(part.inputs), **({} if stock else {"abs": False}))
+        captum = explainer(GuidedBackprop if stock else "Saliency", part, stock=stock)
+        model = captum.forward_func
+        hooked = [unit for unit in model.modules() if stock and isinstance(unit, nn.ReLU)]
+        with watching(model, hooked, guide, reusable=True):
+            return captum.attribute(leaf(part.inputs), **({} if stock else {"abs": False}))
 
     values = checked(problem, by_chunks(problem, explain, whole=stock))
     notes = () if guided else ("the model has no ReLU, so this is the plain gradient",)
@@ -165,5 +158,4 @@ def guided_backprop(problem: bench.Problem, *, stock: bool = False) -> bench.Att
 
 def _signed(problem: bench.Problem, rows: Tensor, stock: bool = False) -> Tensor:
     """The gradient at `rows`, which stand for whole copies of the problem's."""
-    with explainer("Saliency", problem, stock=stock) as captum:
-        return captum.attribute(leaf(rows), abs=False)
+    return explainer("Saliency", problem, stock=stock).attribute(leaf(rows), abs=False)

@@ -125,10 +125,21 @@ def _likeness(game: Game, design: Tensor) -> Tensor:
     return cosine.sub_(1).square_().mul_(-0.5).exp_()
 
 
+class _LeastSquares:
+    """As Captum's SkLearnLinearRegression, which draws on torch's global generator as it fits."""
+
+    def fit(self, loader: Any) -> None:
+        from sklearn.linear_model import LinearRegression
+
+        present, worth, weights = (part.cpu().numpy() for part in loader.dataset.tensors)
+        self.slopes = LinearRegression().fit(present, worth, weights).coef_
+
+    def representation(self) -> Tensor:
+        return torch.from_numpy(self.slopes)[None]
+
+
 def _through_captum(design: Tensor) -> Solver:
     from captum.attr import Lime
-
-    from ._captum.private_names import SkLearnLinearRegression
 
     def fit_row(game: Game) -> Tensor:
         x, baseline = _points(game)
@@ -139,7 +150,7 @@ def _through_captum(design: Tensor) -> Solver:
         def worth(points: Tensor) -> Tensor:
             return coalitions.values(game.problem, points == x)[0]
 
-        explainer = Lime(worth, SkLearnLinearRegression(), perturb_func=drawn)
+        explainer = Lime(worth, _LeastSquares(), perturb_func=drawn)
         found = explainer.attribute(
             x,
             baseline,

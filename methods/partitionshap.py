@@ -4,6 +4,8 @@ It gives Owen values on a binary tree of the features, and opens the largest bra
 `kernelshap`, the explainer sees only which players are present.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -13,6 +15,8 @@ import bench
 from bench.core import coalitions
 from bench.core.coalitions import Game, Solver
 from bench.shapley import background, budgets, draws, solvers
+
+from ._shared.rebinding import drawing_from
 
 Tree = NDArray[np.float64]
 """As SciPy's linkage: for each join, its two branches, its height and how many players it holds."""
@@ -39,15 +43,22 @@ def partitionshap(problem: bench.Problem, *, budget: bench.Count | None = None) 
     budget: model rows for each explained row. A coalition takes one for each row of the reference.
         By default there are at most 500 coalitions, or 128 on text and images.
     """
+    from shap import PartitionExplainer
+
     count, reference = _coalitions(problem, budget), background.size(problem)
     places, columns = _places(problem), _columns(problem)
+    state = np.random.RandomState(0)
+
+    class Explainer(PartitionExplainer):
+        owen = drawing_from(state, PartitionExplainer.owen)  # it breaks ties at random
 
     def explain_row(game: Game) -> Tensor:
         if game.size == 1:
             return game.values(torch.tensor([[False], [True]])).double().diff()
         own = game.features[0].cpu().numpy()
         tree = _halving(places[own]) if columns is None else _by_correlation(columns[own])
-        return _explain_row(game, tree, count - count % 2)
+        state.seed(int(draws.row_keys(game)))
+        return _explain_row(Explainer, game, tree, count - count % 2)
 
     def solver_for(players: int) -> Solver:
         if players > solvers.MOST_PLAYERS:
@@ -59,16 +70,13 @@ def partitionshap(problem: bench.Problem, *, budget: bench.Count | None = None) 
     return coalitions.solve(problem, solver_for)
 
 
-def _explain_row(game: Game, tree: Tree, count: int) -> Tensor:
-    from shap import PartitionExplainer
+def _explain_row(kind: Any, game: Game, tree: Tree, count: int) -> Tensor:
     from shap.maskers import Partition
 
     def worth(present: NDArray[np.float64]) -> NDArray[np.float64]:
         return game.values(torch.from_numpy(present))[0].cpu().double().numpy()
 
-    explainer = PartitionExplainer(worth, Partition(np.zeros((1, game.size)), clustering=tree))
-    # SHAP breaks ties with NumPy's global generator, which the core puts back afterwards.
-    np.random.seed(int(draws.row_keys(game)))
+    explainer = kind(worth, Partition(np.zeros((1, game.size)), clustering=tree))
     found = explainer(np.ones((1, game.size)), max_evals=count, silent=True)
     return torch.from_numpy(found.values)
 

@@ -10,7 +10,7 @@ from torch import Tensor
 import bench
 from bench.core import coalitions
 
-from ._captum.explainers import check_memory, explainer, for_repeats
+from ._captum.explainers import check_memory, explainer
 from ._shared.autograd import gradients
 from ._shared.batches import averaged, background_sets, by_chunks, copies
 from ._shared.steps import checked
@@ -29,15 +29,15 @@ def ig(
     def integral(part: bench.Problem) -> Tensor:
         weights, points = quadrature(steps)
         size, total = max(1, part.batch_rows // len(part.inputs)), torch.zeros_like(part.inputs)
-        with explainer(PartialIntegral, part, stock=False) as captum:
-            for start in range(0, steps, size):
-                some = slice(start, start + size)
-                total += captum.over(part.inputs, part.baseline, weights[some], points[some])
+        captum = explainer(PartialIntegral, part, stock=False)
+        for start in range(0, steps, size):
+            some = slice(start, start + size)
+            total += captum.over(part.inputs, part.baseline, weights[some], points[some])
         return total
 
     if stock:
-        with explainer("IntegratedGradients", problem, stock=True, cost=steps) as captum:
-            values = captum.attribute(problem.inputs, problem.baseline, n_steps=steps)
+        captum = explainer("IntegratedGradients", problem, stock=True, cost=steps)
+        values = captum.attribute(problem.inputs, problem.baseline, n_steps=steps)
     else:
         values = by_chunks(problem, integral, cost=min(steps, _STEPS_PER_CALL))
     return checked(problem, values)
@@ -50,23 +50,20 @@ def gradientshap(
     problem: bench.Problem, *, samples: bench.Count = 50, stock: bool = False
 ) -> bench.Attribution:
     """Captum's GradientShap: gradients at random points between background rows and the input."""
-    from ._captum.private_names import InputBaselineXGradient
+    from ._captum.private_names import gradient_shap_step
+
+    step = gradient_shap_step(problem.generator)
 
     def sampled(part: bench.Problem, some: range) -> Tensor:
         sets, rows = background_sets(part), len(part.inputs)
         picks = torch.randint(sets.shape[1], (len(some), rows), generator=part.generator)
         picks += torch.arange(len(sets)) * sets.shape[1]
         baselines = sets.flatten(0, 1).index_select(0, picks.flatten().to(sets.device))
-        with explainer(InputBaselineXGradient, part, stock=stock) as captum:
-            return captum.attribute(copies(part.inputs, len(some)), baselines)
+        captum = explainer(step, part, stock=stock)
+        return captum.attribute(copies(part.inputs, len(some)), baselines)
 
     if stock:
         check_memory(problem, samples * len(problem.inputs))
-    # GradientShap takes only one background for all rows; the other class is its inner step.
-    if stock and not problem.background_per_row:
-        with explainer("GradientShap", for_repeats(problem, samples), stock=True) as captum:
-            values = captum.attribute(problem.inputs, problem.background, n_samples=samples)
-    else:
-        values = averaged(problem, samples, sampled, whole=stock)
+    values = averaged(problem, samples, sampled, whole=stock)
     base = coalitions.base_values(replace(problem, averaged=True))
     return bench.Attribution(checked(problem, values), base)

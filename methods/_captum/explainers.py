@@ -1,8 +1,6 @@
 """What every Captum adapter shares: the tuned gradient, and the limit on running as shipped."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -15,8 +13,6 @@ from bench.core.models import Output, RowCounter, for_rows
 
 from .._shared.autograd import leaf
 
-# Captum announces these at every call.
-_CHATTER = r"Setting (forward, )?backward hooks|Input Tensor \d+ did not already require"
 # As shipped, Captum makes a tensor and a gradient for each model row.
 _BYTES_PER_OUTPUT = 500
 
@@ -41,7 +37,6 @@ def summed_gradient(
         return torch.autograd.grad(forward_fn(inputs[0].clone()).sum(), inputs)
 
 
-@contextmanager
 def explainer(
     kind: str | type,
     problem: bench.Problem,
@@ -49,18 +44,16 @@ def explainer(
     stock: bool,
     cost: int = 1,
     gradient: Callable[..., tuple[Tensor, ...]] = summed_gradient,
-) -> Iterator[Any]:
+) -> Any:
     """Captum's class `kind` on the problem's model, where a row takes `cost` model rows."""
     import captum.attr
 
     if stock:
         check_memory(problem, len(problem.inputs) * cost)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", _CHATTER)
-        made = (getattr(captum.attr, kind) if isinstance(kind, str) else kind)(module_of(problem))
-        if not stock:
-            made.gradient_func = gradient
-        yield made
+    made = (getattr(captum.attr, kind) if isinstance(kind, str) else kind)(module_of(problem))
+    if not stock:
+        made.gradient_func = gradient
+    return made
 
 
 def check_memory(problem: bench.Problem, model_rows: int) -> None:

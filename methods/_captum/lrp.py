@@ -100,7 +100,8 @@ class _Pass:
 
     def explain(self, problem: bench.Problem, *, stock: bool) -> Tensor:
         kinds = _WEIGHTED + _AVERAGES + _ADAPTIVE + (() if self.domain else _NORMS)
-        with explainer(Propagation, problem, stock=stock) as captum, ExitStack() as stack:
+        captum = explainer(Propagation, problem, stock=stock)
+        with ExitStack() as stack:
             layers = [part for part in captum.model.modules() if type(part) in kinds]
             captum.ruled, captum.stock = layers, stock
             stack.enter_context(watching(captum.model, layers, self.inspect))

@@ -4,18 +4,55 @@ Importing this imports Captum.
 """
 
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import torch
-from captum._utils.models.linear_model import SkLearnLinearRegression as SkLearnLinearRegression
-from captum.attr import LRP, DeepLift, DeepLiftShap, IntegratedGradients
+from captum.attr import LRP, DeepLift, DeepLiftShap, IntegratedGradients, NoiseTunnel
 from captum.attr._core.deep_lift import SUPPORTED_NON_LINEAR as SUPPORTED_NON_LINEAR
-from captum.attr._core.gradient_shap import InputBaselineXGradient as InputBaselineXGradient
+from captum.attr._core.gradient_shap import InputBaselineXGradient
+from captum.attr._core.guided_backprop_deconvnet import ModifiedReluGradientAttribution
 from captum.attr._utils.approximation_methods import gauss_legendre_builders
 from captum.attr._utils.lrp_rules import EpsilonRule as EpsilonRule
+from captum.log import log_usage
 from torch import Tensor, nn
 
+from bench.core.seeding import numpy_generator
+
+from .._shared.rebinding import rebound
+
 _MAX_POOLS = (nn.MaxPool1d, nn.MaxPool2d, nn.MaxPool3d)
+
+
+def _quiet(attribute: Any) -> Any:
+    """Without the warning about hooks at every call. A filter would be the whole process's."""
+    unheard = SimpleNamespace(warn=lambda *_, **__: None)
+    return log_usage()(rebound(attribute.__wrapped__, warnings=unheard))
+
+
+def gradient_shap_step(generator: torch.Generator) -> type:
+    """What GradientShap does once it has picked baselines, with its points from `generator`."""
+    numpy = SimpleNamespace(random=numpy_generator(generator))
+
+    class Step(InputBaselineXGradient):
+        attribute = rebound(InputBaselineXGradient.attribute.__wrapped__, np=numpy)
+
+    return Step
+
+
+class GivenNoise(NoiseTunnel):
+    """NoiseTunnel with `noise`, of shape (rows, samples, ...), in place of its own draws."""
+
+    noise: Tensor
+
+    def _add_noise_to_input(self, input: Tensor, *_: Any) -> Tensor:
+        return (input[:, None] + self.noise).flatten(0, 1)
+
+
+class GuidedBackprop(ModifiedReluGradientAttribution):
+    """Captum's GuidedBackprop is this class with its defaults."""
+
+    attribute = _quiet(ModifiedReluGradientAttribution.attribute)
 
 
 @cache
@@ -41,6 +78,8 @@ class ReusableDeepLift(DeepLift):
     Captum keeps a module's input and output on the module, so each call gets a twin of its own.
     """
 
+    attribute = _quiet(DeepLift.attribute)
+
     def _register_hooks(self, module: nn.Module, attribute_to_layer_input: bool = True) -> None:
         if self._can_register_hook(module):
             vars(module)["forward"] = partial(self._call_twin, module)
@@ -59,7 +98,7 @@ class ReusableDeepLift(DeepLift):
                 vars(module).pop("forward", None)
 
 
-class ReusableDeepLiftShap(ReusableDeepLift, DeepLiftShap):
+class ReusableDeepLiftShap(DeepLiftShap, ReusableDeepLift):
     """DeepLiftShap, likewise."""
 
 

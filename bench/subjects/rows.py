@@ -14,6 +14,7 @@ from bench.errors import UsageError, describe
 
 Names = tuple[str, ...]
 EXACT = 2**53  # float64 holds every integer up to this one
+BY_POSITION = "the model has no column names, so the columns are matched by position"
 
 
 class Unfit(UsageError):

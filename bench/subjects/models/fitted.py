@@ -1,18 +1,35 @@
 """What a fitted estimator tells of its parts and of the columns that it takes."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from bench.errors import UsageError, describe
-from bench.subjects.tables.matching import Inputs
+from bench.subjects.rows import Names
 
 from . import boosters, sklearn_names
 
 # Modules of scikit-learn whose estimators take more than numbers.
 _ANY_CELLS = ("compose", "dummy", "feature_extraction", "frozen", "pipeline")
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a model tells of its columns.
+
+    unused: the places of those that it drops unread.
+    underscores: whether it has put "_" for each space in the names, as LightGBM does.
+    """
+
+    names: Names | None = None
+    width: int | None = None
+    unused: frozenset[int] = frozenset()
+    underscores: bool = False
+
+    @property
+    def numbered(self) -> bool:
+        """CatBoost numbers the columns of an array, and such names need not be the table's."""
+        return self.names == tuple(map(str, range(self.width or 0)))
 
 
 def is_a(model: Any, name: str) -> bool:
@@ -37,12 +54,16 @@ def final_step(model: Any) -> Any:
     return final_step(model.steps[-1][1]) if is_a(model, "Pipeline") else model
 
 
+def active_steps(pipeline: Any) -> list[Any]:
+    """The steps that a prediction runs. imbalanced-learn's samplers run only in a fit."""
+    steps = (step for _, step in pipeline.steps if step not in (None, "passthrough"))
+    return [step for step in steps if not hasattr(step, "fit_resample")]
+
+
 def _first_step(model: Any) -> Any:
     model = unwrapped(model)
-    if is_a(model, "Pipeline"):
-        steps = [step for _, step in model.steps if step not in (None, "passthrough")]
-        return _first_step(steps[0])
-    return model
+    steps = active_steps(model) if is_a(model, "Pipeline") else []
+    return _first_step(steps[0]) if steps else model
 
 
 def members_of(model: Any) -> list[Any]:
@@ -89,25 +110,11 @@ def inputs_of(model: Any) -> Inputs:
     unused: set[int] = set()
     if is_a(first, "ColumnTransformer"):
         unused = set(range(len(fitted)))
-        for _, step, chosen in first.transformers_:
+        for name, step, _ in first.transformers_:
             if step != "drop":
-                unused -= set(chosen_by(first, chosen))
+                unused -= set(sklearn_names.columns_of_part(first, name))
     underscores = getattr(first, "underscores_", False)
     return Inputs(tuple(map(str, fitted)), len(fitted), frozenset(unused), underscores)
-
-
-def chosen_by(transformer: Any, columns: Any) -> list[int]:
-    """The places of the columns that a ColumnTransformer gives one of its parts."""
-    import pandas as pd
-
-    places = pd.Series(range(transformer.n_features_in_))
-    places.index = getattr(transformer, "feature_names_in_", places.index)
-    if isinstance(columns, slice):
-        named = isinstance(columns.start, str) or isinstance(columns.stop, str)
-    else:
-        columns = np.atleast_1d(columns).tolist()
-        named = any(isinstance(column, str) for column in columns)
-    return list(places.loc[columns] if named else places.iloc[columns])
 
 
 def refuse_if_final(error: Exception, *, named: bool) -> None:

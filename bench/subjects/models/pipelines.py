@@ -1,183 +1,207 @@
-"""What a fitted estimator does with each column, found by following it through the steps."""
+"""Following the user's columns through a fitted estimator's pipelines and ensembles."""
 
+import inspect
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import Any
 
-import pandas as pd
-
-from bench.subjects.tables.cells import BadCell, Dates
-from bench.subjects.tables.matching import Inputs
-from bench.subjects.tables.stored import NUMBERED_CATEGORIES, NUMBERS, Use, uses_of
+import numpy as np
 
 from . import boosters, sklearn_names
-from .fitted import chosen_by, inputs_of, is_a, members_of, takes_floats, unwrapped
+from .fitted import active_steps, inputs_of, is_a, members_of, takes_floats, unwrapped
 
-_WATCHED_ROWS = 256
+_ONE_TO_ONE = {
+    "Binarizer",
+    "MaxAbsScaler",
+    "MinMaxScaler",
+    "OrdinalEncoder",
+    "PowerTransformer",
+    "QuantileTransformer",
+    "RobustScaler",
+    "StandardScaler",
+}
+
+
+class State(IntEnum):
+    """What has happened to a column's cells on their way to a step."""
+
+    GIVEN = 0  # nothing, but that an imputer may have filled the missing
+    KEPT = 1  # unknown code has run, and left the sample's cells alone
+    RECAST = 2  # it has given the same values another type
+    CHANGED = 3  # it may have done anything
+    DERIVED = 4  # a known step has made this column from the user's
 
 
 @dataclass(frozen=True)
-class _Source:
-    """The model's column that a step's column comes from.
-
-    exact: no unknown code lies between. kept: whatever lies between left the sample's cells alone.
-    """
+class Origin:
+    """The user's column that a step's column comes from."""
 
     column: int
-    exact: bool = True
-    kept: bool = True
+    state: State = State.GIVEN
 
 
-_Sources = list[_Source | None]
-
-
-def uses_by_column(model: Any, cells: Mapping[int, pd.Series], inputs: Inputs) -> dict[int, Use]:
-    """What the model does with each column. `cells` are the user's, by the model's places."""
-    places = {name: place for place, name in enumerate(inputs.names or ())}
-    # A first step of the user's own keeps no names, and passes the data's on.
-    own = {column.name: place for place, column in cells.items() if isinstance(column.name, str)}
-    walk = _Walk(cells, places or own)
-    width = inputs.width or len(cells)
-    walk.through(model, [_Source(place) if place in cells else None for place in range(width)])
-    return walk.uses
+# For each column of a step; None where it is not known.
+Origins = list[Origin | None]
 
 
 @dataclass
-class _Walk:
-    """Follows the columns through pipelines, to the first steps that read them."""
+class Trace:
+    """A record of which steps read which of the user's columns.
 
-    cells: Mapping[int, pd.Series]
-    places: Mapping[str, int]
-    uses: dict[int, Use] = field(default_factory=dict)
+    columns: the user's columns, by the labels under which the model gets them.
+    sample: gives a DataFrame of some rows, labelled so, on which unknown code is watched.
+    readers: the library steps that are reached, each with the origins of its columns.
+    unknown: the same for other code.
+    mixers: the steps of either kind that are not known to work column by column.
+    """
 
-    def through(self, step: Any, sources: _Sources) -> _Sources:
-        """Note what `step` does with its columns, and say where those that it returns come from."""
+    columns: Mapping[Any, int]
+    sample: Callable[[], Any] | None = None
+    readers: list[tuple[Any, Origins]] = field(default_factory=list)
+    unknown: list[tuple[Any, Origins]] = field(default_factory=list)
+    mixers: list[Any] = field(default_factory=list)
+
+    def through_all(self, steps: Sequence[Any], entering: Origins) -> Origins:
+        origins = entering
+        for count, step in enumerate(steps, 1):
+            before = len(self.unknown)
+            origins = self.through(step, origins)
+            if len(self.unknown) > before and _moved(origins) and count < len(steps):
+                origins = self._watched(steps[:count], entering) or origins
+        return origins
+
+    def through(self, step: Any, origins: Origins) -> Origins:
+        """Record what `step` reads, and give the origins of the columns that it returns."""
         step = unwrapped(step)
-        if step is None or isinstance(step, str):
-            return [] if step == "drop" else sources
+        if isinstance(step, str):
+            return [] if step == "drop" else origins
         if is_a(step, "Pipeline"):
-            return self._through_steps(step, sources)
-        if is_a(step, "FeatureUnion"):
-            members = [part for _, part in step.transformer_list]
-        else:
-            members = members_of(step)
-        for member in members:
-            self.through(member, sources)
-        if members or not any(sources):
+            return self.through_all(active_steps(step), origins)
+        kind = _transformer_kind(step)
+        if kind == "FeatureUnion":
+            return [new for _, part in step.transformer_list for new in self.through(part, origins)]
+        if kind == "FunctionTransformer" and step.func is None:
+            return origins
+        if members := members_of(step):
+            self.mixers.append(step)
+            for member in members:
+                self.through(member, origins)
             return []
-        return self._through_one(step, self._aligned(step, sources))
-
-    def _through_steps(self, pipeline: Any, entering: _Sources) -> _Sources:
-        sources = entering
-        for count, (_, part) in enumerate(pipeline.steps, 1):
-            sources = self.through(part, sources)
-            if count < len(pipeline.steps) and not all(s.kept for s in sources if s):
-                sources = self._watched(pipeline.steps[:count], entering) or sources
-        return sources
-
-    def _watched(self, steps: list[tuple[str, Any]], sources: _Sources) -> _Sources | None:
-        """Run unknown code on the sample, to see which columns come out as they went in."""
-        known = [source for source in sources if source and source.kept]
-        if len(known) < len(sources):
-            return None
-        names = {place: name for name, place in self.places.items()}
-        labels = [names.get(source.column, self.cells[source.column].name) for source in known]
-        given = pd.concat([self.cells[source.column] for source in known], axis=1, keys=labels)
-        given = given[:_WATCHED_ROWS].reset_index(drop=True)
-        for prepared in (pd.DataFrame.copy, _with_dates):
-            # Whatever the steps raise, the trials that follow will meet and report.
-            with suppress(Exception), warnings.catch_warnings(action="ignore"):
-                returned = prepared(given)
-                for _, step in steps:
-                    if hasattr(step, "transform"):
-                        returned = step.transform(returned)
-                found: dict[Any, _Source] = {}
-                for label, source in zip(labels, known, strict=True):
-                    if label in returned.columns:
-                        filled = given[label].dropna()
-                        kept = filled.equals(returned[label].iloc[filled.index])
-                        found[label] = _Source(source.column, exact=False, kept=kept)
-                return [found.get(label) for label in returned.columns]
-        return None
-
-    def _through_one(self, step: Any, sources: _Sources) -> _Sources:
-        if is_a(step, "ColumnTransformer") and hasattr(step, "transformers_"):
-            return self._through_parts(step, sources)
-        if is_a(step, "SimpleImputer") and hasattr(step, "statistics_"):
-            return self._through_imputer(step, sources)
-        if is_a(step, "FunctionTransformer") and step.func is None:
-            return sources
-        if boosters.library_of(step) and boosters.is_fitted(step):
-            cells = [self.cells[s.column] if s and s.kept else None for s in sources]
-            self._note(sources, uses_of(step, cells))
-        elif is_a(step, sklearn_names.ENCODER) and hasattr(step, "categories_"):
-            fitted = (tuple(pd.Series(known, dtype=known.dtype)) for known in step.categories_)
-            self._note(sources, [Use(categories=values) for values in fitted])
-        elif is_a(step, "CategoricalNB"):
-            self._note(sources, [NUMBERED_CATEGORIES] * len(sources))
-        elif takes_floats(step):
-            self._note(sources, [NUMBERS] * len(sources))
-            self.through(sklearn_names.category_encoder(step), sources)
-        else:
-            return [source and replace(source, exact=False, kept=False) for source in sources]
+        origins = self._aligned(step, origins)
+        if kind == "ColumnTransformer":
+            return self._through_parts(step, origins)
+        if (made := _column_by_column(kind, step, origins)) is not None:
+            self.readers.append((step, origins))
+            return made
+        self.mixers.append(step)
+        if not takes_floats(step) and not boosters.library_of(step):
+            self.unknown.append((step, origins))
+            return _at_least(State.CHANGED, origins)
+        self.readers.append((step, origins))
+        inner = sklearn_names.category_encoder(step)
+        for name, part, _ in getattr(inner, "transformers_", ()):
+            if is_a(part, sklearn_names.ENCODER):
+                self.through(part, _of_part(inner, name, origins))
         return []
 
-    def _aligned(self, step: Any, sources: _Sources) -> _Sources:
-        """Unknown code may add or move columns. Then only their names tell which is which."""
+    def _aligned(self, step: Any, origins: Origins) -> Origins:
+        """One origin for each of the step's columns. Names tell, where columns may have moved."""
         inputs = inputs_of(step)
-        if inputs.names and self.places and not all(s.exact for s in sources if s):
-            by_column = {source.column: source for source in sources if source}
-            return [by_column.get(self.places.get(name, -1)) for name in inputs.names]
-        if inputs.width is None or inputs.width == len(sources):
-            return sources
-        return [None] * inputs.width
+        fits = inputs.width in (None, len(origins))
+        if inputs.names and (_moved(origins) or not fits):
+            own = {o.column: o for o in origins if o and o.state < State.DERIVED}
+            by_name = {str(label): own.get(column) for label, column in self.columns.items()}
+            if inputs.underscores:
+                by_name = {name.replace(" ", "_"): origin for name, origin in by_name.items()}
+            return [by_name.get(name) for name in inputs.names]
+        return origins if fits else [None] * (inputs.width or 0)
 
-    def _through_parts(self, step: Any, sources: _Sources) -> _Sources:
-        returned: _Sources = []
-        for name, part, columns in step.transformers_:
+    def _through_parts(self, step: Any, origins: Origins) -> Origins:
+        returned: Origins = []
+        for name, part, _ in step.transformers_:
             span = step.output_indices_[name]
             if width := span.stop - span.start:
-                passed = self.through(part, [sources[at] for at in chosen_by(step, columns)])
-                returned += passed if len(passed) == width else [None] * width
+                made = self.through(part, _of_part(step, name, origins))
+                returned += made if len(made) == width else [None] * width
         return returned
 
-    def _through_imputer(self, step: Any, sources: _Sources) -> _Sources:
-        marker = step.missing_values if isinstance(step.missing_values, str) else None
-        numbers = step.strategy in ("mean", "median")
-        self._note(sources, [Use(numbers=numbers, missing=marker)] * len(sources))
-        # It drops columns that were empty, and may add indicators.
-        names = getattr(step, "feature_names_in_", [f"x{at}" for at in range(len(sources))])
-        by_name = dict(zip(names, sources, strict=True))
-        return [by_name.get(name) for name in step.get_feature_names_out()]
-
-    def _note(self, sources: _Sources, uses: Sequence[Use]) -> None:
-        for source, use in zip(sources, uses, strict=True):
-            if source is None:
-                continue
-            if source.kept and not source.exact:
-                # The unknown code may still make something of a value that the sample lacks.
-                use = replace(use, numbers=False, strict=False)
-            elif not source.kept:
-                # Fractions that end up as categories were quantities, binned on the way.
-                cells = self.cells[source.column]
-                binned = cells.dtype.kind == "f" and (cells % 1 > 0).any()
-                use = Use(code=not binned and (use.code or use.categories is not None))
-            self.uses[source.column] = _both(self.uses.get(source.column, Use()), use)
+    def _watched(self, steps: Sequence[Any], entering: Origins) -> Origins | None:
+        """Run the steps on the sample, to see which columns come out as they went in."""
+        intact = [o.column for o in entering if o and o.state <= State.KEPT]
+        if self.sample is None or len(intact) < len(entering):
+            return None
+        labels = {column: label for label, column in self.columns.items()}
+        given = self.sample()[[labels[column] for column in intact]]
+        # Whatever the steps raise, the first call of the whole model will raise and report.
+        with suppress(Exception), warnings.catch_warnings(action="ignore"):
+            returned = given.copy()
+            for step in steps:
+                returned = step.transform(returned)
+            return [
+                Origin(self.columns[label], _state(given[label], cells)) if label in given else None
+                for label, cells in returned.items()
+            ]
+        return None
 
 
-def _with_dates(frame: pd.DataFrame) -> pd.DataFrame:
-    dated = frame.copy()
-    for label, cells in frame.items():
-        if cells.dtype.kind == "O":
-            with suppress(BadCell):
-                dated[label] = cells.map(Dates.like(cells.tolist()), na_action="ignore")
-    return dated
+def _of_part(transformer: Any, name: str, origins: Origins) -> Origins:
+    return [origins[at] for at in sklearn_names.columns_of_part(transformer, name)]
 
 
-def _both(first: Use, second: Use) -> Use:
-    merged = {f.name: getattr(first, f.name) or getattr(second, f.name) for f in fields(Use)}
-    if first.categories and second.categories:
-        merged["categories"] = tuple(dict.fromkeys(first.categories + second.categories))
-    return Use(**merged)
+def _moved(origins: Origins) -> bool:
+    """Whether all the columns have been through unknown code, which may have moved them."""
+    states = {origin.state for origin in origins if origin} - {State.DERIVED}
+    return bool(states) and State.GIVEN not in states
+
+
+def _state(given: Any, returned: Any) -> State:
+    before = given.dropna()
+    after = returned.iloc[before.index]
+    if before.equals(after):
+        return State.KEPT
+    return State.RECAST if before.tolist() == after.tolist() else State.CHANGED
+
+
+def _at_least(state: State, origins: Origins) -> Origins:
+    return [origin and Origin(origin.column, max(state, origin.state)) for origin in origins]
+
+
+def _transformer_kind(step: Any) -> str | None:
+    """The class of scikit-learn that wrote a fitted step's `transform`. A subclass may have not."""
+    written = inspect.unwrap(getattr(step, "transform", len))
+    if not str(getattr(written, "__module__", "")).startswith("sklearn."):
+        return None
+    kind: str = written.__qualname__.partition(".")[0]
+    stateless = kind in ("FeatureUnion", "FunctionTransformer")
+    return kind if stateless or hasattr(step, "n_features_in_") else None
+
+
+def _column_by_column(kind: str | None, step: Any, origins: Origins) -> Origins | None:
+    """What a step returns, if it makes each column from a single one."""
+    derived = _at_least(State.DERIVED, origins)
+    if kind in _ONE_TO_ONE:
+        return derived
+    if kind == "FunctionTransformer":
+        return derived if isinstance(step.func, np.ufunc) and not step.func.signature else None
+    if kind == "SelectorMixin":
+        return [derived[at] for at in step.get_support(indices=True)]
+    if kind == "MissingIndicator":
+        return [derived[at] for at in step.features_]
+    if kind == "SimpleImputer":
+        # It drops the columns that were empty in training, and may add marks of missing cells.
+        marks = [derived[at] for at in step.indicator_.features_] if step.add_indicator else []
+        before = getattr(step, "feature_names_in_", [f"x{at}" for at in range(len(origins))])
+        by_name, after = dict(zip(before, origins, strict=True)), step.get_feature_names_out()
+        return [by_name[name] for name in after[: len(after) - len(marks)]] + marks
+    if kind == "OneHotEncoder":
+        widths: Any = sklearn_names.one_hot_widths(step)
+    elif kind == "KBinsDiscretizer":
+        widths = 1 if step.encode == "ordinal" else step.n_bins_
+    elif kind in ("TargetEncoder", "SplineTransformer"):
+        widths = len(step.get_feature_names_out()) // step.n_features_in_
+    else:
+        return None
+    return [derived[at] for at in np.repeat(range(len(derived)), widths)]

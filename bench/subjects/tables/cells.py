@@ -3,33 +3,41 @@
 import datetime
 import math
 import re
-import warnings
-from collections.abc import Hashable, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from ..rows import EXACT
 
-# How files, and pandas' astype(str), spell a missing cell.
-MISSING = ("?", "", "nan", "NaN", "NA", "N/A", "n/a", "None", "null", "NULL", "<NA>")
+# What a missing cell becomes when its column is made text. No real category is spelt so.
+BLANKS = ("", "nan", "NaN", "<NA>")
+# What else files write for one. Each may also be a real category.
+_MARKERS = (*BLANKS, "?", "NA", "N/A", "n/a", "None", "null", "NULL", "#N/A", "#NA", "-nan", "-NaN")
 
 _INTEGER = re.compile(r"[+-]?\d+")
 _REAL = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE)
 _TRUTHS = {"true": True, "false": False}
 
+_ORDERS = ("dmY", "mdY", "Ymd", "dmy", "mdy", "ymd", "dbY", "dBY", "dby", "bdY", "BdY")
+_DAYS = [mark.join(f"%{part}" for part in order) for mark, order in product("/.- ", _ORDERS)]
+_TIMES = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+# Date formats besides ISO 8601, each with its punctuation.
+_FORMATS = {
+    day + time: re.sub("%.", "", day + time)
+    for day, time in product([*_DAYS, "%b %d, %Y", "%B %d, %Y"], _TIMES)
+}
+
 
 class BadCell(ValueError):
     """A cell cannot be given to the model. The message says why, as "which ..." would go on."""
-
-
-class AmbiguousDate(BadCell):
-    """The day and the month could be either way round."""
 
 
 def is_missing(cell: Any) -> bool:
@@ -39,7 +47,7 @@ def is_missing(cell: Any) -> bool:
 
 
 def spells_missing(cell: Any) -> bool:
-    return isinstance(cell, str) and cell.strip() in MISSING
+    return isinstance(cell, str) and cell.strip() in _MARKERS
 
 
 def plain(cell: Any) -> Any:
@@ -49,6 +57,16 @@ def plain(cell: Any) -> Any:
     if isinstance(cell, np.timedelta64):
         return pd.Timedelta(cell)
     return cell.item() if isinstance(cell, np.generic) else cell
+
+
+def distinct(cells: pd.Series) -> list[Any]:
+    """The column's values, and those that its type lists, without the missing."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return list(cells.cat.categories)
+    try:
+        return [plain(cell) for cell in cells.dropna().unique()]
+    except TypeError:  # lists, which `encode` refuses by name
+        return []
 
 
 def as_number(cell: Any) -> float:
@@ -70,11 +88,8 @@ def as_number(cell: Any) -> float:
     raise BadCell("is not a number, as the model needs there; encode the column as in training")
 
 
-def is_fraction(cell: Any) -> bool:
-    try:
-        return as_number(cell) % 1 > 0
-    except BadCell:
-        return False
+def as_float(cell: Any) -> float:
+    return float(as_number(cell))
 
 
 def as_truth(cell: Any) -> bool | float:
@@ -95,12 +110,97 @@ def as_text(cell: Any) -> str:
     return str(cell)
 
 
-def text_key(text: str) -> str:
+@dataclass(frozen=True)
+class Dates:
+    """Reads cells as dates. `formats` are those that fit a whole column."""
+
+    formats: tuple[str, ...] = ()
+    zone: datetime.tzinfo | None = None
+
+    @classmethod
+    def like(cls, cells: Iterable[Any], zone: datetime.tzinfo | None = None) -> "Dates":
+        """One "13/02/2024" among the cells settles that "01/02/2024" is in February."""
+        texts = [as_text(cell).strip() for cell in cells if not spells_missing(cell)]
+        return cls(_formats_of(texts) if texts else (), zone)
+
+    def __call__(self, cell: Any) -> Any:
+        if spells_missing(cell):
+            return math.nan
+        is_date = isinstance(cell, datetime.date)
+        date = pd.Timestamp(cell) if is_date else self._read(as_text(cell).strip())
+        if self.zone is None:
+            return date
+        return date.tz_convert(self.zone) if date.tz else date.tz_localize(self.zone)
+
+    def _read(self, text: str) -> pd.Timestamp:
+        dates = _dates(text, self.formats) or _dates(text, _formats_of([text]))
+        if len(dates) > 1:
+            first, second = (date.date() for date in sorted(dates)[:2])
+            raise BadCell(f"may be {first} or {second}; write dates as 2024-12-31")
+        if not dates:
+            raise BadCell("is not a date, as the model needs there; write it as 2024-12-31")
+        return dates.pop()
+
+
+def _dates(text: str, formats: Sequence[str]) -> set[pd.Timestamp]:
+    return {pd.to_datetime(text, format=one, errors="coerce") for one in formats} - {pd.NaT}
+
+
+def _formats_of(texts: Sequence[str]) -> tuple[str, ...]:
+    """The date formats that read all of `texts`. Of numbers, only such as 20240131 are dates."""
+
+    def reads(one: str) -> bool:
+        return bool(pd.to_datetime(texts, format=one, errors="coerce", utc=True).notna().all())
+
+    if _REAL.fullmatch(texts[0]):
+        return ("%Y%m%d",) if all(len(text) == 8 for text in texts) and reads("%Y%m%d") else ()
+    if re.match(r"\d{4}", texts[0]) and reads("ISO8601"):
+        return ("ISO8601",)
+    punctuation = re.sub(r"\w", "", texts[0])
+    return tuple(one for one, marks in _FORMATS.items() if marks == punctuation and reads(one))
+
+
+class Categories:
+    """The values that a model was fitted on, to be found from a cell of any type."""
+
+    def __init__(self, values: Sequence[Any]) -> None:
+        self.values = list(values)
+        self._exact = {value: place for place, value in enumerate(values)}
+        self._by_value: dict[Hashable, list[int]] = defaultdict(list)
+        for place, value in enumerate(values):
+            self._by_value[_value_key(value)].append(place)
+
+    def find(self, cell: Any) -> int | None:
+        """The place of the value that equals the cell, or else of the only one that means it."""
+        if cell in self._exact:
+            return self._exact[cell]
+        found = self._by_value.get(_value_key(cell), [])
+        if isinstance(cell, str):
+            texts = [place for place in found if isinstance(self.values[place], str)]
+            alike = [place for place in texts if _text_key(self.values[place]) == _text_key(cell)]
+            found = alike or [place for place in found if place not in texts]
+        elif isinstance(cell, datetime.date):
+            found = found or self._by_date.get(_value_key(cell), [])
+        if len(found) > 1:
+            first, second = (self.values[place] for place in found[:2])
+            raise BadCell(f"may be the model's {first!r} or its {second!r}; spell it as one")
+        return found[0] if found else None
+
+    @cached_property
+    def _by_date(self) -> dict[Hashable, list[int]]:
+        read, places = Dates.like(self.values), defaultdict(list)
+        for place, value in enumerate(self.values):
+            with suppress(BadCell):
+                places[read(value)].append(place)
+        return places
+
+
+def _text_key(text: str) -> str:
     """What two spellings of one category share: " 2.0" and "2", but not "02" or "2.10"."""
     return re.sub(r"^(-?\d+)\.0+$", r"\1", text.strip())
 
 
-def value_key(cell: Any) -> Hashable:
+def _value_key(cell: Any) -> Hashable:
     """What cells of different types share if they mean the same: "02", 2 and 2.0."""
     if isinstance(cell, datetime.date):
         return pd.Timestamp(cell)
@@ -108,61 +208,8 @@ def value_key(cell: Any) -> Hashable:
         number = as_number(cell)
     except BadCell:
         return str(cell).strip()  # an interval, for one, comes back from a file as its text
+    if number != number:
+        return str(cell).strip()
     if isinstance(number, float) and not number.is_integer() and abs(number) < EXACT:
         return float(np.float32(number))  # a category may have been fitted in single precision
     return number
-
-
-@dataclass(frozen=True)
-class Dates:
-    """Reads text as dates. `spelling` is a strptime format that a whole column has settled."""
-
-    spelling: str | None = None
-    zone: datetime.tzinfo | None = None
-
-    @classmethod
-    def like(cls, cells: Sequence[Any], zone: datetime.tzinfo | None = None) -> "Dates":
-        """One "13/02/2024" among the cells settles that "01/02/2024" is in February."""
-        texts = [c.strip() for c in cells if isinstance(c, str) and not spells_missing(c)]
-        fitting = _spellings(texts) if texts else []
-        return cls(fitting[0] if len(fitting) == 1 else None, zone)
-
-    def __call__(self, cell: Any) -> Any:
-        if spells_missing(cell):
-            return math.nan
-        if not isinstance(cell, str | datetime.date):
-            raise BadCell("is not a date, as the model needs there")
-        date = self._read(cell.strip()) if isinstance(cell, str) else pd.Timestamp(cell)
-        if self.zone is None:
-            return date
-        return date.tz_convert(self.zone) if date.tz else date.tz_localize(self.zone)
-
-    def _read(self, text: str) -> pd.Timestamp:
-        if self.spelling:
-            with suppress(ValueError):
-                return pd.to_datetime(text, format=self.spelling)
-        readings = {pd.to_datetime(text, format=spelling) for spelling in _spellings([text])}
-        if len(readings) > 1:
-            raise AmbiguousDate("may have the day or the month first; write dates as 2024-12-31")
-        if not readings:
-            raise BadCell("is not a date, as the model needs there; write it as 2024-12-31")
-        return readings.pop()
-
-
-def _spellings(texts: Sequence[str]) -> list[str]:
-    """The formats that read all of `texts`."""
-    if _reads("ISO8601", texts):
-        return ["ISO8601"]
-    with warnings.catch_warnings(action="ignore"):
-        guesses = {guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)}
-    # pandas guesses no format with a short year.
-    for mark in "/.-":
-        guesses |= {mark.join(("%d", "%m", "%y")), mark.join(("%m", "%d", "%y"))}
-    guesses |= {"%d-%b-%y", "%d %b %y"}
-    # Nobody writes the year, then the day, then the month.
-    usual = [guess for guess in guesses if guess and not re.match(r"%Y.?%d", guess)]
-    return sorted(guess for guess in usual if _reads(guess, texts))
-
-
-def _reads(spelling: str, texts: Sequence[str]) -> bool:
-    return bool(pd.to_datetime(texts, format=spelling, errors="coerce", utc=True).notna().all())

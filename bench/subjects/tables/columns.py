@@ -2,11 +2,10 @@
 
 import datetime
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,25 +13,31 @@ import pandas as pd
 
 from ..rows import EXACT
 from .cells import (
+    BLANKS,
     BadCell,
+    Categories,
     Dates,
+    as_float,
     as_number,
+    as_text,
+    distinct,
     is_missing,
     plain,
     spells_missing,
-    text_key,
-    value_key,
 )
+from .usage import ColumnUsage
+
+Reader = Callable[[Any], Any]
 
 
 @dataclass(frozen=True)
 class Quantity:
     """A column whose numbers are its values.
 
-    whole: the type that the model gets while that changes no value, int or bool.
+    dtype: what the model gets while that changes no value; otherwise, and by default, float64.
     """
 
-    whole: type | None = None
+    dtype: Any = None
 
     def encode(self, cell: Any) -> float:
         number = as_number(cell)
@@ -40,52 +45,22 @@ class Quantity:
             raise BadCell("would be rounded; put such a row in the data or the background")
         return number
 
-    def given(self, numbers: np.ndarray) -> np.ndarray:
-        if self.whole is None:
-            return numbers
-        with np.errstate(invalid="ignore"):
-            whole: np.ndarray = numbers.astype(self.whole)
-        return whole if (whole == numbers).all() else numbers
+    def given(self, numbers: np.ndarray) -> Any:
+        if isinstance(self.dtype, np.dtype):
+            with np.errstate(invalid="ignore", over="ignore"):
+                typed = numbers.astype(self.dtype)
+            same = np.array_equal(typed, numbers, equal_nan=self.dtype.kind == "f")
+            return typed if same else numbers
+        if self.dtype is not None:  # a type of pandas' own, which refuses to round
+            with suppress(TypeError, ValueError):
+                return pd.array(numbers, dtype=self.dtype)
+        return numbers
+
+    def retyped(self, cells: pd.Series) -> Any:
+        return cells if cells.dtype.kind in "biuf" else np.array([as_float(c) for c in cells])
 
     def cell(self, number: float) -> Any:
         return plain(self.given(np.array([number]))[0])
-
-
-class Categories:
-    """The values that a model was fitted on, to be found by any of their spellings."""
-
-    def __init__(self, values: Sequence[Any]) -> None:
-        self.values = list(values)
-        self._exact = {value: place for place, value in enumerate(values)}
-        self._by_text: dict[Hashable, list[int]] = defaultdict(list)
-        self._by_value: dict[Hashable, list[int]] = defaultdict(list)
-        for place, value in enumerate(values):
-            self._by_value[value_key(value)].append(place)
-            if isinstance(value, str):
-                self._by_text[text_key(value)].append(place)
-
-    def find(self, cell: Any) -> int | None:
-        if cell in self._exact:
-            return self._exact[cell]
-        found = self._by_value.get(value_key(cell), [])
-        if isinstance(cell, str):
-            # Between texts, "02" is not "2".
-            other_types = [place for place in found if not isinstance(self.values[place], str)]
-            found = self._by_text.get(text_key(cell)) or other_types
-        elif isinstance(cell, datetime.date):
-            found = found or self._by_date.get(value_key(cell), [])
-        if len(found) > 1:
-            first, second = (self.values[place] for place in found[:2])
-            raise BadCell(f"may be the model's {first!r} or its {second!r}; spell it as one")
-        return found[0] if found else None
-
-    @cached_property
-    def _by_date(self) -> dict[Hashable, list[int]]:
-        read, places = Dates.like(self.values), defaultdict(list)
-        for place, value in enumerate(self.values):
-            with suppress(BadCell):
-                places[read(value)].append(place)
-        return places
 
 
 class Coded:
@@ -93,90 +68,105 @@ class Coded:
 
     fitted: the model's own categories, if it tells them. They come first, so that their places are
         a booster's codes.
-    read: brings any other cell to the type of the values.
+    read: brings a cell to the type of the values.
+    verbatim: the types of cell that reach the model as they are, whatever its categories.
     dtype: what the model gets. By default pandas infers it from the values.
-    missing: what the model gets for a missing cell, if not NaN.
+    missing: what the model gets for a missing cell.
     strict: whether values other than the fitted ones are refused.
     """
 
     def __init__(
         self,
         fitted: Sequence[Any] | None = None,
-        read: Callable[[Any], Any] = plain,
+        read: Reader = plain,
         dtype: Any = None,
         missing: Any = math.nan,
+        verbatim: frozenset[type] = frozenset(),
         strict: bool = False,
     ) -> None:
         self.fitted = None if fitted is None else Categories(fitted)
-        self.read, self.dtype, self.missing, self.strict = read, dtype, missing, strict
-        self.values: list[Any] = []
-        self._places: dict[Hashable, int] = {}
+        self.read, self.dtype, self.missing = read, dtype, missing
+        self.verbatim, self.strict = verbatim, strict
+        listed = getattr(dtype, "categories", None)
+        self._listed: list[Any] = [] if listed is None else list(listed)
+        self.values: list[Any] = list(fitted or self._listed)
+        self._places = {value: place for place, value in enumerate(self.values)}
         self._codes: dict[Hashable, float] = {}
-        self._pool: Any = None
-        own = getattr(dtype, "categories", None)
-        for value in fitted or (() if own is None else own):
-            self._place(value)
-        self._missing_place = -1 if isinstance(missing, float) else self._place(missing)
+        self._pool: tuple[int, Any] = (-1, None)
 
-    def encode(self, cell: Any) -> float:
+    def value(self, cell: Any) -> Any:
+        """What the model is to get for a cell. NaN if it is missing."""
+        cell = plain(cell)
+        if type(cell) in self.verbatim and cell == cell:
+            return cell
         if is_missing(cell):
             return math.nan
-        try:
-            known = self._codes.get(cell)
-        except TypeError:
-            raise BadCell("is not one value; give each value a column") from None
-        if known is None:
-            known = self._codes[cell] = self._new_code(plain(cell))
-        return known
-
-    def _new_code(self, cell: Any) -> float:
-        if self.fitted is not None:
-            if (place := self.fitted.find(cell)) is not None:
-                return place
+        if self.fitted is None:
+            return self.read(cell)
+        if (place := self.fitted.find(cell)) is None:
             if spells_missing(cell):
                 return math.nan
-        value = self.read(cell)
-        if is_missing(value):
+            cell = self.read(cell)
+            place = self.fitted.find(cell)
+        return cell if place is None else self.fitted.values[place]
+
+    def encode(self, cell: Any) -> float:
+        if is_missing(cell) and type(cell) not in self.verbatim:
             return math.nan
-        place = None if self.fitted is None else self.fitted.find(value)
-        return self._place(value) if place is None else place
+        try:
+            code = self._codes.get(cell)
+        except TypeError:
+            raise BadCell("is not one value; give each value a column") from None
+        if code is None:
+            value = self.value(cell)
+            if is_missing(value) and value is not None:
+                return math.nan
+            code = self._codes[cell] = self._place(value)
+        return code
 
     def _place(self, value: Any) -> int:
         if value not in self._places:
-            self._places[value] = len(self.values)
+            # Another thread may append in between, so the length alone does not give the place.
+            start = len(self.values)
             self.values.append(value)
-            self._pool = None
+            self._places.setdefault(value, self.values.index(value, start))
         return self._places[value]
 
     def unseen(self, numbers: np.ndarray) -> np.ndarray:
         """Which of the codes are of values that the model is known not to have been fitted on."""
-        known = math.inf if self.fitted is None else len(self.fitted.values)
-        return (numbers >= known) & (numbers != self._missing_place)
+        return numbers >= (math.inf if self.fitted is None else len(self.fitted.values))
 
-    def places(self, numbers: np.ndarray) -> np.ndarray:
-        """The codes as integers, with -1 where the model gets NaN."""
-        filled = np.where(np.isnan(numbers), self._missing_place, numbers)
-        places = filled.clip(-1, len(self.values) - 1).astype(np.intp)
+    def given(self, numbers: np.ndarray) -> Any:
+        count, pool = self._pool
+        fills = not isinstance(self.missing, float)
+        if count != len(self.values):
+            values = self.values.copy()
+            count, pool = len(values), self._array([*values, self.missing] if fills else values)
+            self._pool = count, pool
+        filled = np.where(np.isnan(numbers), -1, numbers)
+        places = filled.clip(-1, count - 1).astype(np.intp)
         if (places != filled).any() or (numbers < 0).any():
             raise BadCell("is no category's code; take the baseline from real rows")
         if self.strict and self.unseen(numbers).any():
             raise BadCell("is not among the model's categories")
-        return places
+        cells = pd.api.extensions.take(pool, places, allow_fill=not fills)
+        # A category that other rows brought must not change the type of these.
+        if self._listed and cells.codes.max() < len(self._listed):
+            return pd.Categorical.from_codes(cells.codes, dtype=self.dtype, validate=False)
+        return cells
 
-    def given(self, numbers: np.ndarray) -> Any:
-        places = self.places(numbers)
-        if self._pool is None:
-            self._pool = self._typed()
-        if isinstance(self._pool, pd.CategoricalDtype):
-            return pd.Categorical.from_codes(places, dtype=self._pool, validate=False)
-        return pd.api.extensions.take(self._pool, places, allow_fill=True)
+    def retyped(self, cells: pd.Series) -> Any:
+        values = map(self.value, cells)
+        return self._array([self.missing if value != value else value for value in values])
 
-    def _typed(self) -> Any:
-        """The values as an array to take from, or as a pandas category's type."""
+    def _array(self, values: list[Any]) -> Any:
         if isinstance(self.dtype, pd.CategoricalDtype):
-            values = self.fitted.values if self.fitted and self.strict else self.values
-            return pd.CategoricalDtype(values, self.dtype.ordered)
-        series = pd.Series(self.values, dtype=self.dtype)
+            names = dict.fromkeys([*self._listed, *(v for v in values if not is_missing(v))])
+            return pd.Categorical(values, list(names), self.dtype.ordered)
+        try:
+            series = pd.Series(values, dtype=self.dtype)
+        except (TypeError, ValueError, OverflowError):  # a later value is not of the sample's type
+            series = pd.Series(values)
         return series.to_numpy() if isinstance(series.dtype, np.dtype) else series.array
 
     def cell(self, number: float) -> Any:
@@ -184,3 +174,130 @@ class Coded:
 
 
 Column = Quantity | Coded
+
+
+def column_for(cells: pd.Series, usage: ColumnUsage, *, verbatim: bool, casts: bool) -> Column:
+    """How a column is encoded, and in which type the model gets it.
+
+    verbatim: the model is seen to take these cells as they are.
+    casts: it makes float64 of all its numbers anyway.
+    """
+    kind = cells.dtype.kind
+    if usage.categories is not None:
+        return _of_categories(cells, usage, verbatim)
+    if is_spelt(cells, usage, verbatim):
+        return hashed(catboost_text)
+    if usage.text and not verbatim:
+        return Coded(read=as_text, dtype=np.dtype(object))
+    if usage.numbers or kind in "biuf":
+        if _would_round(cells):
+            return Coded(read=as_number, dtype="UInt64" if kind == "u" else "Int64")
+        if usage.code:
+            own = cells.dtype if usage.unknown_code else None
+            return Coded(read=as_float if kind == "f" else as_number, dtype=own)
+        if casts or kind not in "biuf" or cells.dtype == np.float64:
+            return Quantity()
+        return Quantity(cells.dtype)
+    if kind == "M":
+        return Coded(read=Dates(zone=getattr(cells.dtype, "tz", None)), dtype=cells.dtype)
+    missing, kept = _missing_in(cells) if verbatim else ((*usage.markers, math.nan)[0], frozenset())
+    return Coded(None, _reader(distinct(cells)), cells.dtype, missing, kept)
+
+
+def is_spelt(cells: pd.Series, usage: ColumnUsage, verbatim: bool) -> bool:
+    """Whether we write the column as text for CatBoost. Unknown code gets the cells' own type."""
+    rejected = cells.dtype.kind == "f" and not verbatim
+    return usage.hashed and usage.categories is None and (not usage.unknown_code or rejected)
+
+
+def hashed(spelling: Reader, missing: Any = math.nan) -> Coded:
+    """A column of CatBoost's, which hashes a pandas category fastest."""
+    column = Coded(read=spelling, dtype=pd.CategoricalDtype(), missing=missing)
+    column._place("nan")  # the codes start at 1, and stored runs hold their hash
+    return column
+
+
+def catboost_text(cell: Any) -> str:
+    """The text that CatBoost itself hashes for a cell."""
+    return as_text(int(cell) if isinstance(cell, bool) else cell)
+
+
+def _would_round(cells: pd.Series) -> bool:
+    if cells.dtype.kind in "iu":
+        return bool(((cells > EXACT) | (cells < -EXACT)).any())
+    with suppress(BadCell):
+        numbers = [] if cells.dtype.kind in "bf" else map(as_number, distinct(cells))
+        return any(isinstance(number, int) and abs(number) > EXACT for number in numbers)
+    return False
+
+
+def _reader(values: list[Any], cells: Sequence[Any] = ()) -> Reader:
+    """What brings one of `cells` to the type that all of `values` have."""
+    if values and all(isinstance(value, str) for value in values):
+        return as_text
+    if values and all(isinstance(value, int | float) for value in values):
+        return as_number
+    if values and all(isinstance(value, pd.Timestamp) for value in values):
+        return Dates.like(cells, values[0].tz)
+    return plain
+
+
+def _missing_in(cells: pd.Series) -> tuple[Any, frozenset[type]]:
+    """The cells' own missing value. Beside NaN, None is a value: scikit-learn tells them apart."""
+    gaps = {type(gap): gap for gap in cells[cells.isna()]} if cells.dtype == object else {}
+    if len(gaps) == 1:
+        return gaps.popitem()[1], frozenset()
+    return math.nan, frozenset(gaps.keys() & {NoneType})
+
+
+def _of_categories(cells: pd.Series, usage: ColumnUsage, verbatim: bool) -> Coded:
+    fitted = [plain(value) for value in usage.categories or ()]
+    known, own = [value for value in fitted if not is_missing(value)], distinct(cells)
+    read = _reader(known, own)
+    if known and all(type(value) is datetime.date for value in known):
+        read = Dates.like(own)
+    missing, kept = _missing_in_training(fitted, usage.markers, own), frozenset[type]()
+    if verbatim:
+        kept = frozenset(map(type, own))
+        if cells.hasnans or isinstance(missing, str):
+            missing, gaps = _missing_in(cells)
+            kept |= gaps
+            known += [None] if gaps and None in fitted else []
+    is_text = read is as_text and isinstance(cells.dtype, pd.StringDtype)
+    dtype: Any = None
+    if usage.unknown_code and (verbatim or (is_text and not usage.as_category and missing)):
+        dtype = cells.dtype
+    elif usage.as_category:
+        dtype = pd.CategoricalDtype(known)
+    elif read is as_text or read is plain or not isinstance(missing, float):
+        dtype = np.dtype(object)
+    return Coded(known, read, dtype, missing, kept, usage.strict)
+
+
+def _missing_in_training(fitted: list[Any], markers: tuple[Any, ...], own: list[Any]) -> Any:
+    """What a missing cell was then: an imputer's marker, NaN, None, or text such as ""."""
+    if markers:
+        return markers[0]
+    if gaps := [value for value in fitted if is_missing(value)]:
+        return None if all(gap is None for gap in gaps) else math.nan
+    blanks = [blank for blank in BLANKS if blank in fitted and blank not in own]
+    return blanks[0] if len(blanks) == 1 else math.nan
+
+
+def lost_type(cells: pd.Series, usage: ColumnUsage) -> Reader | None:
+    """Reads the type that a file may have lost, in a column of which the model tells nothing."""
+    if not usage.unknown_code or usage.hashed or usage.categories is not None:
+        return None
+    if cells.dtype.kind == "M":
+        return as_text
+    values = distinct(cells) if cells.dtype.kind in "Oiuf" else []
+    if not values:
+        return None
+    if Dates.like(values[:1]).formats:
+        dates = Dates.like(values)
+        if dates.formats or isinstance(values[0], str):
+            return dates
+    with suppress(BadCell):
+        if cells.dtype.kind == "O" and [as_number(value) for value in values]:
+            return as_number
+    return None

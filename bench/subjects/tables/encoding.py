@@ -21,6 +21,7 @@ from bench.subjects.models.wrappers import Function, as_outputs
 from bench.subjects.names import columns_in
 from bench.subjects.options import Options
 from bench.subjects.rows import (
+    BY_POSITION,
     Names,
     as_tensor,
     is_pandas,
@@ -31,8 +32,6 @@ from bench.subjects.rows import (
     take,
 )
 from bench.subjects.targets import Outputs
-
-from .matching import BY_POSITION
 
 _FOREIGN_VALUES = 2**21  # in a batch for an estimator, each call of which costs milliseconds
 _FOREIGN_ROWS = 2**15

@@ -1,6 +1,7 @@
 """An estimator as a function of a float64 tensor."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,9 +13,9 @@ from bench.errors import UsageError, describe
 from bench.subjects.models.estimators import Predictor
 from bench.subjects.models.wrappers import as_outputs
 
-from ..rows import Names, listing
-from .cells import is_fraction
-from .converting import Converter, bad_cell
+from ..rows import Names, is_sparse, listing
+from .cells import BadCell, as_number
+from .converter import Converter, Form, as_rows, bad_cell, in_form
 
 # Cells in one pass of `check`.
 PASS_CELLS = 2**21
@@ -26,6 +27,8 @@ class TableModel:
 
     original: the user's own object.
     accepted: one row (1, columns) that the model is known to take.
+    own_form: how the model's library takes rows, where `given` has a quicker way.
+    verbatim: whether the model takes the user's rows as they are, so that no cell is retyped.
     precision: of the model's own answer. XGBoost's is float32, whatever type the outputs have.
     by_position: whether it is seen to know the data's named columns only by their order.
     """
@@ -34,6 +37,8 @@ class TableModel:
     converter: Converter
     predictor: Predictor
     accepted: Tensor
+    own_form: Form
+    verbatim: bool
     notes: tuple[str, ...] = ()
     precision: torch.dtype = torch.float64
     by_position: bool = False
@@ -41,6 +46,35 @@ class TableModel:
     def __call__(self, rows: Tensor) -> Tensor:
         answer = as_outputs(self.predictor(self.converter.given(rows)), rows)
         return self.predictor.finished(answer)
+
+    def own_answer(self, rows: Any, what: str = "the data") -> Tensor:
+        """(rows, outputs): the untouched model on the user's own rows, without our encoding."""
+        converter, rows = self.converter, as_rows(rows, what)
+        if self.sparse:
+            matrix = rows if is_sparse(rows) else self.given(self.encode(rows, what))
+            return self.predictor.own(matrix.astype(np.float32 if converter.single else float))
+        frame = converter.layout.in_model_order(rows.toarray() if is_sparse(rows) else rows, what)
+        if self.verbatim:
+            # Later rows may lack the types that the first had.
+            with suppress(Exception):
+                return self.predictor.own(in_form(frame.copy(), self.own_form, converter.schema))
+        self.encode(rows, what)  # names a cell that cannot be retyped
+        given = in_form(converter.retyped(frame), self.own_form, converter.schema)
+        return self.predictor.own(given)
+
+    def unseen_notes(self, rows: Tensor) -> list[str]:
+        """A note for each column in which encoded rows hold categories that the model lacks."""
+        notes = []
+        for at, column in self.converter.coded.items():
+            if column.fitted is None or len(column.values) == len(column.fitted.values):
+                continue
+            codes = rows[:, at].numpy(force=True)
+            if values := [column.cell(code) for code in np.unique(codes[column.unseen(codes)])]:
+                notes.append(
+                    f"column {self.converter.name(at)!r} has values that the model was not "
+                    f"fitted on: {listing(values)}"
+                )
+        return notes
 
     @property
     def takes_cells(self) -> bool:
@@ -107,7 +141,7 @@ class TableModel:
         codes = self.encode(baseline, "the baseline")[0].numpy()
         for at, column in coded.items():
             cell = column.cell(codes[at])
-            new_fraction = codes[at] >= met[at] and is_fraction(cell)
+            new_fraction = codes[at] >= met[at] and _is_fraction(cell)
             if new_fraction or (made_up and column.unseen(codes[at])):
                 why = "is no category of the model's; use sample, median or a real row"
                 raise bad_cell("the baseline", 0, self.converter.name(at), cell, why)
@@ -148,7 +182,7 @@ class TableModel:
         return None if finite else "it returns NaN or infinity"
 
     def _refusal(self, row: Tensor, position: int, what: str) -> UsageError:
-        """Mends ever fewer of the row's cells, to find the first that cannot stay."""
+        """Bisect to the rejected cell, with an accepted row's cells in place of the later ones."""
         accepted = self.accepted.to(row)
 
         def keeping(count: int) -> Tensor:
@@ -164,9 +198,18 @@ class TableModel:
         number, column = float(row[0, good]), self.converter.columns[good]
         coded = self.converter.coded.get(good)
         if np.isnan(number):
-            why = "the model rejects; fill the cell or remove the row"
+            why = "the model rejects; fill the cell as in training, or remove the row"
+            if coded:
+                why += " (if a file has a category such as NA there, keep it with --as-text)"
         elif coded and coded.fitted and coded.unseen(np.array(number)):
             why = f"is not among the model's categories: {listing(coded.fitted.values)}"
         else:
             why = f"the model rejects ({self._fault(keeping(bad))})"
         return bad_cell(what, position, self.converter.name(good), column.cell(number), why)
+
+
+def _is_fraction(cell: Any) -> bool:
+    try:
+        return as_number(cell) % 1 > 0
+    except BadCell:
+        return False

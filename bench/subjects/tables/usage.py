@@ -1,64 +1,134 @@
-"""The categories that boosters store, and which column each list of them belongs to."""
+"""What a model is known to do with each column, from its steps and the categories they store."""
 
 import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
 import pandas as pd
 
 from bench.errors import UsageError
-from bench.subjects.models import boosters
+from bench.subjects.models import boosters, sklearn_names
+from bench.subjects.models.fitted import is_a
+from bench.subjects.models.pipelines import Origin, State, Trace
 
-from .cells import BadCell, spells_missing
-from .columns import Categories
+from .cells import BadCell, Categories, spells_missing
+
+_WATCHED_ROWS = 256
 
 
 @dataclass(frozen=True)
-class Use:
+class ColumnUsage:
     """What a model is known to do with a column.
 
-    numbers: it takes numbers. code: it takes them for categories.
-    categories: the values that it was fitted on. as_category: it needs a pandas category of them.
-    strict: it must be given no others. hashed: it knows values only by the hash of their text.
-    weighty: it depends on a hashed column enough that some known value must move its answer.
-    missing: the text that an imputer takes for a missing cell. note: for the report.
+    unknown_code: code that tells nothing reads it, such as a function or a step of the user's.
+    numbers, text: the model takes only such cells.
+    code: it takes the cells for categories, even if they are numbers.
+    categories: the values that it was fitted on.
+    as_category: it needs a pandas category of those values.
+    strict: it must be given no other value.
+    hashed: it knows values only by the hash of their text, as CatBoost does.
+    importance: of a hashed column, in percent.
+    markers: what its imputers take for a missing cell, if not NaN.
+    note: for the report.
     """
 
+    unknown_code: bool = False
     numbers: bool = False
+    text: bool = False
     code: bool = False
     categories: tuple[Any, ...] | None = None
     as_category: bool = False
     strict: bool = False
     hashed: bool = False
-    weighty: bool = False
-    missing: str | None = None
+    importance: float = 0.0
+    markers: tuple[Any, ...] = ()
     note: str | None = None
 
+    def __or__(self, other: "ColumnUsage") -> "ColumnUsage":
+        """The usage of a column that two steps read."""
+        both = {f.name: getattr(self, f.name) or getattr(other, f.name) for f in fields(self)}
+        if self.categories and other.categories:
+            both["categories"] = tuple(dict.fromkeys(self.categories + other.categories))
+        if both["unknown_code"]:  # which may make something of a value that the sample lacks
+            both |= {"numbers": False, "strict": False}
+        return ColumnUsage(**both)
 
-NUMBERS = Use(numbers=True)
-NUMBERED_CATEGORIES = Use(numbers=True, code=True)
-# The user's cells for each of a booster's columns, where they reach it unchanged.
-Cells = Sequence[pd.Series | None]
+
+UNKNOWN = ColumnUsage(unknown_code=True)
+NUMBERS = ColumnUsage(numbers=True)
+NUMBERED_CATEGORIES = ColumnUsage(numbers=True, code=True)
+# The user's cells for each of a step's columns, where they reach it with the same values.
+_Cells = Sequence[pd.Series | None]
 
 
-def uses_of(model: Any, cells: Cells) -> list[Use]:
-    library = boosters.library_of(model)
-    if library == "xgboost":
-        return _xgboost(model, cells)
-    if library == "lightgbm":
-        return _lightgbm(boosters.booster_of(model), cells)
-    uses = [NUMBERS] * len(cells)
+def usages_of(estimator: Any, cells: list[pd.Series], labels: dict[Any, int]) -> list[ColumnUsage]:
+    """One for each of the user's columns.
+
+    labels: the model's own for those columns, in its order.
+    """
+    if estimator is None or not cells:
+        return [UNKNOWN] * len(cells)
+    if kinds := getattr(estimator, "column_kinds_", None):  # ONNX and statsmodels
+        by_column = dict(zip(labels.values(), kinds, strict=True))
+        told = {"text": ColumnUsage(text=True), "number": NUMBERS, None: UNKNOWN}
+        return [told[by_column[at]] for at in range(len(cells))]
+
+    def sample() -> pd.DataFrame:
+        some = {label: cells[at].iloc[:_WATCHED_ROWS] for label, at in labels.items()}
+        return pd.DataFrame({label: one.reset_index(drop=True) for label, one in some.items()})
+
+    trace = Trace(labels, sample)
+    trace.through(estimator, [Origin(at) for at in labels.values()])
+    unknown = (origin for _, origins in trace.unknown for origin in origins if origin)
+    found = {origin.column: UNKNOWN for origin in unknown if origin.state < State.DERIVED}
+    for step, origins in trace.readers:
+        reaching = [cells[o.column] if o and o.state <= State.RECAST else None for o in origins]
+        for origin, usage in zip(origins, _of_step(step, reaching), strict=True):
+            if origin and origin.state < State.DERIVED:
+                usage = _behind(origin.state, usage, cells[origin.column])
+                known = found.get(origin.column)
+                found[origin.column] = usage if known is None else known | usage
+    return [found.get(at, UNKNOWN) for at in range(len(cells))]
+
+
+def _behind(state: State, usage: ColumnUsage, cells: pd.Series) -> ColumnUsage:
+    """What a step's usage says of the user's column, given what happened to it on the way."""
+    if state == State.RECAST:
+        return replace(usage, as_category=False)
+    if state == State.CHANGED:
+        # Fractions that end up as categories were quantities, binned on the way.
+        binned = cells.dtype.kind == "f" and (cells % 1 > 0).any()
+        return ColumnUsage(code=not binned and (usage.code or usage.categories is not None))
+    return usage
+
+
+def _of_step(step: Any, cells: _Cells) -> list[ColumnUsage]:
+    if library := boosters.library_of(step):
+        read = {"xgboost": _xgboost, "lightgbm": _lightgbm, "catboost": _catboost}[library]
+        return read(step, cells)
+    if is_a(step, sklearn_names.ENCODER):
+        fitted = (tuple(pd.Series(known, dtype=known.dtype)) for known in step.categories_)
+        return [ColumnUsage(categories=values) for values in fitted]
+    if is_a(step, "SimpleImputer") or is_a(step, "MissingIndicator"):
+        marker, strategy = step.missing_values, getattr(step, "strategy", None)
+        markers = (marker,) if isinstance(marker, str | None) else ()
+        return [ColumnUsage(numbers=strategy in ("mean", "median"), markers=markers)] * len(cells)
+    return [NUMBERED_CATEGORIES if is_a(step, "CategoricalNB") else NUMBERS] * len(cells)
+
+
+def _catboost(model: Any, cells: _Cells) -> list[ColumnUsage]:
+    usages = [NUMBERS] * len(cells)
     for place in model.get_text_feature_indices():
-        uses[place] = Use(code=True)
+        usages[place] = ColumnUsage(text=True, code=True)
     if places := model.get_cat_feature_indices():
         percents = model.get_feature_importance(type="PredictionValuesChange", thread_count=1)
         for place in places:
-            uses[place] = Use(code=True, hashed=True, weighty=bool(percents[place] > 1))
-    return uses
+            usages[place] = ColumnUsage(code=True, hashed=True, importance=float(percents[place]))
+    return usages
 
 
 def _own_categories(cells: pd.Series | None) -> tuple[Any, ...] | None:
@@ -66,12 +136,12 @@ def _own_categories(cells: pd.Series | None) -> tuple[Any, ...] | None:
     return tuple(cells.cat.categories) if cells is not None and is_category else None
 
 
-def _xgboost(model: Any, cells: Cells) -> list[Use]:
+def _xgboost(model: Any, cells: _Cells) -> list[ColumnUsage]:
     booster = boosters.booster_of(model)
-    uses = [NUMBERS] * len(cells)
+    usages = [NUMBERS] * len(cells)
     places = [place for place, kind in enumerate(booster.feature_types or ()) if kind == "c"]
     if not places:
-        return uses
+        return usages
     forest = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     forest = forest.get("gbtree", forest)["model"]
     stored = forest.get("cats", {}).get("enc")
@@ -80,12 +150,12 @@ def _xgboost(model: Any, cells: Cells) -> list[Use]:
     for place in places:
         column, note = cells[place], None
         if column is None:
-            uses[place] = Use(code=True)
+            usages[place] = ColumnUsage(code=True)
             continue
         if stored and stored[place]["values"]:
             categories = _xgboost_categories(stored[place], column)
         elif _own_categories(column) is None and (told or stored or not booster.feature_names):
-            uses[place] = NUMBERED_CATEGORIES
+            usages[place] = NUMBERED_CATEGORIES
             continue
         else:
             categories = _unstored(column, _highest_code(forest, place))
@@ -93,8 +163,8 @@ def _xgboost(model: Any, cells: Cells) -> list[Use]:
                 f"the model does not store the categories of {column.name!r}, so those of the "
                 "data are taken to be the training data's, in the same order"
             )
-        uses[place] = Use(categories=categories, as_category=True, strict=True, note=note)
-    return uses
+        usages[place] = ColumnUsage(categories=categories, as_category=True, strict=True, note=note)
+    return usages
 
 
 def _xgboost_categories(stored: dict[str, Any], column: pd.Series) -> tuple[Any, ...]:
@@ -104,8 +174,8 @@ def _xgboost_categories(stored: dict[str, Any], column: pd.Series) -> tuple[Any,
     if not text.isascii():
         # XGBoost 3.2 counts characters but cuts bytes, which garbles the names and loses the
         # last. The data's own are the right ones if they would have been stored the same.
-        distinct = sorted(map(str, column.dropna().unique()))
-        for names in (list(map(str, _own_categories(column) or ())), distinct):
+        present = sorted(map(str, column.dropna().unique()))
+        for names in (list(map(str, _own_categories(column) or ())), present):
             ends = [0, *accumulate(map(len, names))]
             if ends == offsets and "".join(names).encode().startswith(text):
                 return tuple(names)
@@ -140,11 +210,12 @@ def _needs_category(column: pd.Series, cause: str) -> UsageError:
     )
 
 
-def _lightgbm(booster: Any, cells: Cells) -> list[Use]:
+def _lightgbm(model: Any, cells: _Cells) -> list[ColumnUsage]:
+    booster = boosters.booster_of(model)
     about = booster.dump_model(num_iteration=1)
     # A feature that was constant in training has no entry.
     ranges = [about["feature_infos"].get(name) for name in about["feature_names"]]
-    uses = [NUMBERED_CATEGORIES if seen and seen["values"] else NUMBERS for seen in ranges]
+    usages = [NUMBERED_CATEGORIES if seen and seen["values"] else NUMBERS for seen in ranges]
     lists = booster.pandas_categorical or []
     fits = [
         [_fit(known, seen, column) for seen, column in zip(ranges, cells, strict=True)]
@@ -161,8 +232,8 @@ def _lightgbm(booster: Any, cells: Cells) -> list[Use]:
                 f"LightGBM does not store whether {first!r} or {second!r} was a pandas category; "
                 "give the columns the types that they had in training"
             )
-        uses[place] = Use(categories=tuple(values), as_category=True)
-    return uses
+        usages[place] = ColumnUsage(categories=tuple(values), as_category=True)
+    return usages
 
 
 def _fit(known: Categories, seen: dict[str, Any] | None, column: pd.Series | None) -> float:

@@ -47,12 +47,13 @@ def through_csv():
 def agrees():
     """agrees(model, rows, expected): check the adapted model's outputs, and return it."""
 
-    def check(model, rows, expected, output=None):
-        adapted = adapt(model, rows, output)
+    def check(model, rows, expected, output=None, **options):
+        adapted = adapt(model, rows, output, **options)
         found = adapted(adapted.encode(rows)).numpy()
         expected = np.asarray(expected, dtype=float).reshape(len(found), -1)
         assert expected.std(0).min() > 0
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+        np.testing.assert_allclose(adapted.own_answer(rows), expected, rtol=1e-5, atol=1e-6)
         return adapted
 
     return check

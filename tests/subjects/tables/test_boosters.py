@@ -250,29 +250,29 @@ def test_lightgbm_finds_the_column_of_an_ordered_category_of_numbers(through_csv
 
 
 @pytest.mark.parametrize(
-    "spelt",
+    ("fitted", "in_file"),
     [
-        [1, 2, 3],
-        ["1.0", "2.0", "3.0"],
-        ["01", "02", "10"],
-        [" a", " b", " c"],
-        [True, False, True],
-        ["True", "False", "True"],
-        ["a", "b", "missing"],
-        ["1.0", "2.0", "nan"],
-        ["1", "2", "?"],
+        ([1, 2, 3], [1.0, 2.0, 3.0]),
+        (["1.0", "2.0", "3.0"], [1.0, 2.0, 3.0]),
+        (["a", "b", "c"], [" a", " b", " c"]),
+        (["a ", "b", " c"], ["a ", "b", " c"]),
+        ([True, False, True], [True, False, True]),
+        (["True", "False", "True"], [True, False, True]),
+        (["1.0", "2.0", "nan"], [1.0, 2.0, np.nan]),
+        (["a", "b", ""], ["a", "b", np.nan]),
     ],
     ids=str,
 )
-def test_catboost_gets_the_spelling_that_it_was_fitted_on(spelt, people, through_csv, agrees):
+def test_catboost_gets_the_reading_of_a_file_that_it_knows(fitted, in_file, people, agrees):
     which = people.town.cat.codes.to_numpy()
-    rows = pd.DataFrame({"kind": np.array(spelt)[which], "visits": people.visits})
+    rows, read = (
+        pd.DataFrame({"kind": pd.Series(values).to_numpy()[which], "visits": people.visits})
+        for values in (fitted, in_file)
+    )
     model = make("catboost", False, ["kind"]).fit(rows, np.array([3, -2, 7])[which] + rows.visits)
     agrees(model, rows, model.predict(rows))
-    lost = through_csv(rows, na_values=["missing", "?"], skipinitialspace=True)
-    adapted = agrees(model, lost, model.predict(rows))
-    assert bool(adapted.notes) == lost.kind.hasnans
-    agrees(model, lost.astype(object).mask(lost.isna(), "?"), model.predict(rows))
+    adapted = agrees(model, read, model.predict(rows), from_file=True)
+    assert bool(adapted.notes) == read.kind.hasnans
 
 
 def test_a_cell_rejected_on_the_way_to_catboost_is_named(people, score, through_csv):

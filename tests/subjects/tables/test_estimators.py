@@ -80,14 +80,14 @@ DAYS = pd.to_datetime(["2024-02-01", "2024-02-13", "2024-03-02"])
     [
         (["1", "2", "3"], [1, 2, 3]),
         (["01", "02", "10"], [1.0, 2.0, 10.0]),
-        (["1.0", "2.0", "?"], [1, 2, None]),
+        (["1.0", "2.0", "?"], ["1", "2", "?"]),
         (["1.0", "2.0", "3.0"], ["1", "2", "3"]),
         ([1, 2, 3], ["1", " 2", "3.0"]),
         ([1, 2, 3], [1.0, 2.0, 3.0]),
         ([1.0, 2.0, np.nan], ["1", "2", "?"]),
         (np.float32([0.1, 0.2, 0.3]), [0.1, 0.2, 0.3]),
         ([2**60, 2**60 + 1, 5], [str(2**60), str(2**60 + 1), "5"]),
-        ([" a", " b", " ?"], ["a", "b", None]),
+        ([" a", " b", " ?"], ["a", "b", "?"]),
         (["a", "b", ""], ["a ", " b", None]),
         (["a", "b", np.nan], ["a", "b", ""]),
         (pd.Series(["a", "b", None], dtype=object), ["a", "b", np.nan]),
@@ -103,14 +103,14 @@ DAYS = pd.to_datetime(["2024-02-01", "2024-02-13", "2024-03-02"])
     ids=lambda values: "|".join(map(str, values)),
 )
 @pytest.mark.parametrize("unknown", ["error", "ignore"])
-def test_categories_in_another_type_or_spelling(fitted, data, unknown, agrees):
+def test_a_files_categories_in_another_type_or_spelling(fitted, data, unknown, agrees):
     train, rows = (
         pd.DataFrame({"kind": pd.Series(values).iloc[THREE].reset_index(drop=True), "x": Y})
         for values in (fitted, data)
     )
     model = one_hot(["kind"], handle_unknown=unknown).fit(train, np.array([5, -3, 9])[THREE])
     assert agrees(model, train, model.predict(train)).codes == ("kind",)
-    adapted = agrees(model, rows, model.predict(train))
+    adapted = agrees(model, rows, model.predict(train), from_file=True)
     torch.testing.assert_close(
         adapted.encode(rows[:9]), adapted.encode(rows)[:9], rtol=0, atol=0, equal_nan=True
     )
@@ -122,7 +122,7 @@ def test_spellings_that_are_different_categories_stay_apart(agrees):
     rows.loc[0, "kind"] = "1.10"
     agrees(model, rows, model.predict(rows))
     with pytest.raises(UsageError, match="may be the model's '01' or its '1'"):
-        adapt(model, pd.DataFrame({"kind": [1]}))
+        adapt(model, pd.DataFrame({"kind": [1]}), from_file=True)
     both = pd.DataFrame({"kind": np.array(["a", "?", None])[THREE]})
     model = one_hot(["kind"], SimpleImputer(strategy="most_frequent")).fit(both, Y)
     agrees(model, both, model.predict(both))
@@ -219,7 +219,7 @@ def test_dates_that_a_file_has_made_text(spelling, agrees):
     text = rows.assign(day=rows.day.dt.strftime(spelling))
     adapted = agrees(model, text, model.predict(rows))
     assert torch.equal(adapted.encode(text[1:2]), adapted.encode(rows[1:2]))
-    with pytest.raises(UsageError, match="may have the day or the month first"):
+    with pytest.raises(UsageError, match="column 'day', which may be 2024-01-02 or 2024-02-01"):
         adapt(model, rows[:9].assign(day=rows.day[:9].dt.strftime("%d/%m/%Y")))
 
 

@@ -122,7 +122,7 @@ def test_a_one_hot_group_takes_its_commonest_category(word):
     assert case.problem.baseline[0, 1:].tolist() == (rows.columns[1:] == "home_y").tolist()
 
 
-def test_catboosts_filler_is_not_picked_among_several():
+def test_catboosts_filler_is_not_guessed():
     catboost = pytest.importorskip("catboost")
     rows = pd.DataFrame({"kind": np.resize(["a", "missing", "unknown"], 60), "x": FRAME.a})
     model = catboost.CatBoostRegressor(
@@ -130,10 +130,8 @@ def test_catboosts_filler_is_not_picked_among_several():
     )
     model.fit(rows, np.resize([0, 5, -5], 60), cat_features=["kind"])
     holed = rows.assign(kind=rows.kind.mask(rows.kind == "missing"))
-    adapted = adapt(model, holed)
-    np.testing.assert_allclose(adapted(adapted.encode(holed))[:, 0], model.predict(rows))
-    with pytest.raises(bench.UsageError, match="each of 'missing', 'unknown'"):
-        adapt(model, holed[holed.kind != "unknown"])
+    with pytest.raises(bench.UsageError, match=r"row 1 .* 'kind'.* fill the cell as in training"):
+        adapt(model, holed)
 
 
 PEOPLE = pd.DataFrame({"sex": np.resize(["male", "female"], 60), "plan": np.resize([1, 2, 4], 60)})

@@ -62,9 +62,9 @@ class Execution:
             raise UsageError("--jobs does not go with --scheduler, whose workers set their number")
 
     def workers(self, request: Request) -> int:
-        """How many cells run at once on this machine."""
+        """How many worker processes run cells on this machine; 0 if this process does."""
         if self.jobs is not None:
-            return max(1, self.jobs)
+            return self.jobs
         # Cells that shared one GPU would be timed against each other.
         return default_jobs(request.threads) if request.device == "cpu" else 1
 
@@ -192,8 +192,7 @@ def load(*folders: str | Path) -> "Results":
 def _carry_out(
     made: Plan, request: Request, described: Manifest, out: Path | None, how: Execution, new: bool
 ) -> "Results":
-    jobs = 0 if how.jobs == 0 else how.workers(request)
-    pool = open_pool(jobs, request.threads, how.memory, how.scheduler)
+    pool = open_pool(how.workers(request), request.threads, how.memory, how.scheduler)
     with closing(pool):
         folder = files.new_folder(out, store.MANIFEST) if new or out is None else out
         with store.locked(folder):

@@ -14,6 +14,7 @@ from ._shared.batches import averaged, background_sets, by_chunks
 from ._shared.graph import Operation, watching
 from ._shared.places import channels_last
 from ._shared.steps import checked, refuse_steps
+from .rollout import has_attention
 
 # These play a ReLU's part, but guided backpropagation is defined for none of them.
 _RECTIFIERS = frozenset(
@@ -122,6 +123,7 @@ def _noise_tunnel(problem: bench.Problem, samples: int, deviations: Tensor) -> T
     takes="rows",
     averages=False,
     passes=gradients(),
+    suits=lambda problem: not has_attention(problem),  # it has no rule for a transformer's GELU
 )
 def guided_backprop(problem: bench.Problem, *, stock: bool = False) -> bench.Attribution:
     """The gradient with its negative part dropped at every ReLU (Springenberg et al. 2015)."""

@@ -8,9 +8,16 @@ import bench
 from ._shared.autograd import leaf
 from ._shared.libra import Rules
 from ._shared.places import in_batches, on_inputs, rows_axis
+from .rollout import has_attention
 
 
-@bench.method("libragrad", needs="gradients", takes="features", passes=lambda *_, **__: 2.7)
+@bench.method(
+    "libragrad",
+    needs="gradients",
+    takes="features",
+    passes=lambda *_, **__: 2.7,
+    suits=has_attention,  # on a network of ReLUs it is gradient-x-input
+)
 def libragrad(problem: bench.Problem, *, blocks: bool = True) -> bench.Attribution:
     """Input × gradient, with rules that make it add up to the output less its bias terms.
 

@@ -20,6 +20,7 @@ from ._shared.watching import Call, Watcher
     takes="rows",
     averages=False,
     passes=lambda *_, **__: 1.3,
+    suits=lambda problem: has_attention(problem),
 )
 def attention_rollout(
     problem: bench.Problem, *, residual: Annotated[float, Field(ge=0, lt=1)] = 0.5

@@ -14,7 +14,15 @@ def _passes(problem: bench.Problem, players: int, *, paths: bool, stock: bool) -
     return 10 + for_each_pair * problem.reference.shape[1]
 
 
-@bench.method("treeshap", takes="features", procedure=trees.PROCEDURE, passes=_passes)
+@bench.method(
+    "treeshap",
+    takes="features",
+    procedure=trees.PROCEDURE,
+    passes=_passes,
+    suits=trees.applies,
+    reads_reference=lambda *, paths, stock: not paths,
+    threaded=True,
+)
 def treeshap(
     problem: bench.Problem, *, paths: bool = False, stock: bool = False
 ) -> bench.Attribution:

@@ -14,7 +14,7 @@ from bench.terminal import command_line
 from . import privacy
 
 # Options that say how long to compare, and not what to explain.
-_OF_RUN = ("rows", "time", "picks")
+_OF_RUN = ("rows", "time")
 _OF_FILES = ("encoding", "decimal")
 
 
@@ -112,5 +112,5 @@ def _command(spec: str, options: dict[str, Any]) -> str:
             value = ",".join(map(str, value))
         for item in value if isinstance(value, list) else [value]:
             if item is not None:
-                words += [f"--{name}", str(item)]
+                words += [f"--{name.replace('_', '-')}", str(item)]
     return command_line([*words, "--method", spec, "--out", "reasons.csv"])

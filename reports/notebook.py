@@ -1,10 +1,11 @@
 """How explanations and results draw themselves in a notebook: no script, and only inline styles."""
 
-import numpy as np
+import torch
 
 from bench.explaining.explanation import Explanation
 from bench.ranking.results import Results
-from bench.running.examples import MOST_MAP, heat_maps, is_image, row_of
+from bench.running.examples import MOST_MAP, filled, shrunk
+from bench.storage.examples import Row
 
 from . import advice, html_tables, overview, rows, templating
 
@@ -14,20 +15,22 @@ MOST_TASKS = 3  # with a table each; more have only the summary
 
 def explanation(explanation: Explanation) -> str:
     """Its first few rows."""
-    whole, positions = explanation.whole, explanation.index.reshape(-1).tolist()
-    case, answer = whole.case, whole.answer
-    starts = np.reshape(explanation.base_value, -1)
-    drawings = []
-    for position, start in zip(positions[:MOST_ROWS], starts, strict=False):
-        if is_image(case):
-            values = heat_maps(case.problem, answer.values, answer.detail, [position], MOST_MAP)[0]
-        else:
-            values = answer.values[position].flatten().double().numpy(force=True)
-        row = row_of(case, position, float(whole.outputs[position]), float(start))
-        answers = [rows.MethodValues(explanation.method, values)]
-        drawings.append(rows.draw(row, answers, is_text=case.problem.kind == "text"))
+    every = explanation.as_rows()
+    first, drawings = every[:MOST_ROWS], []
+    maps = first.maps(finest=True)
+    for at, (one, shown, title) in enumerate(
+        zip(first, first.shown(), first.titles(), strict=True)
+    ):
+        target = "" if one.target is None else str(one.target)
+        row = Row(position=at, title=title, target=target, output=one.output, start=one.base_value)
+        values = one.values.reshape(-1).astype(float)
+        if maps is not None:
+            values = shrunk(torch.from_numpy(maps[at]), MOST_MAP)
+        answers = [rows.MethodValues(one.method, values)]
+        row = filled(row, shown, pictured=maps is not None)
+        drawings.append(rows.draw(row, answers, is_text=one.kind == "text"))
     return templating.render(
-        "notebook_explanation", drawings=drawings, total=len(positions), notes=explanation.notes
+        "notebook_explanation", drawings=drawings, total=len(every), notes=explanation.notes
     )
 
 

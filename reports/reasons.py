@@ -2,7 +2,8 @@
 
 import numpy as np
 
-import bench
+from bench.explaining.engine import Explained
+from bench.explaining.explanation import Explanation
 
 from .overview import Section, table
 from .tables import sections_text
@@ -10,9 +11,10 @@ from .tables import sections_text
 TOP = 5  # of each method
 
 
-def render(explanations: list[bench.Explanation], skipped: list[str]) -> str:
-    """`explanations` are of one row. A feature is shown if any method has it among its top."""
-    first = explanations[0]
+def render(calls: list[Explained], skipped: list[str]) -> str:
+    """`calls` are of one row. A feature is shown if any method has it among its top."""
+    explanations = [Explanation.of(call)[0] for call in calls]
+    first, subject = explanations[0], calls[0].subject
     (shown,) = first.shown()
     values = np.stack([one.values.reshape(-1) for one in explanations])
     orders = np.argsort(-np.abs(values), axis=1, kind="stable")
@@ -30,22 +32,22 @@ def render(explanations: list[bench.Explanation], skipped: list[str]) -> str:
     rows.append(["base value", "", *(f"{one.base_value:#.4g}" for one in explanations)])
     totals = [one.base_value + one.values.sum() for one in explanations]
     rows.append(["sum", "", *(f"{total:#.4g}" for total in totals)])
-    notes = [f"{one.method}: {note}" for one in explanations for note in one.whole.answer.notes]
+    notes = [*subject.notes, *(note for call in calls for note in call.warnings), *skipped]
     section = Section(
-        _title(first),
-        f"Attributions and their ranks; the reference is {first.whole.subject.reference}",
+        _title(calls[0], first),
+        f"Attributions and their ranks; the reference is {subject.removal.about}",
         table([*labels, *(one.method for one in explanations)], rows),
         left=2,
-        notes=[*first.whole.subject.notes, *notes, *skipped],
+        notes=list(dict.fromkeys(notes)),
     )
     return sections_text([section], "table")
 
 
-def _title(one: bench.Explanation) -> str:
-    case = one.whole.case
-    name = f" ({case.row_names[int(one.index)]})" if case.row_names else ""
-    about = one.whole.subject.outputs.describe(one.target)
-    return f"Row {one.part_of(case.row_numbers)}{name}: {about} is {one.output:.4g}"
+def _title(call: Explained, one: Explanation) -> str:
+    (_, number), *others = ((name, column[0]) for name, column in call.case.labels().items())
+    names = ", ".join(str(value) if name == "name" else f"{name} {value}" for name, value in others)
+    about = call.subject.outputs.describe(one.target)
+    return f"Row {number}{f' ({names})' if names else ''}: {about} is {one.output:.4g}"
 
 
 def _ranked(value: float, rank: int) -> str:

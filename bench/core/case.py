@@ -1,9 +1,10 @@
 """What a task yields: a problem, and what is known about its right answer."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,6 +74,18 @@ class Shown:
     cells: Sequence[str] | None = None
     pixels: Tensor | None = None
 
+    @classmethod
+    def of_cells(cls, names: Sequence[str], values: Iterable[Any]) -> "Shown":
+        return cls(names, [_cell_text(value) for value in values])
+
+
+def _cell_text(value: Any) -> str:
+    if value is None or (not isinstance(value, str) and str(value) in ("nan", "<NA>", "NaT")):
+        return "missing"
+    if not isinstance(value, float | np.floating):
+        return str(value)
+    return f"{value:.15g}" if value.is_integer() else f"{value:.6g}"
+
 
 @dataclass(frozen=True)
 class Case:
@@ -89,7 +102,9 @@ class Case:
     unit: cases of one unit (an agent's ads, say) are averaged. The name by default.
     blocks: (rows,) integers. With them, each block of rows is a unit; for tasks with one model.
     row_numbers: (rows,), where each row stands in the user's data; saved with the attributions.
-    row_names: what the user calls each row, such as an image's file.
+    row_names: (rows,), what the user calls each row, such as its id or an image's file.
+    id_name: the column that holds those names in outputs.
+    row_lines: (rows,), each row's line in a file that has empty rows.
     facts: numbers about the unit that reports show, such as its accuracy.
     notes: lines that reports show with the task.
     noiseless: where `problem.model` draws noise, the model that metrics and references use.
@@ -114,13 +129,15 @@ class Case:
     picture: Callable[[str, Tensor], Figure] | None = None
     show: Callable[[int], Shown] | None = None
     target_names: Sequence[str] | None = None
-    row_names: Sequence[str] | None = None
+    row_names: np.ndarray | None = None
+    id_name: str = "name"
+    row_lines: np.ndarray | None = None
 
     def take(self, rows: Tensor) -> "Case":
         """The same case on some of its rows (ascending)."""
         if len(rows) == len(self.problem.inputs):
             return self
-        names, rows = self.row_names, rows.to(self.problem.inputs.device)
+        places, rows = rows.cpu().numpy(), rows.to(self.problem.inputs.device)
         return replace(
             self,
             problem=self.problem.take(rows),
@@ -128,10 +145,23 @@ class Case:
             targets=None if self.targets is None else self.targets[rows],
             blocks=None if self.blocks is None else self.blocks[rows],
             row_numbers=None if self.row_numbers is None else self.row_numbers[rows],
-            row_names=None if names is None else [names[row] for row in rows.tolist()],
+            row_names=None if self.row_names is None else self.row_names[places],
+            row_lines=None if self.row_lines is None else self.row_lines[places],
             noiseless=None if self.noiseless is None else for_rows(self.noiseless, rows),
             show=None,
         )
+
+    def labels(self, taken: Collection[str] = ()) -> dict[str, np.ndarray]:
+        """The columns that tell its rows apart in an output: `row`, then any id and `line`."""
+        numbers = self.row_numbers
+        rows = np.arange(len(self.problem.inputs)) if numbers is None else numbers.numpy(force=True)
+        taken = [*taken, self.id_name] if self.row_names is not None else taken
+        found = {unlike("row", taken): rows}
+        if self.row_names is not None:
+            found[self.id_name] = self.row_names
+        if self.row_lines is not None:
+            found[unlike("line", taken)] = self.row_lines
+        return found
 
     @property
     def scored_model(self) -> Model:
@@ -141,3 +171,17 @@ class Case:
     def scored_problem(self) -> Problem:
         """The problem on the noiseless model, with each row's target as its one output."""
         return replace(self.problem, model=Output.of(self.scored_model, self.targets))
+
+
+def unlike(name: str, taken: Collection[str]) -> str:
+    """Our column's name, with underscores before it where a user's column has the same one."""
+    while name in taken:
+        name = f"_{name}"
+    return name
+
+
+def row_title(at: int, numbers: Any, names: np.ndarray | None, id_name: str | None) -> str:
+    """What pages call the row at this position: its file, its id, or else its number."""
+    if names is None:
+        return f"Row {at if numbers is None else int(numbers[at]):,}"
+    return str(names[at]) if id_name == "name" else f"{id_name} {names[at]}"

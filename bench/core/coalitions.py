@@ -16,6 +16,7 @@ from torch import Tensor
 from . import sparse
 from .models import Output, call, for_rows, held_per_row
 from .problem import Problem
+from .removal import BITS, selected
 
 Draw = Callable[[slice, slice], Tensor]
 """(some rows, some coalitions) -> which features are present, as booleans or integers 0 and 1.
@@ -23,7 +24,6 @@ Draw = Callable[[slice, slice], Tensor]
 The shape is (those coalitions, features), or (those rows, those coalitions, features).
 """
 
-_BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _COMPARED = 2**22  # numbers compared with the reference at a time
 
 
@@ -68,17 +68,16 @@ def drawn_values(problem: Problem, count: int, draw: Draw) -> Tensor:
     if sparse.applies(problem):
         problem = sparse.narrowed(problem)
     inputs, reference = problem.inputs.detach(), problem.reference.detach()
-    # Selecting on the bit patterns is as exact as torch.where, NaN included, and ten times as fast.
-    bits = _BITS[inputs.element_size()]
-    kept = inputs.view(bits)[:, None, None]
-    removed = reference.view(bits)[:, None].expand(len(inputs), *[-1] * reference.ndim)
+    bits = BITS[inputs.element_size()]
+    kept = inputs[:, None, None]
+    removed = reference[:, None].expand(len(inputs), *[-1] * reference.ndim)
     size = reference.shape[1]
     per_row = bool(held_per_row(problem.model))
 
     def outputs(rows: slice, present: Tensor, removed: Tensor) -> Tensor:
         """(rows, coalitions, those rows of the reference)."""
-        mixed = (present * (kept[rows] ^ removed)).bitwise_xor_(removed)
-        batch = mixed.view(inputs.dtype).reshape(-1, *inputs.shape[1:]).contiguous()
+        mixed = selected(present, kept[rows], removed)
+        batch = mixed.reshape(-1, *inputs.shape[1:]).contiguous()
         model = problem.model
         if per_row:
             owners = torch.arange(rows.start, rows.stop, device=inputs.device)
@@ -167,7 +166,7 @@ class Game:
             return drawn_values(
                 replace(self.problem, groups=groups, group_count=self.size), count, draw
             )
-        bits = _BITS[self.problem.inputs.element_size()]
+        bits = BITS[self.problem.inputs.element_size()]
 
         def draw_features(rows: slice, coalitions: slice) -> Tensor:
             present = draw(rows, coalitions).to(device, bits)

@@ -103,29 +103,27 @@ def arithmetic(precision: str | None = None, *, on_gpu: bool = True) -> Iterator
     on_gpu: the work may run there. If not, the switches are left alone, as they are the process's.
     """
     with ExitStack() as undo:
-        if on_gpu and torch.backends.cuda.is_built():
+        if on_gpu and torch.cuda.is_available():
             _set_precision("tf32" if precision == "tf32" else "ieee", undo)
         yield
 
 
 def _set_precision(wanted: str, undo: ExitStack) -> None:
-    """A kernel's switch that has been set stops following its parent's, so few are set."""
+    """torch has an older and a newer set of switches, and reading an older one raises where the
+    two disagree. So both are set, and a newer one that followed its parent goes on doing so."""
     backends: Any = torch.backends
-    gpu = backends.cudnn  # its switch is the parent of all the GPU's kernels
-    with suppress(RuntimeError):  # where the user has set only the newer switches
-        # Some products still read the older switch, and raise where the newer one disagrees.
-        if backends.cuda.matmul.allow_tf32 != (wanted == "tf32"):
-            older = torch.get_float32_matmul_precision()
-            _restore_later(backends.cuda.matmul, gpu, undo)
-            _restore_later(backends.mkldnn.matmul, backends.mkldnn, undo)
-            undo.callback(torch.set_float32_matmul_precision, older)
-            torch.set_float32_matmul_precision("high" if wanted == "tf32" else "highest")
-    _restore_later(gpu, backends, undo)
-    gpu.fp32_precision = wanted
+    allowed = wanted == "tf32"
     for kernels in _gpu_kernels():
-        if kernels.fp32_precision != wanted:
-            undo.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
-            kernels.fp32_precision = wanted
+        _restore_later(kernels, backends.cudnn, undo)  # whose switch is the parent of all three
+    _restore_later(backends.mkldnn.matmul, backends.mkldnn, undo)
+    with suppress(RuntimeError):
+        undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+        backends.cudnn.allow_tf32 = allowed
+    with suppress(RuntimeError):
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        backends.cuda.matmul.allow_tf32 = allowed
+    for kernels in _gpu_kernels():
+        kernels.fp32_precision = wanted
 
 
 def _restore_later(switch: Any, parent: Any, undo: ExitStack) -> None:

@@ -73,16 +73,17 @@ def _every_row(
     from .writing import new_table
 
     with new_table(out) as write, redirect_stdout(sys.stderr):
-        from . import every_row, opening
+        from . import data_file
 
-        methods = opening.methods(specs, plugin)
+        methods = data_file.methods(specs, plugin)
         if len(methods) > 1:
             raise UsageError(f"a file holds one method's values, and {len(methods)} are named")
-        data = opening.opened(own.given(), methods)
-        notes = every_row.explain(data, next(iter(methods), None), seed, jobs, write, quiet=quiet)
+        with data_file.opened(own.given(), methods) as data:
+            method = next(iter(methods), None)
+            notes = data_file.every_row(data, method, seed, jobs, write, quiet=quiet)
     if not quiet:
         print(*(f"Note: {note}." for note in notes), sep="\n", file=sys.stderr)
-        rows = "1 row" if data.sample.total == 1 else f"{data.sample.total:,} rows"
+        rows = "1 row" if data.total == 1 else f"{data.total:,} rows"
         print(f"Wrote {rows} to {out}", file=sys.stderr)
 
 
@@ -91,10 +92,10 @@ def _one_row(
 ) -> None:
     from bench.registry.plugins import by_name
 
-    from . import one_row, opening
+    from . import data_file
 
     with redirect_stdout(sys.stderr):
-        methods = opening.methods(specs, plugin)
-        data = opening.opened(own.given(), methods)
-        explanations, skipped = one_row.explain(data, row, methods, seed, jobs)
+        methods = data_file.methods(specs, plugin)
+        with data_file.opened(own.given(), methods) as data:
+            explanations, skipped = data_file.one_row(data, row, methods, seed, jobs)
     print(by_name("bench.reports.reasons:render")(explanations, skipped), end="")

@@ -1,35 +1,53 @@
 """One method on one subject: what `Explainer`, `bench.explain` and the command all run on."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bench.core import coalitions, devices
+from bench.core import devices
 from bench.core.calling import BadAttribution, attribute, require
 from bench.core.case import Case
 from bench.core.isolation import frozen, isolate, outside_weights
-from bench.core.models import WithArguments
 from bench.core.problem import Attribution
-from bench.core.seeding import content_digest, seeded, stream
+from bench.core.seeding import stream
 from bench.errors import Skip
 from bench.registry.entries import METHODS, Bound, Method
 from bench.shapley import trees
 from bench.shapley.setups import Setups
 from bench.subjects import checks
 from bench.subjects.subject import Subject
-from bench.subjects.tables.subject import Table
-from bench.subjects.text.tokenised import Tokenised
-
-from .explanation import Explained
 
 PREFERRED = ("treeshap", "deeplift-complete", "shapley-gp")
-_ONE_AT_A_TIME = threading.RLock()  # a call seeds the random state of the whole process
+
+Known = tuple[Tensor | None, Tensor]
+"""Some rows' targets and outputs, from an earlier pass of the model."""
+
+
+@dataclass(frozen=True)
+class Explained:
+    """One call of an engine. `answer` has a base value for each of the `rows`.
+
+    caveat: on the target, where the default may not be what the user means.
+    """
+
+    method: str
+    subject: Subject
+    rows: Any
+    case: Case
+    answer: Attribution
+    outputs: Tensor
+    caveat: str | None
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the caller should hear of without asking."""
+        of_method = [f"{self.method}: {note}" for note in self.answer.notes]
+        return [*filter(None, [self.caveat]), *self.case.notes, *of_method]
 
 
 class Engine:
@@ -43,35 +61,42 @@ class Engine:
         self.method = method
         self.seed = seed
         self._settled = False
+        self._on_gpu = torch.cuda.is_initialized()  # until the first rows show where it runs
         self._setups = Setups()
         self._outside: list[Tensor] = []
         self._changes_model = False
-        self._bases: Tensor | None = None  # by target, and NaN until it is known
-        self._text_bases: dict[str, Tensor] = {}
 
-    def explain(self, rows: Any, target: Any, positions: Tensor | None = None) -> Explained:
+    def explain(
+        self, rows: Any, target: Any, positions: Tensor | None = None, known: Known | None = None
+    ) -> Explained:
         """`rows` are as the subject prepared them, and lie at `positions` in the user's data."""
-        with (
-            _ONE_AT_A_TIME,
-            torch.inference_mode(False),
-            self._setups.in_use(),
-            devices.arithmetic(),
-        ):
-            case, outputs = self.subject.aimed(rows, target, positions)
+        subject, precision = self.subject, self.subject.options.precision
+        with torch.inference_mode(False), self._setups.in_use(), self._arithmetic():
+            case, outputs = subject.aimed(rows, target, positions, known)
             base = None if self._settled else self._checked(case, outputs)
-            with trees.knowing(outputs), devices.arithmetic(self.subject.precision):
+            with trees.knowing(outputs), self._arithmetic(precision):
                 answer = self._later(case) if self._settled else self._first(case)
             if answer.base_value is not None:
                 base = torch.as_tensor(answer.base_value)
             elif base is None:
-                base = self._base_values(case)
+                base = subject.base_values(case)
         assert self.method is not None
-        answer = replace(answer, base_value=base)
-        return Explained(self.method.label, self.subject, rows, case, answer, outputs)
+        answer, caveat = replace(answer, base_value=base), subject.outputs.caveat(target)
+        return Explained(self.method.label, subject, rows, case, answer, outputs, caveat)
+
+    def outputs(self, rows: Any, target: Any, positions: Tensor) -> Known:
+        """The pass that `explain` begins with, which refuses any row that the model rejects."""
+        with torch.inference_mode(False), self._arithmetic():
+            case, outputs = self.subject.aimed(rows, target, positions)
+        return None if case.targets is None else case.targets.cpu(), outputs.cpu()
+
+    def _arithmetic(self, precision: str | None = None) -> Any:
+        return devices.arithmetic(precision, on_gpu=self._on_gpu)
 
     def _checked(self, case: Case, outputs: Tensor) -> Tensor:
         """The output on the reference, if the model passes its checks."""
-        devices.require_for(self.subject.precision, case.problem)
+        devices.require_for(self.subject.options.precision, case.problem)
+        self._on_gpu = devices.used_by(case.problem) == "cuda"
         return checks.checked(case, outputs)
 
     def _first(self, case: Case) -> Attribution:
@@ -101,36 +126,9 @@ class Engine:
             return self._answer(self.method, _with_own_model(case) if self._changes_model else case)
 
     def _answer(self, method: Bound[Method], case: Case) -> Attribution:
-        seed = _stream(method.entry.name, self.seed)
+        seed, problem = _stream(method.entry.name, self.seed), case.problem
         with frozen(self._outside):
-            return attribute(
-                method, case.problem, targets=case.targets, seed=seed, owns_process=False
-            )
-
-    def _base_values(self, case: Case) -> Tensor:
-        """The output on the reference. Where all rows share that, it is kept for each target."""
-        subject, problem = self.subject, case.problem
-        if isinstance(subject, Tokenised) and len(problem.inputs) == 1:
-            return self._base_of_text(case)
-        if not isinstance(subject, Table) or subject.start.blurs or len(problem.reference) > 1:
-            return coalitions.base_values(case.scored_problem)
-        if self._bases is None:
-            self._bases = problem.inputs.new_full((subject.outputs.count,), torch.nan)
-        first = torch.zeros(len(problem.inputs), dtype=torch.long, device=self._bases.device)
-        targets = first if case.targets is None else case.targets
-        if self._bases[targets].isnan().any():
-            self._bases[targets] = coalitions.base_values(case.scored_problem)
-        return self._bases[targets]
-
-    def _base_of_text(self, case: Case) -> Tensor:
-        """Without their words, texts of one length are mostly the same, so their value is kept."""
-        model = case.problem.model
-        assert isinstance(model, WithArguments)
-        targets = [] if case.targets is None else [case.targets]
-        key = content_digest([case.problem.baseline, *model.arguments.values(), *targets])
-        if key not in self._text_bases:
-            self._text_bases[key] = coalitions.base_values(case.scored_problem)
-        return self._text_bases[key]
+            return attribute(method, problem, targets=case.targets, seed=seed, owns_process=False)
 
 
 _stream = cache(stream)
@@ -152,5 +150,4 @@ def _with_own_model(case: Case) -> Case:
 def _state(case: Case) -> Tensor:
     """The outputs on a few rows, which show whether a model has been changed."""
     few = case.scored_problem.take(slice(8))
-    with seeded(0):
-        return few.outputs(few.inputs)
+    return few.outputs(few.inputs)

@@ -1,31 +1,37 @@
 """`bench.Explainer`, and `bench.explain`, its one-line form."""
 
+import os
+import threading
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from bench.core import threads
 from bench.errors import UsageError
 from bench.registry import plugins
 from bench.registry.entries import METHODS, Bound, Method
 from bench.registry.specs import resolve_one
-from bench.subjects import kinds
-from bench.subjects.models import estimators, loading
+from bench.subjects import reference, setup
+from bench.subjects.models import loading, parcel
 from bench.subjects.options import Options
-from bench.subjects.rows import listing
-from bench.subjects.tables.subject import Table
-from bench.subjects.tensors.inputs import Inputs
+from bench.subjects.rows import is_pandas, is_sparse
+from bench.subjects.subject import Subject
 
-from . import subjects
 from .engine import Engine
 from .explanation import Explanation
 
 
 class Explainer:
     """Explains any rows with one method, on one model and one reference.
+
+    It keeps the model as it is now, and may be shared between threads, forked and pickled.
 
     model: whatever `--model` takes, or a module, an estimator or a function. It is left untouched.
     background: rows that stand for the data, such as the training set.
@@ -43,24 +49,25 @@ class Explainer:
         seed: int = 0,
         **options: Any,
     ) -> None:
-        with torch.inference_mode(False):
-            options["background"] = subjects.snapshot(background)
-            options["baseline"] = subjects.snapshot(options.get("baseline"))
-        self._model, given = _loaded(model, options)
         self._method, self._seed = _resolved(method, seed), seed
-        self._options = replace(given, background=None)
-        self._engine: Engine | None = None  # without a background, the first rows show the columns
         self._warned: set[str] = set()
-        if background is not None:
-            self._engine = Engine(subjects.of_background(self._model, given), self._method, seed)
-        elif given.word in subjects.FROM_ROWS:
-            raise subjects.no_reference(f"it needs a background to take the {given.word} from")
+        self._engine: Engine | None = None
+        self._rebuild: Callable[[], Subject] | None = None  # after a pickle or a fork
+        with _TURNS.taken(self), torch.inference_mode(False):
+            references = {"background": background, "baseline": options.get("baseline")}
+            given = _options(options | snapshot(references))
+            self._loaded = loading.given(model).frozen()
+            self._options = replace(given, background=None)
+            if background is not None:  # otherwise the first rows show the columns
+                self._start(setup.of_rows(self._loaded, None, given, "explainer").build())
+            elif given.word in reference.FROM_ROWS:
+                raise reference.not_fixed(f"it needs a background to take the {given.word} from")
 
     @classmethod
-    def _of(cls, engine: Engine, options: Options) -> Self:
-        """An explainer that is set up already."""
-        explainer = cls(None)
-        explainer._engine, explainer._options = engine, options
+    def _of(cls, subject: Subject, method: str, seed: int, target: Any) -> Self:
+        """On a subject that is built already."""
+        explainer = cls(None, method=method, seed=seed, target=target)
+        explainer._start(subject)
         return explainer
 
     @property
@@ -71,22 +78,63 @@ class Explainer:
 
     def __call__(self, rows: Any, target: Any = None) -> Explanation:
         """Explain a table, tensors, strings or images. `target` replaces the explainer's own."""
-        options = self._options
-        if self._engine is None:
-            subject = subjects.of_rows(self._model, rows, options, self._method, sampling=False)
-            self._engine = Engine(subject, self._method, self._seed)
-        with torch.inference_mode(False):
-            rows = subjects.snapshot(subjects.prepared(self._engine.subject, rows, options))
-        whole = self._engine.explain(rows, options.target if target is None else target)
-        for note in whole.answer.notes:
-            if note not in self._warned:
-                warnings.warn(f"{whole.method}: {note}", stacklevel=2)
-                self._warned.add(note)
+        with _TURNS.taken(self), torch.inference_mode(False):
+            engine, rows = self._ready_for(snapshot(rows))
+            whole = engine.explain(rows, self._options.target if target is None else target)
+            new = [note for note in whole.warnings if note not in self._warned]
+            self._warned.update(new)
+        for note in new:
+            warnings.warn(note, stacklevel=2)
         return Explanation.of(whole)
 
+    def _ready_for(self, rows: Any) -> tuple[Engine, Any]:
+        """The engine, and the rows as its subject takes them."""
+        if self._engine is not None:
+            subject = self._engine.subject
+            if not subject.recipe.loaded.is_private and subject.has_changed():
+                raise UsageError(
+                    "the model has changed since this explainer was built; build a new explainer"
+                )
+            return self._engine, subject.prepared(rows)
+        if self._rebuild is not None:
+            engine = self._start(self._rebuild())
+            return engine, engine.subject.prepared(rows)
+        needed = _needs_reference(self._method)
+        recipe = setup.of_rows(self._loaded, rows, self._options, "explainer", reference=needed)
+        return self._start(recipe.build()), recipe.sample.rows
+
+    def _start(self, subject: Subject) -> Engine:
+        self._engine, self._rebuild = Engine(subject, self._method, self._seed), None
+        return self._engine
+
+    def _abandon_call(self) -> None:
+        """In a forked child, whose copy of the subject a thread was halfway through using."""
+        if self._engine is not None:
+            self._method, self._rebuild = self._engine.method, self._engine.subject.recipe.build
+            self._engine = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As a parcel of its recipe, which also takes lambdas and exported programs."""
+        with _TURNS.taken(self):
+            state = vars(self) | {"_engine": None, "_warned": set()}
+            if self._engine is not None:
+                recipe = self._engine.subject.recipe
+                state["_method"] = self._engine.method
+                state["_rebuild"] = recipe.packed(recipe.loaded.packed())
+            if state["_rebuild"] is not None:  # it has the model and the options
+                state["_loaded"] = self._loaded.empty()
+                state["_options"] = Options(target=self._options.target)
+            return partial(_unpickled, type(self)), (parcel.pack(state),)
+
     def __repr__(self) -> str:
-        against = "" if self._engine is None else f", against {self._engine.subject.reference}"
+        against = "" if self._engine is None else f", against {self._engine.subject.removal.about}"
         return f"<Explainer by {self.method or 'the method that suits the model'}{against}>"
+
+
+def _unpickled(kind: type[Explainer], content: bytes) -> Explainer:
+    explainer = kind.__new__(kind)
+    vars(explainer).update(parcel.unpack(content))
+    return explainer
 
 
 def explain(
@@ -105,41 +153,72 @@ def explain(
     returns the same, with zeros for the masks that are held fixed. The arguments are those of
     `Explainer`, but a table without a baseline or a background takes a sample of `inputs`.
     """
-    model, given = _loaded(model, {"baseline": baseline, "background": background, **options})
+    given = _options({"baseline": baseline, "background": background, **options})
     named = _resolved(method, seed)
-    subject = subjects.of_rows(model, inputs, given, named, sampling=True)
-    with torch.inference_mode(False):
-        rows = subject.prepared(inputs, given)
-    whole = Engine(subject, named, seed).explain(rows, target)
-    for note in whole.answer.notes:
-        warnings.warn(f"{whole.method}: {note}", stacklevel=2)
-    if subject.picks is not None and background is not None:
-        warnings.warn(f"the reference is {subject.reference}", stacklevel=2)
-    if isinstance(subject, Inputs):
-        return subject.by_input(rows, whole.answer.values)
-    if isinstance(subject, Table) and subject.encoding.places is not None:
-        return _in_all_columns(subject, rows, whole.answer.values)
-    return whole.answer.values
+    with _TURNS.taken(), torch.inference_mode(False):
+        needed = _needs_reference(named)
+        recipe = setup.of_rows(loading.given(model), inputs, given, "call", reference=needed)
+        subject = recipe.build()
+        whole = Engine(subject, named, seed).explain(recipe.sample.rows, target)
+    for note in whole.warnings:
+        warnings.warn(note, stacklevel=2)
+    if subject.recipe.reference_rows is not None and background is not None:
+        warnings.warn(f"the reference is {subject.removal.about}", stacklevel=2)
+    return subject.in_form_of(whole.rows, whole.answer.values)
 
 
-def _in_all_columns(table: Table, rows: Any, values: Tensor) -> Tensor:
-    """With zeros for the columns that the model does not use, to stay in line with the user's."""
-    places = table.encoding.places or ()
-    columns = list(getattr(rows, "columns", range(np.shape(rows)[1])))
-    unused = [name for at, name in enumerate(columns) if at not in places]
-    warnings.warn(f"the model does not use the columns {listing(unused, 20)}", stacklevel=3)
-    if table.features.groups is not None:
-        return values
-    return values.new_zeros(len(values), len(columns)).index_copy_(1, torch.tensor(places), values)
+class _Turns:
+    """Lets one thread of a process explain at a time.
+
+    A method hooks its subject's model, and libraries change the process's warning filters.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._busy: list[Explainer | None] = []
+        self._used = self._forked = False
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+
+    @contextmanager
+    def taken(self, explainer: Explainer | None = None) -> Iterator[None]:
+        # OpenMP hangs in a forked child if it starts threads after its parent has.
+        with self._lock, threads.pinned(1) if self._forked else nullcontext():
+            self._used, busy = True, self._busy
+            busy.append(explainer)
+            try:
+                yield
+            finally:
+                busy.pop()
+
+    def _after_fork(self) -> None:
+        for explainer in filter(None, self._busy):
+            explainer._abandon_call()
+        self._lock, self._busy, self._forked = threading.RLock(), [], self._used
 
 
-def _loaded(model: Any, options: dict[str, Any]) -> tuple[Any, Options]:
+_TURNS = _Turns()
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of rows that the user's later edits do not reach. Anything else is left as it is."""
+    if isinstance(value, Tensor):
+        return value.detach().clone()
+    if isinstance(value, np.ndarray) or is_sparse(value):
+        return value.copy()
+    if is_pandas(value) or is_pandas(value, "Series"):
+        return value.copy()
+    if type(value) is dict:
+        return {key: snapshot(part) for key, part in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(snapshot, value))
+    return value
+
+
+def _options(options: dict[str, Any]) -> Options:
     given = Options.of(options, ("method", "seed"))
     given.refuse("an explainer", "rows", "time")
-    if not kinds.is_path(model):
-        return estimators.wrapped(model), given
-    loaded = loading.load(model)
-    return loaded.model, loaded.completed(given)
+    return given
 
 
 def _resolved(method: Any, seed: Any) -> Bound[Method] | None:
@@ -149,3 +228,7 @@ def _resolved(method: Any, seed: Any) -> Bound[Method] | None:
         raise UsageError(f"name the method by a string, such as 'ig[steps=16]', not {method!r}")
     plugins.load()
     return None if method is None else resolve_one(METHODS, method)
+
+
+def _needs_reference(method: Bound[Method] | None) -> bool:
+    return method is None or method.entry.reads_reference(**method.resolved)

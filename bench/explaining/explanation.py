@@ -1,16 +1,21 @@
 """Attributions together with what they explain."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from bench.core.case import Case, Shown
-from bench.core.problem import Attribution
+from bench.core.case import Shown, row_title, unlike
 from bench.registry.plugins import by_name
-from bench.subjects.subject import Subject
+from bench.subjects.features import maps_of
+from bench.subjects.files.source import MAX_COLUMNS
+from bench.subjects.rows import Label, is_pandas, take
+
+from .engine import Explained
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,115 +24,210 @@ SHOWN = 10  # features, where one row is printed
 
 
 @dataclass(frozen=True)
-class Explained:
-    """One call of an explainer. `answer` has a base value for each of the `rows`."""
+class _Rows:
+    """The rows of one call. Each array has an entry for each of them.
 
-    method: str
-    subject: Subject
-    rows: Any
-    case: Case
-    answer: Attribution
-    outputs: Tensor
+    names: of the features, unless each row has its own, as texts do.
+    labels: the columns that tell rows apart. index: of the user's DataFrame.
+    shape, groups: of one row's numbers, as in `Problem`. detail: as in `Attribution`.
+    cells, show: positions -> a table's cells, and a position -> the row as a person sees it. They
+        work on demand, and until `own_copy` hold the whole call, with its model.
+    """
+
+    values: np.ndarray
+    base_value: np.ndarray
+    output: np.ndarray
+    target: np.ndarray | None
+    names: Sequence[str] | None
+    labels: dict[str, np.ndarray]
+    id_name: str | None
+    index: Any
+    shape: tuple[int, ...]
+    groups: Tensor | None
+    detail: Tensor | None
+    cells: Callable[[np.ndarray], np.ndarray | None]
+    show: Callable[[int], Shown]
+
+    def own_copy(self, positions: np.ndarray) -> "_Rows":
+        """These rows, with nothing of the other rows, the background or the model."""
+        cells = self.cells(positions)
+        shown = [] if cells is not None else [self.show(row) for row in positions.tolist()]
+        values, chosen = self.values[positions], torch.from_numpy(positions)
+        if self.names is None:  # the padding would tell the other texts' lengths
+            values = values[:, : max((len(one.names) for one in shown), default=0)]
+        return replace(
+            self,
+            values=values,
+            base_value=self.base_value[positions],
+            output=self.output[positions],
+            target=None if self.target is None else self.target[positions],
+            labels={name: column[positions] for name, column in self.labels.items()},
+            index=None if self.index is None else _own_index(self.index[positions]),
+            groups=None if self.groups is None else self.groups.cpu().clone(),
+            detail=None if self.detail is None else self.detail.cpu()[chosen],
+            cells=partial(_part, cells),
+            show=shown.__getitem__,
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explanation:
-    """Some rows' attributions. Indexed by an integer, it is one row's, without the first axis."""
+    """Some rows' attributions. Indexed by an integer, it is one row's, without the first axis.
 
-    whole: Explained
-    index: np.ndarray
+    kind: one of "table", "text", "image" and "array".
+    notes: what the reference is, and what was left out or assumed.
+    """
+
+    method: str
+    kind: str
+    notes: list[str]
+    _rows: _Rows
+    _positions: np.ndarray
+    _notes_of_rows: tuple[str, ...]  # those that may quote cells, of any row
 
     @classmethod
     def of(cls, whole: Explained) -> Self:
-        return cls(whole, np.arange(len(whole.outputs)))
+        case, subject, answer = whole.case, whole.subject, whole.answer
+        problem, rows = case.problem, whole.rows
+        assert case.show is not None and isinstance(answer.base_value, Tensor)
+        names = case.feature_names or [str(at) for at in range(problem.features)]
+        is_text = problem.kind == "text"
+        found = _Rows(
+            values=_array(answer.values),
+            base_value=_array(answer.base_value),
+            output=_array(whole.outputs),
+            target=subject.outputs.labels(case.targets, len(whole.outputs)),
+            names=None if is_text else names,
+            labels=case.labels(() if is_text else names),
+            id_name=None if case.row_names is None else case.id_name,
+            index=rows.index if is_pandas(rows) and not is_text else None,
+            shape=tuple(problem.inputs.shape[1:]),
+            groups=None if is_text else problem.groups,
+            detail=None if is_text else answer.detail,
+            cells=lambda positions: subject.cells(take(rows, positions)),
+            show=case.show,
+        )
+        of_rows = tuple(dict.fromkeys([*subject.notes, *case.notes]))
+        notes = [*filter(None, [whole.caveat]), f"the reference is {subject.removal.about}"]
+        notes += [*of_rows, *answer.notes]
+        return cls(whole.method, problem.kind, notes, found, np.arange(len(found.output)), of_rows)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds its own rows alone."""
+        positions = self._positions
+        own = np.arange(positions.size).reshape(positions.shape)
+        rows = self._rows.own_copy(positions.reshape(-1))
+        notes = [note for note in self.notes if not _quotes_cells(note, self._notes_of_rows)]
+        return type(self), (self.method, self.kind, notes, rows, own, ())
 
     def __len__(self) -> int:
-        if self.index.ndim == 0:
+        if self._is_one:
             raise TypeError("one row's explanation has no length; its .values do")
-        return len(self.index)
+        return len(self._positions)
 
     def __bool__(self) -> bool:
-        return self.index.size > 0
+        return self._positions.size > 0
 
     def __getitem__(self, rows: Any) -> Self:
-        if isinstance(rows, tuple) or self.index.ndim == 0:
+        if isinstance(rows, tuple) or self._is_one:
             raise IndexError("an explanation is indexed by rows; for features, index its .values")
-        return replace(self, index=np.asarray(self.index[rows]))
+        return replace(self, _positions=np.asarray(self._positions[rows]))
 
     def __iter__(self) -> Iterator[Self]:
         return (self[row] for row in range(len(self)))
 
     @property
-    def method(self) -> str:
-        return self.whole.method
-
-    @property
-    def kind(self) -> str:
-        """One of "table", "text", "image" and "array"."""
-        return self.whole.case.problem.kind
-
-    @property
-    def notes(self) -> list[str]:
-        """What the reference is, and what was left out or assumed."""
-        subject = self.whole.subject
-        return [f"the reference is {subject.reference}", *subject.notes, *self.whole.answer.notes]
-
-    @property
     def values(self) -> np.ndarray:
         """(rows, features). Texts are padded with zeros to the longest; one text alone is not."""
-        values = self.part_of(self.whole.answer.values)
-        return values[: len(self.feature_names)] if self._is_one_text else values
+        values = self._rows.values[self._positions]
+        is_one_text = self._is_one and self._rows.names is None
+        return values[: len(self.feature_names)] if is_one_text else values
 
     @property
     def feature_names(self) -> list[Any]:
         """For several texts, a list of words for each."""
-        case = self.whole.case
-        if self.kind == "text":
-            names = [list(shown.names) for shown in self.shown()]
-            return names[0] if self._is_one_text else names
-        return list(case.feature_names or map(str, range(case.problem.features)))
+        if self._rows.names is not None:
+            return list(self._rows.names)
+        names = [list(shown.names) for shown in self.shown()]
+        return names[0] if self._is_one else names
 
     @property
     def base_value(self) -> Any:
         """The output that the attributions start from."""
-        return self.part_of(self.whole.answer.base_value)
+        return self._rows.base_value[self._positions]
 
     @property
     def output(self) -> Any:
         """The model's own output for the target."""
-        return self.part_of(self.whole.outputs)
+        return self._rows.output[self._positions]
 
     @property
     def target(self) -> Any:
         """The class's label or the output's position; None where the model has no classes."""
-        targets, outputs = self.whole.case.targets, self.whole.subject.outputs
-        classes = outputs.classes or ()
-        if targets is None:
-            # The one output of a model of two classes is its score for the second.
-            return _labels(classes, np.ones_like(self.index)) if len(classes) == 2 else None
-        columns = self.part_of(targets)
-        return _labels(classes, columns) if outputs.names else columns
-
-    def shown(self) -> list[Shown]:
-        """Each row as a person sees it."""
-        show = self.whole.case.show
-        assert show is not None
-        return [show(row) for row in self.index.reshape(-1).tolist()]
+        if self._rows.target is None:
+            return None
+        target = self._rows.target[self._positions]
+        return target.item() if isinstance(target, np.generic) else target
 
     def as_rows(self) -> Self:
         """With the first axis, also where it is one row's."""
-        return replace(self, index=self.index.reshape(-1))
+        return replace(self, _positions=self._positions.reshape(-1))
 
-    def part_of(self, values: Any) -> Any:
-        """These rows' part of a tensor that has an entry for each row of the call."""
-        readable = values.float() if values.is_floating_point() and values.itemsize < 4 else values
-        return readable.numpy(force=True)[self.index]
+    def titles(self) -> list[str]:
+        """What each row is called."""
+        rows = self._rows
+        numbers = next(iter(rows.labels.values()))
+        names = None if rows.id_name is None else rows.labels[rows.id_name]
+        return [row_title(at, numbers, names, rows.id_name) for at in self._positions.reshape(-1)]
+
+    def cells(self) -> np.ndarray | None:
+        """For a table, (rows, features): each feature's value as the user gave it."""
+        return self._rows.cells(self._positions.reshape(-1))
+
+    def shown(self) -> list[Shown]:
+        """Each row as a person sees it."""
+        if (cells := self.cells()) is not None:
+            return [Shown.of_cells(self.feature_names, row) for row in cells]
+        return [self._rows.show(row) for row in self._positions.reshape(-1).tolist()]
+
+    def maps(self, *, finest: bool = False) -> np.ndarray | None:
+        """For images, (rows, height, width): each feature's value, spread evenly over its pixels.
+
+        finest: the method's own values by pixel instead, where it has them.
+        """
+        rows, positions = self._rows, self._positions.reshape(-1)
+        if rows.names is None:
+            return None
+        if finest and rows.detail is not None:
+            return maps_of(rows.detail.cpu()[positions], rows.shape, None)
+        return maps_of(torch.from_numpy(rows.values[positions]), rows.shape, rows.groups)
 
     def to_frame(self) -> "pd.DataFrame":
         """A line for each row or, for texts and very wide rows, for each feature."""
-        from .frames import frame_of
+        import pandas as pd
 
-        return frame_of(self.as_rows())
+        every, rows, positions = self.as_rows(), self._rows, self._positions.reshape(-1)
+        names, values = every.feature_names, every.values
+        values = values.reshape(len(every), int(np.prod(values.shape[1:])))
+        is_long = rows.names is None or len(names) > MAX_COLUMNS
+        about: dict[str, Any] = {name: column[positions] for name, column in rows.labels.items()}
+        taken = [*about, *([] if is_long else names)]
+        ours = {"target": every.target, "output": every.output, "base_value": every.base_value}
+        frame = pd.DataFrame(about | {unlike(name, taken): ours[name] for name in ours})
+        if not is_long:
+            frame = pd.concat([frame, pd.DataFrame(values, columns=names)], axis=1)
+            return frame if rows.index is None else frame.set_axis(_users(rows.index[positions]))
+        if rows.names is None:
+            kept = np.arange(values.shape[1]) < np.array([len(words) for words in names])[:, None]
+            features: Any = [word for words in names for word in words]
+        else:
+            kept = values != 0
+            kept[:, 0] |= ~kept.any(1)  # so that every row has a line
+            features = np.array(names, dtype=object)[kept.nonzero()[1]]
+        owners, places = kept.nonzero()
+        ours = {"position": places, "feature": features, "attribution": values[kept]}
+        frame = frame.iloc[owners].reset_index(drop=True)
+        return frame.assign(**{unlike(name, taken): ours[name] for name in ours})
 
     def to_shap(self, *, flat: bool = False) -> Any:
         """A `shap.Explanation`, for SHAP's own plots.
@@ -138,10 +238,10 @@ class Explanation:
         from .for_shap import converted
 
         every = converted(self.as_rows(), flat)
-        return every[0] if self.index.ndim == 0 else every
+        return every[0] if self._is_one else every
 
     def __repr__(self) -> str:
-        if self.index.ndim:
+        if not self._is_one:
             return f"Explanation by {self.method}\n{self.to_frame()}"
         values, names = self.values.reshape(-1), self.feature_names
         top = np.argsort(-np.abs(values), kind="stable")[:SHOWN]
@@ -158,12 +258,34 @@ class Explanation:
         return str(by_name("bench.reports.notebook:explanation")(self))
 
     @property
-    def _is_one_text(self) -> bool:
-        return self.index.ndim == 0 and self.kind == "text"
+    def _is_one(self) -> bool:
+        return self._positions.ndim == 0
 
 
-def _labels(classes: Any, columns: Any) -> Any:
-    labels = [classes[column] for column in np.ravel(columns)]
-    if np.ndim(columns) == 0:
-        return labels[0]
-    return np.array(labels, dtype=object if isinstance(classes[0], str) else None)
+def _array(values: Tensor) -> np.ndarray:
+    return (values.float() if values.itemsize < 4 else values).numpy(force=True)
+
+
+def _part(cells: np.ndarray | None, positions: np.ndarray) -> np.ndarray | None:
+    return None if cells is None else cells[positions]
+
+
+def _quotes_cells(note: str, of_rows: Sequence[str]) -> bool:
+    """Such as the note on unseen categories. Ours quote every value and file that they name."""
+    return note in of_rows and ("'" in note.replace("'s ", " ") or '"' in note)
+
+
+def _users(index: Any) -> Any:
+    """The index as the user gave it, without the levels that we have added."""
+    ours = [at for at, name in enumerate(index.names) if isinstance(name, Label)]
+    return index.droplevel(ours) if ours else index
+
+
+def _own_index(index: Any) -> Any:
+    """Without the other rows' labels, which a MultiIndex or a category would still list."""
+    import pandas as pd
+
+    index = _users(index)
+    if isinstance(index, pd.MultiIndex):
+        return pd.MultiIndex.from_tuples(index.tolist(), names=index.names)
+    return pd.Index(index.tolist(), name=index.name)

@@ -5,9 +5,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 import shap
-import torch
-
-from bench.subjects import features
 
 if TYPE_CHECKING:
     from .explanation import Explanation
@@ -16,14 +13,15 @@ if TYPE_CHECKING:
 def converted(rows: "Explanation", flat: bool) -> shap.Explanation:
     if rows.kind == "text":
         return _by_word(rows) if flat else _of_texts(rows)
-    axes = features.image_axes(tuple(rows.whole.case.problem.inputs.shape[1:]))
-    if axes is not None and not flat:
-        return _of_images(rows, axes)
-    cells = rows.whole.subject.cells(rows.whole.rows)
+    if not flat and (maps := rows.maps()) is not None:
+        pixels = np.stack([np.asarray(shown.pixels) for shown in rows.shown()])
+        by_colour = np.repeat(maps[..., None] / 3, 3, -1)
+        return shap.Explanation(by_colour, rows.base_value, pixels / 255)
+    cells = rows.cells()
     return shap.Explanation(
         rows.values.reshape(len(rows), -1),
         rows.base_value,
-        None if cells is None else _sortable(cells[rows.index]),
+        None if cells is None else _sortable(cells.copy()),
         feature_names=rows.feature_names,
     )
 
@@ -60,13 +58,3 @@ def _of_texts(rows: "Explanation") -> shap.Explanation:
 def _ragged(arrays: list[np.ndarray]) -> Any:
     alike = len({len(array) for array in arrays}) == 1
     return np.stack(arrays) if alike else np.array(arrays, dtype=object)
-
-
-def _of_images(rows: "Explanation", axes: tuple[int, int]) -> shap.Explanation:
-    """(rows, height, width, 3), with each feature's value spread evenly over its pixels."""
-    index = torch.from_numpy(rows.index).to(rows.whole.outputs.device)
-    problem, values = rows.whole.case.problem.take(index), rows.whole.answer.values[index].float()
-    sizes = problem.by_feature(torch.ones_like(problem.inputs, dtype=values.dtype))
-    maps = problem.by_number(values / sizes).sum(3 if axes == (0, 1) else 1).numpy(force=True)
-    pixels = np.stack([np.asarray(shown.pixels) for shown in rows.shown()])
-    return shap.Explanation(np.repeat(maps[..., None] / 3, 3, -1), rows.base_value, pixels / 255)

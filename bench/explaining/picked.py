@@ -1,23 +1,18 @@
 """The explainer of a run's verdict."""
 
 import contextlib
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bench.errors import UsageError, unknown
 from bench.ranking.results import Results
 from bench.registry import plugins
-from bench.registry.entries import METHODS
-from bench.registry.specs import resolve_one
 from bench.running import own
 from bench.running.request import Request
+from bench.running.study import Study
 from bench.storage.records import Manifest
-from bench.subjects import task as own_task
 
-from . import subjects
-from .engine import Engine
-from .explainer import Explainer
+from .explainer import Explainer, snapshot
 
 
 def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Explainer:
@@ -34,19 +29,18 @@ def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Ex
     if missing := {"model", "data"} - {*(request.own or ()), *objects}:
         wanted = ", ".join(f"{name}=..." for name in sorted(missing))
         raise UsageError(f"the run was on objects in memory; pass them to explainer({wanted})")
-    copies = {name: v if name == "model" else subjects.snapshot(v) for name, v in objects.items()}
+    copies = {name: v if name == "model" else snapshot(v) for name, v in objects.items()}
     # Paths in the request are relative to where the run began, if that place still exists.
     with contextlib.chdir(run.directory if Path(run.directory).is_dir() else Path.cwd()):
         plugins.load(request.plugins)
-        study = own.study(request, copies)
+        study = own.study(request, copies, frozen=True)
         at = _own_tasks(run).index(label)
         _require_unchanged(study, at, run.tasks[label].fingerprint)
-    baseline = list(study.subjects)[at]
-    subject, options = study.subjects[baseline], study.options[baseline]
-    if subject.outputs.is_per_row(options.target):  # those were the targets of the run's own rows
-        options = replace(options, target=None)
-    engine = Engine(subject, resolve_one(METHODS, verdict.use), request.seed)
-    return Explainer._of(engine, options)
+    subject = list(study.subjects.values())[at]
+    target = subject.options.target
+    # Targets by row were those of the run's own rows.
+    target = None if subject.outputs.is_per_row(target) else target
+    return Explainer._of(subject, verdict.use, request.seed, target)
 
 
 def _own_tasks(run: Manifest) -> list[str]:
@@ -60,8 +54,8 @@ def _label(task: str, labels: list[str]) -> str:
     raise unknown("task", task, labels)
 
 
-def _require_unchanged(study: own_task.Study, at: int, before: dict[str, str]) -> None:
-    now = own_task.tasks(study, int(before["rows"]))[at].entry.fingerprint
+def _require_unchanged(study: Study, at: int, before: dict[str, str]) -> None:
+    now = study.tasks(int(before["rows"]), travel=False)[at].entry.fingerprint
     if changed := [key for key, value in now.items() if before.get(key) != value]:
         raise UsageError(
             f"these have changed since the run: {', '.join(changed)}. Put them back, pass again "

@@ -1,28 +1,34 @@
-"""A file's rows in pieces, each of which is explained in one call."""
+"""A file's rows in pieces, each of which is explained in one call, here or in a worker process."""
 
-from collections.abc import Generator
-from contextlib import closing
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
 import torch
+from torch import Tensor
 
-from bench.core import coalitions
+from bench.core import coalitions, threads
 from bench.core.calling import BadAttribution
 from bench.errors import Skip, UsageError
+from bench.registry import plugins
 from bench.running import pricing
-from bench.subjects.images.photo import Photo
+from bench.subjects.files.source import Source
 from bench.subjects.rows import take
+from bench.workers import pools
+from bench.workers.jobs import Job, JobResult, Pool
+from bench.workers.shipping import Parcel
 
-from .engine import Engine
-from .explanation import Explained, Explanation
-from .opening import OpenedFile, failures_named
+from .engine import Engine, Explained, Known
+from .explanation import Explanation
 
 PIECE_BATCHES = 32  # about so many passes of the model make a piece
 LEAST_PIECES = 64  # where each still fills a batch, so that every worker has some
 PIECE_NUMBERS = 2**21
-PIECE_TEXTS = 64  # a piece holds its embeddings, and later texts may be longer
 
 
 @dataclass(frozen=True)
@@ -31,33 +37,33 @@ class Piece:
 
     start: int
     rows: Any
+    known: Known | None = None
 
     def __len__(self) -> int:
         return int(self.rows.shape[0])
 
+    def part(self, start: int, count: int) -> "Piece":
+        """At most `count` of its rows, from the file's row `start`."""
+        at = start - self.start
+        return Piece(start, take(self.rows, slice(at, at + count)))
+
+    @property
+    def positions(self) -> Tensor:
+        return torch.arange(self.start, self.start + len(self))
+
+    @property
+    def where(self) -> str:
+        last = self.start + len(self) - 1
+        return f"row {last}" if len(self) == 1 else f"rows {self.start} to {last}"
+
 
 @dataclass(frozen=True)
-class ExplainedPiece:
-    """The lines to write for `count` rows, and the method's caveats."""
+class Lines:
+    """What to write for `count` rows, and the notes on them."""
 
     count: int
     frame: pd.DataFrame
-    notes: tuple[str, ...]
-
-
-def explained(engine: Engine, target: Any, piece: Piece) -> Explained:
-    last = piece.start + len(piece) - 1
-    where = f"row {last}" if len(piece) == 1 else f"rows {piece.start} to {last}"
-    try:
-        with failures_named(where):
-            return engine.explain(piece.rows, target, torch.arange(piece.start, last + 1))
-    except (Skip, BadAttribution) as error:
-        raise UsageError(f"{error} (in {where}); choose another --method") from None
-
-
-def lines_of(engine: Engine, target: Any, piece: Piece) -> ExplainedPiece:
-    whole = explained(engine, target, piece)
-    return ExplainedPiece(len(piece), Explanation.of(whole).to_frame(), whole.answer.notes)
+    notes: list[str]
 
 
 def size_for(engine: Engine, trial: Explained, total: int) -> int:
@@ -69,18 +75,80 @@ def size_for(engine: Engine, trial: Explained, total: int) -> int:
     problem = trial.case.scored_problem
     players = coalitions.player_counts(problem).clamp(min=1).tolist()
     passes = max(1, pricing.Passes(problem, players).of_method(engine.method))
-    most = PIECE_TEXTS if problem.kind == "text" else PIECE_NUMBERS // problem.width
     one_batch = problem.batch_rows / passes
     wanted = min(PIECE_BATCHES * one_batch, max(one_batch, total / LEAST_PIECES))
-    return max(1, min(most, int(wanted)))
+    return max(1, min(most_rows(trial), int(wanted)))
 
 
-def of_file(data: OpenedFile, size: int) -> Generator[Piece, None, None]:
-    with closing(data.chunks()) as chunks:
-        for start, chunk in chunks:
-            for at in range(0, chunk.shape[0], size):
-                rows = take(chunk, slice(at, at + size))
-                if data.kind == "images.subject":  # a photo keeps its pixels
-                    rows = rows.copy()
-                    rows[:] = [Photo(photo.name, photo.source) for photo in rows]
-                yield Piece(start + at, rows)
+def most_rows(trial: Explained) -> int:
+    """How many rows one call may hold."""
+    return trial.subject.most_in_call or max(1, PIECE_NUMBERS // trial.case.problem.width)
+
+
+def of_source(source: Source, size: int, total: int) -> Iterator[Piece]:
+    start = 0
+    for chunk in source.chunks():
+        whole = Piece(start, chunk)
+        yield from (whole.part(at, size) for at in range(start, start + len(whole), size))
+        start += len(whole)
+    if start != total:
+        raise UsageError("the data changed while it was being read")
+
+
+@contextmanager
+def failures_named(where: str) -> Iterator[None]:
+    """An error in a user's model or method becomes one line, as all of the command's errors are."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise UsageError(f"explaining {where} failed: {plugins.cause(error)}") from error
+
+
+def explained(engine: Engine, piece: Piece) -> Explained:
+    target = engine.subject.options.target
+    try:
+        with failures_named(piece.where):
+            return engine.explain(piece.rows, target, piece.positions, piece.known)
+    except (Skip, BadAttribution) as error:
+        raise UsageError(f"{error} (in {piece.where}); choose another --method") from None
+
+
+def lines_of(engine: Engine, piece: Piece) -> Lines:
+    whole = explained(engine, piece)
+    return Lines(len(piece), Explanation.of(whole).to_frame(), whole.warnings)
+
+
+def lines_from_workers(
+    pool: Pool, build: Callable[[], Engine], pieces: Iterable[Piece], ahead: int
+) -> Iterator[Lines]:
+    """In order, with only so many pieces read `ahead`. Each worker builds its engine once."""
+    shared = pool.share(build)
+    running: deque[Future[JobResult]] = deque()
+    for piece in pieces:
+        running.append(pool.submit(Job(partial(_in_worker, shared, piece), group=piece.start)))
+        if len(running) >= ahead:
+            yield _awaited(running.popleft())
+    while running:
+        yield _awaited(running.popleft())
+
+
+def _awaited(future: Future[JobResult]) -> Lines:
+    while not future.done():
+        wait([future], pools.WAKE_SECONDS)
+    result = future.result()
+    if result.status != "ok":
+        raise UsageError(f"{result.reason}; --jobs 1 keeps the work in this process")
+    lines: Lines = result.value
+    return lines
+
+
+_engines: dict[str, Engine] = {}  # in a worker, by the parcel's token
+
+
+def _in_worker(shared: Parcel[Callable[[], Engine]], piece: Piece) -> Lines:
+    with threads.pinned(1):
+        if shared.token not in _engines:
+            _engines[shared.token] = shared.open()()
+        return lines_of(_engines[shared.token], piece)

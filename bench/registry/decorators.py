@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 from bench.core.declarations import Returns, Takes
 from bench.errors import UsageError, unknown
 
-from .entries import METHODS, METRICS, TASKS, E, Method, Metric, Passes, Registry, Task
+from .entries import METHODS, METRICS, TASKS, E, Method, Metric, Passes, Registry, Task, always
 
 if TYPE_CHECKING:
     from bench.core.case import Case, Reference
@@ -46,6 +46,9 @@ def method(
     takes: Takes = "numbers",
     averages: bool = True,
     passes: Passes | None = None,
+    suits: Callable[[Any], bool] = always,
+    reads_reference: Callable[..., bool] = always,
+    threaded: bool = False,
 ) -> Callable[[F], F]:
     """Register `function(problem, *, options) -> attributions` as a method.
 
@@ -61,6 +64,9 @@ def method(
     passes: `(problem, players, **options)` -> the forward passes that a row with so many players
         costs, a backward pass counting as one more. Where the core averages, for one baseline.
         Time limits plan by it.
+    suits: `(problem)` -> whether it is worth comparing there, where no methods are named.
+    reads_reference: `(**options)` -> whether it reads one. If not, a table needs no background.
+    threaded: it uses several cores by itself, so the command `explain` starts no workers for it.
     """
     return _decorator(
         METHODS,
@@ -74,6 +80,9 @@ def method(
         takes=_one_of("kind of problem", takes, get_args(Takes)),
         averages=averages,
         passes=passes,
+        suits=suits,
+        reads_reference=reads_reference,
+        threaded=threaded,
     )
 
 

@@ -19,6 +19,10 @@ Passes = Callable[..., float]
 YARDSTICK = "yardstick"
 
 
+def always(*_: Any, **__: Any) -> bool:
+    return True
+
+
 @dataclass(frozen=True)
 class Entry:
     """A function that is registered under a name."""
@@ -51,6 +55,9 @@ class Method(Entry):
     takes: Takes = "numbers"
     averages: bool = True
     passes: Passes | None = None
+    suits: Callable[[Any], bool] = always
+    reads_reference: Callable[..., bool] = always
+    threaded: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,19 +3,18 @@
 import io
 import math
 import traceback
+from dataclasses import replace
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
-from bench.core.case import Case, Shown
+from bench.core.case import Case, Shown, row_title
 from bench.core.problem import Problem
 from bench.registry.entries import Bound, Metric
 from bench.storage import examples
 from bench.storage.examples import About, Examples, Row
-from bench.subjects.features import LARGE_IMAGE, image_axes
-from bench.subjects.tables.subject import pixels_of
+from bench.subjects.features import LARGE_IMAGE, image_axes, pixels_of
 
 from .scoring import AttributedCase, Scores
 
@@ -97,30 +96,38 @@ def heat_maps(
             numbers = problem.take(slice(row, row + 1)).by_number(values[row : row + 1])[0]
         else:
             numbers = detail[row]
-        plane = numbers.detach().float().sum(channels)
-        size = min(side, plane.shape[0]), min(side, plane.shape[1])
-        maps.append(adaptive_avg_pool2d(plane[None], size)[0])
-    return torch.stack(maps).numpy(force=True)
+        maps.append(shrunk(numbers.detach().float().sum(channels), side))
+    return np.stack(maps)
+
+
+def shrunk(plane: Tensor, side: int) -> np.ndarray:
+    size = min(side, plane.shape[0]), min(side, plane.shape[1])
+    return adaptive_avg_pool2d(plane[None], size)[0].numpy(force=True)
 
 
 def row_of(case: Case, position: int, output: float, start: float) -> Row:
     shown = case.show(position) if case.show else _from_inputs(case, position)
-    number = position if case.row_numbers is None else int(case.row_numbers[position])
     target = ""
     if case.targets is not None:
         column = int(case.targets[position])
         target = str(case.target_names[column]) if case.target_names else f"target {column}"
     row = Row(
         position=position,
-        title=str(case.row_names[position]) if case.row_names else f"Row {number:,}",
+        title=row_title(position, case.row_numbers, case.row_names, case.id_name),
         target=target,
         output=output,
         start=start,
     )
-    if is_image(case):
-        own = pixels_of(case.problem.inputs[position]) if shown.pixels is None else shown.pixels
-        assert own is not None
-        row.picture = _picture(own)
+    if is_image(case) and shown.pixels is None:
+        shown = replace(shown, pixels=pixels_of(case.problem.inputs[position]))
+    return filled(row, shown, pictured=is_image(case))
+
+
+def filled(row: Row, shown: Shown, *, pictured: bool) -> Row:
+    """With its picture, or else its features' names and values."""
+    if pictured:
+        assert shown.pixels is not None
+        row.picture = _picture(shown.pixels)
     else:
         row.names = [str(name) for name in shown.names]
         row.cells = None if shown.cells is None else [str(cell) for cell in shown.cells]

@@ -4,7 +4,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from bench.core.case import Case
+from bench.core.case import Case, unlike
 from bench.storage.files import csv_text
 
 
@@ -36,11 +36,13 @@ def _table(answers: list[tuple[Case, Tensor]]) -> str:
 
     frames = []
     for case, values in answers:
-        rows = torch.arange(len(values)) if case.row_numbers is None else case.row_numbers
-        about = pd.DataFrame({"case": case.name, "row": rows.tolist()})
-        if case.row_names is not None:
-            about["name"] = list(case.row_names)
-        about["target"] = _targets(case)
+        labels = case.labels()
+        ours = {
+            unlike("case", labels): case.name,
+            **labels,
+            unlike("target", labels): _targets(case),
+        }
+        about = pd.DataFrame(ours)
         names = list(case.feature_names or ()) or None
         numbers = values.float() if values.dtype == torch.bfloat16 else values  # NumPy lacks it
         by_feature = pd.DataFrame(numbers.cpu().numpy(), columns=names)

@@ -3,14 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from statistics import fmean
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from bench.core import batching, views
 from bench.core.evaluation import Evaluation, Score
-from bench.core.models import Output, held_per_row
 from bench.core.problem import Problem
 from bench.core.seeding import stream
 from bench.errors import Skip, UsageError
@@ -36,37 +35,18 @@ def of_rows(metric: Bound[Metric], whole: Evaluation, seed: int) -> tuple[Tensor
 def of_unit(metric: Bound[Metric], unit: Evaluation, seed: int) -> float:
     """The value of a metric that returns one number.
 
-    A metric that takes numbers may hand the model any rows, so their targets could not be told. It
-    sees the whole unit only if it never calls the model, and otherwise one target at a time.
+    One that takes numbers may hand the model any rows, so it sees one target's rows at a time.
     """
-
-    def value(part: Evaluation) -> float:
-        return fmean(map(_number, _results(metric, part, seed)))
-
-    if metric.entry.takes != "numbers" or not held_per_row(unit.problem.model):
-        return value(unit)
-    try:
-        return value(replace(unit, problem=replace(unit.problem, model=_Untouched(unit.problem))))
-    except _ModelCalled:
-        parts = [(value(part), len(rows)) for rows, part in _parts(metric.entry, unit)]
+    parts = [
+        (fmean(map(_number, _results(metric, part, seed))), len(rows))
+        for rows, part in _parts(metric.entry, unit)
+    ]
+    if len(parts) == 1:
+        return parts[0][0]
     found, counts = zip(*parts, strict=True)
     if metric.entry.reduce == "mean":
         return fmean(found, counts)
     return float(max(found) if metric.entry.reduce == "max" else sum(found))
-
-
-class _ModelCalled(BaseException):
-    """Not an Exception, which the metric itself might catch."""
-
-
-class _Untouched(Output):
-    """Holds the model, for a look at its weights, and stops whoever calls it."""
-
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem.adapter)
-
-    def forward(self, rows: Tensor) -> NoReturn:
-        raise _ModelCalled
 
 
 def _parts(metric: Metric, whole: Evaluation) -> Iterator[tuple[Tensor, Evaluation]]:
@@ -107,8 +87,6 @@ def _on_numbers(metric: Metric, evaluation: Evaluation) -> Iterator[Evaluation]:
         return problem.by_number(values / sizes)
 
     def explain(problem: Problem) -> Tensor:
-        if isinstance(problem.model, _Untouched):
-            raise _ModelCalled
         # The method runs as it did before: on the groups and on the whole reference.
         groups = whole.groups
         if groups is not None and len(groups) not in (1, len(problem.inputs)):

@@ -23,6 +23,7 @@ from bench.registry.entries import Bound, Method
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # calls are repeated until this much has been measured in a cell
 ONCE_SECONDS = 0.25  # a quicker call is repeated at least once, since one hiccup would swamp it
+GPU_ONCE_SECONDS = 10.0  # on a GPU, where a batch of a new size first loads its kernels
 HEAVY_BATCH = 64  # rows; a model that takes fewer in a pass is too slow to warm up on two
 CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # seconds between steps of the CPU clock
 
@@ -52,7 +53,8 @@ def measure(
     gc.freeze()  # or a method would now and then pay for collecting the whole program's garbage
     try:
         answer, rows = _call(method, case, seed, first)
-        least = 2 if first.wall < ONCE_SECONDS else 1
+        once = GPU_ONCE_SECONDS if device.type == "cuda" else ONCE_SECONDS
+        least = 2 if first.wall < once else 1
         while len(meters) < least or (
             len(meters) < MAX_CALLS and sum(meter.wall for meter in meters) < ENOUGH_SECONDS / cases
         ):

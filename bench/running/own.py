@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,15 +14,14 @@ from bench.core.case import Case
 from bench.core.problem import Problem, has_gradients
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
-from bench.registry.plugins import by_name
 from bench.registry.specs import resolve
-from bench.shapley import trees
-from bench.subjects import checks, task
+from bench.subjects import checks
 from bench.subjects.options import Options
 
 from . import budget, pricing
 from .measure import warm_up_rows
 from .request import Request
+from .study import BLOCKS, Study, shapley_plan
 
 SHAPLEY_FEATURES = 256  # beyond this the reference would take longer than the methods
 HEAVY_BATCH = 512  # a network whose batches are smaller than this is too slow for that reference
@@ -64,11 +64,14 @@ _IMAGES = replace(
 _DEFAULTS = {"text": _TEXT, "image": _IMAGES}
 
 
-def study(request: Request, objects: dict[str, Any]) -> task.Study:
+def study(request: Request, objects: dict[str, Any], *, frozen: bool = False) -> Study:
     given = (request.own or {}) | objects
     if given.get("device") == "cuda" and not torch.cuda.is_available():
         del given["device"]  # a cluster's workers may have the GPU that we lack
-    return task.study(given.pop("model"), given.pop("data"), Options.of(given))
+    model, data = given.pop("model"), given.pop("data")
+    # Text in a request names a file. One text alone would be too few rows.
+    data = Path(data) if isinstance(data, str) else data
+    return Study.of(model, data, Options.of(given), frozen=frozen)
 
 
 @devices.arithmetic()
@@ -90,12 +93,14 @@ def tasks(
         request.device = devices.used_by(case.problem)
         devices.require_for(request.precision, case.problem)
     defaults = _DEFAULTS.get(case.problem.kind, _NUMBERS)
-    choice = choice or _choose(request, found, case, defaults, methods, metrics, workers(request))
+    choice = choice or _choose(
+        request, found, case, defaults, methods, metrics, max(1, workers(request))
+    )
     shown = [m.label for m in resolve(METRICS, defaults.metrics)]
-    made = task.tasks(
-        found,
+    made = found.tasks(
         choice.rows,
         budget.omissions(choice),
+        travel=workers(request) > 0,
         methods=() if methods else tuple(choice.methods),
         metrics=tuple(name for name in shown if choice.shapley or name != "shapley_error"),
         extra_metrics=(defaults.extra_metrics,),
@@ -105,14 +110,14 @@ def tasks(
 
 def _choose(
     request: Request,
-    found: task.Study,
+    found: Study,
     case: Case,
     defaults: Defaults,
     named: list[Bound[Method]],
     named_metrics: list[Bound[Metric]],
     workers: int,
 ) -> budget.Choice:
-    options, problem = found.first[1], case.scored_problem
+    options, problem = found.first.options, case.scored_problem
     passes = pricing.Passes(problem, _players(case))
     known = METHODS.all().values()
     required = named or _applicable(defaults.always, problem)
@@ -126,10 +131,10 @@ def _choose(
         shapley = shapley and max(passes.players) <= SHAPLEY_FEATURES and not heavy
     second = pricing.OVERHEAD * _price(found, problem, request)
     enumerated = 2 ** min(max(passes.players), 30) * problem.reference.shape[1]
-    plan = task.shapley_plan(problem)
+    plan = shapley_plan(problem)
     costs = budget.Costs(
         start=defaults.start,
-        shapley=second * min(task.BLOCKS, found.most_rows) * min(plan.budget, enumerated),
+        shapley=second * min(BLOCKS, found.most_rows) * min(plan.budget, enumerated),
         preparing=second * passes.of_preparing(metrics),
         yardstick=second * passes.of_yardstick(metrics),
         scoring=second * passes.of_scoring(metrics),
@@ -149,7 +154,7 @@ def _choose(
     )
 
 
-def _price(found: task.Study, problem: Problem, request: Request) -> float:
+def _price(found: Study, problem: Problem, request: Request) -> float:
     try:
         return pricing.price(problem, request.threads, request.precision)
     except UsageError:
@@ -176,13 +181,6 @@ def default_methods(problem: Problem) -> list[Bound[Method]]:
 def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:
     """Those of the methods that the model allows, and that add something on it."""
     gradients = cache(partial(has_gradients, problem))
-    attention = cache(partial(by_name("bench.methods.rollout:has_attention"), problem))
-    suits: dict[str, Callable[[], bool]] = {
-        "treeshap": partial(trees.applies, problem),
-        "attention-rollout": attention,
-        "libragrad": attention,  # on a network of ReLUs it is gradient-x-input
-        "guided-backprop": lambda: not attention(),  # it has no rule for a transformer's GELU
-    }
     found = []
     for method in resolve(METHODS, specs):
         try:
@@ -191,6 +189,6 @@ def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:
                 problem.require_quantities()
         except Skip:
             continue
-        if method.entry.name not in suits or suits[method.entry.name]():
+        if method.entry.suits(problem):
             found.append(method)
     return found

@@ -83,7 +83,7 @@ def make(
     """The plan for a request, whose device becomes the GPU if the user's model is there already.
 
     objects: the own model's arguments that were given in memory.
-    workers: how many cells will run at once, which a time limit counts on.
+    workers: how many worker processes will run cells, which a time limit counts on.
     choice: what that limit chose before, for a run that goes on.
     """
     plugins.load(request.plugins)

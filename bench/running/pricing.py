@@ -9,7 +9,7 @@ import torch
 from bench.core import coalitions, devices
 from bench.core.models import Output, RowCounter
 from bench.core.problem import Problem
-from bench.core.seeding import content_digest, generator, seeded
+from bench.core.seeding import content_digest, generator
 from bench.core.threads import pinned
 from bench.registry.entries import Bound, Method, Metric
 from bench.storage import provenance
@@ -27,7 +27,7 @@ def price(problem: Problem, threads: int, precision: str | None = None) -> float
     """Seconds for one model row. It is measured once for a model on a machine, so reruns agree."""
     some = torch.linspace(0, len(problem.inputs) - 1, min(PILOT_ROWS, len(problem.inputs))).long()
     few = problem.take(some.to(problem.inputs.device))
-    with pinned(1), seeded(0):
+    with pinned(1):
         first = few.take(slice(1))
         answer = first.outputs(first.inputs)
     machine = provenance.machine(threads, devices.used_by(problem))
@@ -44,7 +44,7 @@ def _timed(problem: Problem, threads: int) -> float:
     most = max(1, problem.batch_rows // problem.reference.shape[1])
     count, draws, spent = 1, generator("pilot"), 0.0
     prices: dict[int, list[float]] = {}
-    with pinned(threads), seeded(0):
+    with pinned(threads):
         # Small batches first, since one whole batch of a slow model could take minutes.
         while len(prices.get(count, ())) < len(problem.inputs):
             done = prices.setdefault(count, [])

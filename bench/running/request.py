@@ -92,7 +92,7 @@ def command(asked: Grid, suite: Any, request: Request, objects: dict[str, Any]) 
     words = ["python", "-m", "bench", "run"]
     for name, value in options.items():
         flag = "--plugin" if name == "plugins" else f"--{name.replace('_', '-')}"
-        if name not in ("plugins", "drop", "group") and isinstance(value, list | tuple):
+        if name not in ("plugins", "drop", "as_text", "group") and isinstance(value, list | tuple):
             value = ",".join(map(str, value))
         for item in value if isinstance(value, list | tuple) else [value]:
             words += [flag] if item is True else [flag, str(item)]

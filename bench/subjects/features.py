@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -174,3 +175,24 @@ def _by_number(groups: Any, shape: tuple[int, ...], names: Names | None) -> Feat
             if sizes[number] == 1:
                 own[number] = name
     return Features(numbers, tuple(own), f"the numbers of a row form {len(own):,} groups")
+
+
+def pixels_of(values: Tensor) -> Tensor | None:
+    """An image's numbers, stretched to bytes for display."""
+    if (axes := image_axes(tuple(values.shape))) is None:
+        return None
+    pixels = (values if axes == (0, 1) else values.permute(1, 2, 0)).float().cpu()
+    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].expand(-1, -1, 3)
+    low, high = pixels.aminmax()
+    return ((pixels - low) / (high - low).clamp(min=1e-12) * 255).round().to(torch.uint8)
+
+
+def maps_of(values: Tensor, shape: tuple[int, ...], groups: Tensor | None) -> np.ndarray | None:
+    """(rows, height, width): features' values, spread evenly over the pixels of images."""
+    if (axes := image_axes(shape)) is None:
+        return None
+    numbers = values.detach().float().cpu()
+    if groups is not None:
+        owners = groups.cpu().expand(1, *shape)[0]
+        numbers = (numbers / owners.flatten().bincount(minlength=numbers.shape[1]))[:, owners]
+    return numbers.sum(3 if axes == (0, 1) else 1).numpy()

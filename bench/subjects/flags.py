@@ -14,13 +14,17 @@ class Own:
     Parameters
     ----------
     model
-        FILE.py:NAME, hf:NAME, a .pt2 export, a .joblib or .pkl estimator, or a booster's own file.
-        A Python file or a pickle will be run.
+        FILE.py:NAME, hf:NAME, a .pt2 export, .onnx, a .joblib or .pkl estimator, or a booster's
+        own file. A Python file or a pickle will be run.
     data
         The rows to explain: a table (CSV, XLSX, Parquet), an NPY array, a .txt of one text a line,
         or a folder of images.
     drop
         Columns that are not features, such as the label.
+    id
+        A column that names the rows. It is no feature, and is copied to every output.
+    as_text
+        Columns to keep exactly as they are written, such as postcodes.
     target
         The output to explain, by class name or position. By default the second of an estimator's
         two classes, and otherwise each row's largest output.
@@ -52,6 +56,8 @@ class Own:
     model: str | None = None
     data: str | None = None
     drop: list[str] | None = None
+    id: str | None = None
+    as_text: list[str] | None = None
     target: str | None = None
     output: Literal["probability", "margin"] | None = None
     baseline: str | None = None

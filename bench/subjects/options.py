@@ -1,5 +1,6 @@
 """What a user may say about their own model and data. Nothing here needs torch."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
@@ -9,6 +10,18 @@ from bench.errors import UsageError, unknown
 
 _CHOICES = {"output": ("probability", "margin"), "precision": ("float32", "tf32", "bfloat16")}
 _LEAST = {"rows": 2, "batch": 1}
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def is_file(value: Any) -> bool:
+    return is_path(value) and os.path.isfile(value)  # noqa: PTH113 (Path's raises on a long word)
+
+
+def _names(given: Any) -> list[str]:
+    return [str(name) for name in ([given] if isinstance(given, str | Integral) else given)]
 
 
 def check_device(device: object) -> None:
@@ -27,17 +40,17 @@ def check_device(device: object) -> None:
 class Options:
     """The options of `run` and `explain`; docs/own-model.md describes each.
 
-    baseline, background: as given or, after `kinds.read_references`, with files read into rows.
+    baseline, background: as given or, in a recipe, with files read into a `Sample`.
     group: "NAME=PATTERN" texts. groups: patterns by name, or integers in a row's shape.
     device: where the model is to run; by default, where it is.
-    picks: not for users. Which rows a first choice of the reference took, to skip a second.
-    keeps_index: not for users. The model was fitted on the index column that pandas writes.
     """
 
     target: Any = None
     baseline: Any = None
     background: Any = None
     drop: str | int | Sequence[Any] = ()
+    id: str | int | None = None
+    as_text: str | int | Sequence[Any] = ()
     rows: int | None = None
     time: float | None = None
     shape: str | Sequence[int] | None = None
@@ -52,13 +65,11 @@ class Options:
     decimal: str | None = None
     tokenizer: Any = None
     processor: Any = None
-    picks: tuple[int, ...] | None = None
-    keeps_index: bool = False
 
     @classmethod
     def of(cls, given: Mapping[str, Any], others: Sequence[str] = ()) -> Self:
         """From keywords. `others` are the caller's own, to suggest for a misspelt one."""
-        known = [part.name for part in fields(cls) if part.name not in ("picks", "keeps_index")]
+        known = [part.name for part in fields(cls)]
         for name in given:
             if name not in known:
                 raise unknown("argument", name, [*known, *others])
@@ -79,6 +90,8 @@ class Options:
             raise UsageError(f"time must be a number of seconds above 0, not {self.time!r}")
         if not isinstance(self.by, str | None):
             raise UsageError(f'by must be text, such as "axis:1" or "word", not {self.by!r}')
+        if not isinstance(self.id, str | Integral | None):
+            raise UsageError(f"id must name one column, not {type(self.id).__name__}")
         if isinstance(self.shape, Integral):
             raise UsageError(f"shape must be several numbers, such as (1, 8, 8), not {self.shape}")
         if self.group and self.groups is not None:
@@ -86,8 +99,15 @@ class Options:
 
     @property
     def dropped(self) -> list[str]:
-        names: Any = [self.drop] if isinstance(self.drop, str | Integral) else self.drop
-        return [str(name) for name in names]
+        return _names(self.drop)
+
+    @property
+    def text_columns(self) -> list[str]:
+        return _names(self.as_text)
+
+    @property
+    def id_column(self) -> str | None:
+        return None if self.id is None else str(self.id)
 
     @property
     def word(self) -> str | None:

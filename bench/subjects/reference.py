@@ -1,68 +1,89 @@
 """What a removed feature of a table or an array becomes: one row, or a sample of real rows."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from bench.core import batching
+from bench.core.models import Model
 from bench.core.problem import Problem
+from bench.core.removal import Blur, FromRows, Removal
 from bench.errors import UsageError, describe
 
 from . import representatives
-from .images.tensors import blur_width
+from .features import PATCHES_ACROSS, image_axes
+from .files.sample import Sample
 from .names import find
 from .options import Options
 from .rows import Names, as_tensor, is_pandas, is_sparse, listing, names_of, take
-from .tables.encoding import Encoding
 
 WORDS = ("sample", "mean", "median", "zero", "zeros", "blur")
-_BACKGROUND_VALUES = 2**21
+FROM_ROWS = ("sample", "mean", "median")
+LEAST_TO_SAMPLE = 20
+USED_WHOLE = 100  # a background of up to so many rows
+POOL_ROWS = 1000  # of a file, to choose a reference among
+MEDIAN_ROWS = 10_000
+POOL_VALUES = 2**21
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Some of the user's rows and, where they are a sample of a file, the mean of all of that."""
+class Encoding(Protocol):
+    """A model of tensors, and what turns the user's rows into its inputs.
 
-    rows: Any
-    mean: Tensor | None = None
-    total: int | None = None
-
-    def __len__(self) -> int:
-        return int(self.rows.shape[0])
-
-
-@dataclass(frozen=True)
-class Reference:
-    """The fields of `Problem` that say what a removed feature becomes.
-
-    about: follows "the reference is". picks: for `Options.picks`.
-    blurs: each row is its own, blurred.
+    shape: of one encoded row.
+    names: of the columns that the model uses. codes: those of them that hold categories.
+    places: where those columns are in the data, unless they are all of them.
+    by_position: the model is seen to know its columns only by their order.
+    batch: model rows in one pass, if that is settled.
     """
 
-    about: str
-    baseline: Tensor | None = None
-    background: Tensor | None = None
-    averaged: bool = False
-    picks: tuple[int, ...] | None = None
-    blurs: bool = False
+    model: Model
+    shape: tuple[int, ...]
+    names: Names | None
+    codes: tuple[str, ...]
+    places: tuple[int, ...] | None
+    by_position: bool
+    batch: int | None
+
+    def encode(self, rows: Any, what: str = ..., positions: Any = ...) -> Tensor: ...
+    def check(self, inputs: Tensor, positions: Any, what: str) -> None: ...
+    def check_baseline(self, baseline: Any, *, made_up: bool) -> None: ...
 
 
-def reference_of(
-    encoding: Encoding, data: Rows, options: Options, default: str, groups: Tensor | None
-) -> Reference:
-    """The reference that the options ask for.
+def pool_size(word: str | None, width: int, least: int = LEAST_TO_SAMPLE) -> int:
+    """How many rows of a file to hold for the baseline `word`, by the width of a row."""
+    most = MEDIAN_ROWS if word == "median" else POOL_ROWS
+    return max(least, min(most, POOL_VALUES // width))
+
+
+def not_fixed(need: str) -> UsageError:
+    return UsageError(
+        f"an explainer fixes its reference when it is built, so {need}, or a baseline row"
+    )
+
+
+def removal_of(
+    encoding: Encoding,
+    data: Sample,
+    options: Options,
+    default: str,
+    groups: Tensor | None,
+    chosen: tuple[int, ...] | None = None,
+) -> tuple[Removal, tuple[int, ...] | None]:
+    """The removal that the options ask for and, if it is a sample, which rows were chosen.
 
     default: the word that stands where neither a baseline nor a background is given.
     groups: as `Problem.groups`.
+    chosen: the rows that an earlier call chose.
     """
     given = options.background
     if given is not None and np.ndim(getattr(given, "rows", given)) > len(encoding.shape) + 1:
-        return _with_sets(encoding, data, options)
-    source = data if given is None else rows_like(given, data.rows, "the background")
+        return _with_sets(encoding, data, options), None
+    source = data if given is None else _rows_like(given, data.rows, "the background")
+    whose = "the data" if given is None else "the background"
     if encoding.by_position:
         _require_one_order(encoding.names or (), names_of(source.rows) or ())
     baseline = options.baseline
@@ -70,22 +91,54 @@ def reference_of(
         baseline = default if given is None else "sample"
     word = baseline.strip().lower() if isinstance(baseline, str) else None
     if word == "sample":
-        return _sample(encoding, source, options, own=given is None)
+        return _sample(encoding, source, whose, chosen)
+    background = None if given is None else _encoded(encoding, source.rows, whose)
     if word == "blur":
-        about = f"each image itself, blurred over {blur_width(encoding.shape):.0f} pixels"
-        rows = None if given is None else _encoded(encoding, source.rows, "the background")
-        return Reference(about, None, rows, blurs=True)
-    whose = "the data" if given is None else "the background"
+        return _blur(encoding.shape, background), None
     if word in ("mean", "median"):
         row, about = _typical(encoding, source, word, whose, groups)
     else:
         row, about = _given(encoding, data.rows, baseline)
-    if given is not None:
-        return Reference(about, row, _encoded(encoding, source.rows, "the background"))
-    if default == "zero" or is_sparse(data.rows):
-        return Reference(about, row)
-    size = max(representatives.LEAST_TO_SAMPLE, _BACKGROUND_VALUES // row[0].numel())
-    return Reference(about, row, encoding.encode(take(data.rows, slice(min(size, 100)))))
+    if given is None and default != "zero":  # some rows of the data serve methods that draw on them
+        size = pool_size(None, row[0].numel())
+        background = encoding.encode(take(data.rows, slice(min(size, USED_WHOLE))))
+    return FromRows(about, row, background), None
+
+
+def _blur(shape: tuple[int, ...], background: Tensor | None) -> Blur:
+    """Over half a default patch, which keeps little but its colour."""
+    if (axes := image_axes(shape)) is None:
+        raise UsageError(f"only images can be blurred, and a row has shape {shape}")
+    width = max(1.0, max(shape[axis] for axis in axes) / PATCHES_ACROSS / 2)
+    return Blur(f"each image itself, blurred over {width:.0f} pixels", axes, width, background)
+
+
+def summarised_rows(background: Any) -> Any:
+    """The rows of one of SHAP's maskers or k-means summaries. Anything else is left as it is."""
+    if not type(background).__module__.startswith("shap."):
+        return background
+    kind = type(background).__name__
+    if kind not in ("Independent", "Partition", "DenseData", "DenseDataWithIndex", "SparseData"):
+        raise UsageError(f"SHAP's {kind} holds no rows to use as the background; give the rows")
+    rows = background.data
+    if hasattr(background, "weights"):
+        rows = rows[np.repeat(np.arange(rows.shape[0]), _repeats(background.weights))]
+    names = getattr(background, "feature_names", getattr(background, "group_names", None))
+    if names is None or list(map(str, names)) == list(map(str, range(len(names)))):
+        return rows
+    import pandas as pd
+
+    return pd.DataFrame(rows, columns=list(names)).infer_objects()
+
+
+def _repeats(weights: np.ndarray) -> np.ndarray:
+    """How often to repeat rows of these weights: exactly so, if a whole background has room."""
+    shares = weights / weights.sum()
+    most = max(USED_WHOLE, len(shares))
+    for total in range(len(shares), most + 1):
+        if np.allclose(shares * total, np.round(shares * total)):
+            break
+    return np.diff(np.round(shares.cumsum() * total).astype(int), prepend=0)
 
 
 def _require_one_order(names: Names, background: Names) -> None:
@@ -98,21 +151,26 @@ def _require_one_order(names: Names, background: Names) -> None:
         )
 
 
-def rows_like(given: Any, like: Any, what: str) -> Rows:
-    """Rows in a form like the data's: a list or an array takes the names of its columns."""
-    if isinstance(given, Rows):
-        return Rows(rows_like(given.rows, like, what).rows, given.mean, given.total)
-    if is_pandas(given, "Series"):
-        given = given.to_frame().T.infer_objects()
-    elif isinstance(given, dict):
-        import pandas as pd
+def as_row(given: Any) -> Any:
+    """A Series or a dict, as a DataFrame of one row."""
+    import pandas as pd
 
-        given = pd.DataFrame([given])
+    return pd.DataFrame([given]) if isinstance(given, dict) else given.to_frame().T.infer_objects()
+
+
+def _rows_like(given: Any, like: Any, what: str) -> Sample:
+    """Rows in a form like the data's: a list or an array takes the names of its columns."""
+    if isinstance(given, Sample):
+        return replace(given, rows=_rows_like(given.rows, like, what).rows)
+    if hasattr(given, "to_pandas"):  # a table of Arrow's or Polars'
+        given = given.to_pandas()
+    if is_pandas(given, "Series") or isinstance(given, dict):
+        given = as_row(given)
     elif not is_pandas(given) and not is_sparse(given):
         given = _array_like(given, like, what)
     if given.shape[0] == 0:
         raise UsageError(f"{what} has no rows")
-    return Rows(given)
+    return Sample.of(given)
 
 
 def _array_like(given: Any, like: Any, what: str) -> Any:
@@ -138,48 +196,47 @@ def _encoded(encoding: Encoding, rows: Any, what: str) -> Tensor:
     return encoded
 
 
-def _with_sets(encoding: Encoding, data: Rows, options: Options) -> Reference:
+def _with_sets(encoding: Encoding, data: Sample, options: Options) -> Removal:
     """A background of its own for each row."""
     sets = as_tensor(options.background, "the background")
     background = _encoded(encoding, sets.flatten(0, 1), "the background")
     background = background.unflatten(0, sets.shape[:2])
     if options.baseline is None or options.word == "sample":
-        return Reference("each row's own background", None, background, averaged=True)
+        return FromRows("each row's own background", None, background, averaged=True)
     row, about = _given(encoding, data.rows, options.baseline)
-    return Reference(about, row, background)
+    return FromRows(about, row, background)
 
 
-def _sample(encoding: Encoding, source: Rows, options: Options, *, own: bool) -> Reference:
-    what, total = "the data" if own else "the background", source.total or len(source)
-    if own and len(source) < representatives.LEAST_TO_SAMPLE:
+def _sample(
+    encoding: Encoding, source: Sample, whose: str, chosen: tuple[int, ...] | None
+) -> tuple[Removal, tuple[int, ...] | None]:
+    if whose == "the data" and len(source) < LEAST_TO_SAMPLE:
         raise UsageError(
-            f"the reference is by default a sample of the data, which takes at least "
-            f"{representatives.LEAST_TO_SAMPLE} rows, not {len(source)}; give a background, "
-            "such as the training rows, or a baseline"
+            "the reference is by default a sample of the data, which takes at least "
+            f"{LEAST_TO_SAMPLE} rows, not {len(source)}; give a background, such as the training "
+            "rows, or a baseline"
         )
-    if not own and total <= representatives.USED_WHOLE:
-        rows = _encoded(encoding, source.rows, what)
-        about = "the background's 1 row" if total == 1 else f"the background's {total:,} rows"
-        return Reference(about, None, rows, averaged=True)
-    picks = options.picks
-    if picks is None:
+    if whose != "the data" and source.total <= USED_WHOLE:
+        about = f"the background's {source.total:,} {'row' if source.total == 1 else 'rows'}"
+        return FromRows(about, None, _encoded(encoding, source.rows, whose), averaged=True), None
+    if chosen is None:
         positions = representatives.candidates(source.rows)
-        pool = _encoded(encoding, take(source.rows, positions), what)
-        problem = Problem(encoding.model, pool, batch=options.batch or encoding.batch)
+        pool = _encoded(encoding, take(source.rows, positions), whose)
+        problem = Problem(encoding.model, pool, batch=encoding.batch)
         try:
-            chosen = representatives.choose(batching.fitted(problem), encoding.names)
+            best = representatives.choose(batching.fitted(problem), encoding.names)
         except Exception as error:
             raise UsageError(
-                f"the model fails on rows that mix the cells of {what}: {describe(error)}"
+                f"the model fails on rows that mix the cells of {whose}: {describe(error)}"
             ) from error
-        picks = tuple(positions[chosen].tolist())
-    rows = _encoded(encoding, take(source.rows, list(picks)), what)
-    about = f"{len(picks)} real rows, chosen to stand for the {total:,} of {what}"
-    return Reference(about, None, rows, averaged=True, picks=picks)
+        chosen = tuple(positions[best].tolist())
+    rows = _encoded(encoding, take(source.rows, list(chosen)), whose)
+    about = f"{len(chosen)} real rows, chosen to stand for the {source.total:,} of {whose}"
+    return FromRows(about, None, rows, averaged=True), chosen
 
 
 def _typical(
-    encoding: Encoding, source: Rows, word: str, whose: str, groups: Tensor | None
+    encoding: Encoding, source: Sample, word: str, whose: str, groups: Tensor | None
 ) -> tuple[Tensor, str]:
     """The mean or the median. A column of categories has neither, and takes its commonest value."""
     rows = _encoded(encoding, source.rows, whose)
@@ -220,7 +277,7 @@ def _one_hot(rows: Tensor, groups: Tensor) -> list[Tensor]:
     return found
 
 
-def _whole_mean(encoding: Encoding, source: Rows) -> Tensor | None:
+def _whole_mean(encoding: Encoding, source: Sample) -> Tensor | None:
     """The mean of all of a file's rows, in the columns that the model uses."""
     if source.mean is None:
         return None
@@ -250,14 +307,14 @@ def _given(encoding: Encoding, like: Any, baseline: Any) -> tuple[Tensor, str]:
         if not np.isfinite(number):
             raise UsageError("there is a missing or infinite value in the baseline")
         baseline, about = _filled(encoding, like, number), f"{number:g} everywhere"
-    rows = rows_like(baseline, like, "the baseline")
+    rows = _rows_like(baseline, like, "the baseline")
     encoding.check_baseline(rows.rows, made_up=made_up)
     encoded = _encoded(encoding, rows.rows, "the baseline")
     return encoded, about if len(rows) == 1 else "a given row for each row"
 
 
 def _is_number(value: Any) -> bool:
-    if isinstance(value, Rows | dict | list | tuple) or is_sparse(value):
+    if isinstance(value, Sample | dict | list | tuple) or is_sparse(value):
         return False
     return np.ndim(value) == 0
 

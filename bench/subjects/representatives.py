@@ -15,13 +15,11 @@ from torch import Tensor
 
 from bench.core.models import call
 from bench.core.problem import Problem
-from bench.core.seeding import generator, seeded
+from bench.core.seeding import generator
 
 from .rows import Names, is_pandas, is_sparse
 
 ROWS = 16
-LEAST_TO_SAMPLE = 20
-USED_WHOLE = 100
 CANDIDATES = 512
 MIXTURES = 128
 _BATCHES = 16  # at most so many are spent, since a small batch means a costly model
@@ -70,14 +68,13 @@ def _on_mixtures(pool: Problem, names: Names | None, mixtures: int) -> Tensor:
     explained = inputs[torch.randint(len(inputs), (mixtures,), generator=draws)]
     every = replace(pool, model=lambda rows: call(pool.model, rows).reshape(len(rows), -1))
     step, found = max(1, pool.batch_rows // len(inputs)), []
-    with seeded(0):
-        for some, rows in zip(present.split(step), explained.split(step), strict=True):
-            mixed = torch.where(some[:, None], rows[:, None], inputs).flatten(0, 1)
-            outputs = every.outputs(mixed).unflatten(0, (len(some), -1))
-            if outputs.shape[2] > _OUTPUTS:
-                largest = every.outputs(rows).argmax(1)[:, None, None]
-                outputs = outputs.gather(2, largest.expand(-1, len(inputs), 1))
-            found.append(outputs.double().cpu())
+    for some, rows in zip(present.split(step), explained.split(step), strict=True):
+        mixed = torch.where(some[:, None], rows[:, None], inputs).flatten(0, 1)
+        outputs = every.outputs(mixed).unflatten(0, (len(some), -1))
+        if outputs.shape[2] > _OUTPUTS:
+            largest = every.outputs(rows).argmax(1)[:, None, None]
+            outputs = outputs.gather(2, largest.expand(-1, len(inputs), 1))
+        found.append(outputs.double().cpu())
     measured = torch.cat(found)
     measured[0] *= 3  # the base value is in every row's sum
     return measured.transpose(0, 1).flatten(1)

@@ -80,6 +80,8 @@ def take(rows: Any, positions: Any) -> Any:
 
 
 def joined(pieces: tuple[Any, ...]) -> Any:
+    if len(pieces) == 1:
+        return pieces[0]
     if isinstance(pieces[0], Tensor):
         return torch.cat(pieces)
     if is_pandas(pieces[0]):
@@ -98,6 +100,7 @@ def as_tensor(rows: Any, what: str) -> Tensor:
     if isinstance(rows, Tensor):
         if rows.is_complex() or rows.layout != torch.strided:
             raise UsageError(f"{what} must be a dense tensor of real numbers")
+        rows = rows.cpu() if rows.device.type == "mps" else rows
         return as_real(rows.detach().clone() if rows.is_inference() else rows.detach())
     if is_sparse(rows):
         rows = rows.toarray()

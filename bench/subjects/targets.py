@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -26,12 +26,14 @@ class Outputs:
     about: what the numbers are, in a few words: "predict_proba", "the logits".
     classes: their labels.
     default: what is explained where no target is given. With "none", one must be.
+    are_classes: they are known to be classes, although they have no labels.
     """
 
     shape: tuple[int, ...]
     about: str = "the output"
     classes: Sequence[Any] | None = None
     default: Literal["largest", "second", "none"] = "largest"
+    are_classes: bool = False
 
     @property
     def count(self) -> int:
@@ -65,6 +67,20 @@ class Outputs:
             ) from None
         return torch.tensor([self.column(value) for value in distinct.tolist()])[which].expand(rows)
 
+    def labels(self, columns: Tensor | None, rows: int) -> np.ndarray | None:
+        """(rows,): the classes at these positions, or else the positions; None for one quantity."""
+        classes = self.classes or ()
+        if columns is None and len(classes) != 2:
+            return None
+        # The one output of a model of two classes is its score for the second.
+        places = np.ones(rows, int) if columns is None else columns.numpy(force=True)
+        return self._labels[places] if columns is None or self.names else places
+
+    @cached_property
+    def _labels(self) -> np.ndarray:
+        classes = list(self.classes or ())
+        return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+
     def is_per_row(self, target: Any) -> bool:
         """Whether `target` holds one for each row, rather than one for all."""
         axes_of_one = 1 if len(self.axes) > 1 else 0  # a position such as (2, 5, 5), or a class
@@ -77,10 +93,26 @@ class Outputs:
         if target is None and self.default == "second":
             target = (self.names or range(2))[1]
         if target is None:
-            return f"{self.about} for each row's predicted class"
+            which = "largest output" if self.caveat(target) else "predicted class"
+            return f"{self.about} for each row's {which}"
         if self.is_per_row(target):
             return f"{self.about} for each row's given target"
         return f"{self.about} for {'class' if self.names else 'target'} {target}"
+
+    def seen(self, outputs: Tensor) -> Self:
+        """With what some rows' outputs show: shares that add up to 1 are of classes."""
+        shares = (outputs >= 0).all() and ((outputs.sum(1) - 1).abs() < 1e-3).all()
+        return replace(self, are_classes=True) if shares else self
+
+    def caveat(self, target: Any) -> str | None:
+        """Where each row is explained for its largest output, and that may be no class."""
+        known = self.are_classes or self.classes is not None
+        if target is not None or known or self.count == 1 or self.default != "largest":
+            return None
+        return (
+            f"explains the largest of each row's {self.count:,} outputs, which suits classes; for "
+            "other outputs, such as a forecast's horizons, choose one with target"
+        )
 
     def column(self, target: Any) -> int:
         """The output that a target names: a class label where there are any, or else a position."""
@@ -150,3 +182,34 @@ class Outputs:
             f"the model returns shape {self.shape} for a row, so target must give a position along "
             f"each axis, such as {first}; to explain a sum, wrap the model in a function"
         )
+
+
+@dataclass(frozen=True)
+class Classes(Outputs):
+    """Outputs whose labels may list synonyms, as ImageNet's do: "tabby, tabby cat"."""
+
+    def column(self, target: Any) -> int:
+        wanted, labels = str(target).strip().casefold(), self.names or []
+        whole = [at for at, label in enumerate(labels) if label.casefold() == wanted]
+        found = whole or [at for at, label in enumerate(labels) if wanted in _synonyms(label)]
+        if len(found) > 1:
+            choices = " or ".join(f"{at} for {labels[at]!r}" for at in found[:6])
+            raise UsageError(f"several classes are called {target!r}; give its number, {choices}")
+        if found:
+            return found[0]
+        near = [label for label in labels if wanted in label.casefold().replace(",", "").split()]
+        if near and not wanted.isdecimal():
+            raise UsageError(f"no class is called {target!r}; did you mean {listing(near)}?")
+        return super().column(target)
+
+
+def _synonyms(label: str) -> list[str]:
+    return [name.strip() for name in label.casefold().split(",")]
+
+
+def with_classes(outputs: Outputs, model: Any) -> Outputs:
+    """With the names in a transformers model's configuration, if it has one for each output."""
+    labels = getattr(getattr(model, "config", None), "id2label", None) or {}
+    if outputs.count < 2 or sorted(labels) != list(range(outputs.count)):
+        return outputs
+    return Classes(outputs.shape, outputs.about, [labels[at] for at in sorted(labels)])

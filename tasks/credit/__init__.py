@@ -34,9 +34,7 @@ def credit(
     from sklearn.metrics import roc_auc_score
     from threadpoolctl import threadpool_limits
 
-    from bench.subjects.options import Options
-    from bench.subjects.reference import Rows
-    from bench.subjects.tables.subject import Table
+    from bench.subjects import setup
 
     from .applicants import applicants
 
@@ -48,7 +46,7 @@ def credit(
     # Each worker fits the model again, which is quick, and on one thread gives the same trees.
     with threadpool_limits(1):
         model.fit(training, defaults[HELD_OUT:])
-        subject = Table(model, Rows(training), Options(output="margin"))
+        subject = setup.subject_of(model, training, output="margin")
         case, _ = subject.aimed(held_out[:rows], target=True)
         area = roc_auc_score(defaults[:HELD_OUT], model.decision_function(held_out))
     yield replace(
@@ -56,6 +54,6 @@ def credit(
         name="credit",
         blocks=torch.arange(rows) % BLOCKS,
         facts={"AUC": float(area)},
-        notes=("explains the log-odds of default", f"the reference is {subject.reference}"),
+        notes=("explains the log-odds of default", f"the reference is {subject.removal.about}"),
         shapley=bench.ShapleyPlan(rows=BLOCKS, budget=2**13),
     )

@@ -68,15 +68,10 @@ def planted(name: str, model: Any, processor: Any, rows: int, patch: int) -> ben
     """The case of a classifier whose processor keeps the middle of a square image."""
     from bench.core.models import weights
     from bench.core.seeding import content_digest
-    from bench.subjects import kinds
-    from bench.subjects.files.sample import Sample
-    from bench.subjects.images.subject import Images
-    from bench.subjects.options import Options
+    from bench.subjects import setup
 
     sources = originals()
-    options = Options(processor=processor, by=f"patch:{patch}")
-    first = kinds.in_memory("images.subject", [_grid(sources, 0)], options)
-    subject = Images(model, Sample(first, torch.arange(1), None, 1), options)
+    subject = setup.subject_of(model, [_grid(sources, 0)], processor=processor, by=f"patch:{patch}")
     chosen = bench.cached(
         "photos",
         (content_digest(weights(model)), rows),
@@ -84,7 +79,7 @@ def planted(name: str, model: Any, processor: Any, rows: int, patch: int) -> ben
         sources=[__file__],
     )
     numbers = chosen["numbers"].tolist()
-    case = subject.case(subject.prepared([_grid(sources, number) for number in numbers], options))
+    case = subject.case(subject.prepared([_grid(sources, number) for number in numbers]))
     problem = case.problem
     height, width = problem.inputs.shape[2:]
     quarters = 2 * (torch.arange(height) >= height / 2)[:, None] + (
@@ -96,7 +91,7 @@ def planted(name: str, model: Any, processor: Any, rows: int, patch: int) -> ben
         f"{name}, explained for the logit of the class that it gives one photo of the grid alone",
         f"{rows} of {numbers[-1] + 1} grids are kept: those where that class is among the model's "
         f"{LIKELIEST} likeliest for the grid, and for none of its other photos",
-        f"the reference is {subject.reference}, and a feature is {patch} × {patch} pixels",
+        f"the reference is {subject.removal.about}, and a feature is {patch} × {patch} pixels",
         f"the grids show {len(chosen['targets'].unique())} target classes in crops of "
         f"{len(PHOTOS)} photos, so intervals hold for these alone: "
         + "; ".join(credit for _, _, credit in PHOTOS),
@@ -122,10 +117,9 @@ def originals() -> list["Image"]:
 
 def _recognised(subject: "Subject", sources: list["Image"], rows: int) -> dict[str, Tensor]:
     """The numbers of the first grids whose answer is known, and their targets."""
-    from bench.subjects.options import Options
 
     def likeliest(images: list["Image"]) -> Tensor:
-        problem = subject.case(subject.prepared(images, Options())).problem
+        problem = subject.case(subject.prepared(images)).problem
         return problem.outputs(problem.inputs).topk(LIKELIEST).indices
 
     alone = likeliest([_square(photo, 1.0, 0.5, 0.5, 2 * TILE) for photo in sources])

@@ -105,7 +105,7 @@ def planted_case(
         blocks=torch.tensor([one.family for one in examples]),
         notes=(
             f"{model}, explained by word for {subject.outputs.describe(None)}",
-            f"the reference is {subject.reference}",
+            f"the reference is {subject.removal.about}",
             "the texts are model-written and model-labelled",
             note,
         ),
@@ -113,20 +113,13 @@ def planted_case(
 
 
 def _subject(name: str) -> "Subject":
-    import numpy as np
+    from bench.subjects import setup
 
-    from bench.subjects.models import hub
-    from bench.subjects.options import Options
-    from bench.subjects.text.tokenised import Tokenised
-
-    found = hub.load(name)
-    return Tokenised(found.model, found.preparer, np.array([REVIEWS[0][:1]]), Options())
+    return setup.subject_of(f"hf:{name}", [REVIEWS[0][0]])
 
 
 def _rows(subject: "Subject", examples: list[Planted]) -> object:
-    from bench.subjects.options import Options
-
-    return subject.prepared([one.text for one in examples], Options())
+    return subject.prepared([one.text for one in examples])
 
 
 def _right(subject: "Subject", examples: list[Planted]) -> list[bool]:

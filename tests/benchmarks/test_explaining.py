@@ -24,6 +24,7 @@ from bench.core.calling import attribute
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
 from bench.shapley.setups import Setups
+from tests.inner import explained
 
 pytestmark = pytest.mark.filterwarnings("ignore:treeshap")
 
@@ -106,7 +107,7 @@ def on_table(name):
 )
 def test_one_row_after_the_first(benchmark, ratio, name, spec):
     explainer, row = explainer_and_row(name, spec)
-    case = explainer(row).whole.case
+    case = explained(explainer, row).case
     method, setups = resolve_one(METHODS, spec), Setups()
     own, whole = [], []
 

@@ -16,6 +16,7 @@ from scipy import stats
 import bench
 from bench.core import coalitions
 from bench.subjects.models import hub
+from tests.inner import explained
 
 NAME = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 TEXTS = (Path(__file__).parents[2] / "examples/text/reviews.txt").read_text().splitlines()
@@ -136,7 +137,8 @@ def test_against_shap_and_captum(benchmark, ratio, distilbert):
     for name, method in (("default", None), ("shapley-gp", "shapley-gp")):
         explainer = bench.Explainer(model, method=method, tokenizer=tokenizer)
         found, seconds[name] = timed(explainer, texts)
-        values[name], problem = found.values, found.whole.case.scored_problem
+        values[name] = found.values
+    problem = explained(bench.Explainer(model, tokenizer=tokenizer), texts).case.scored_problem
     benchmark.pedantic(explainer, (texts[:1],), rounds=1)
     for name, peer in (("SHAP", by_shap), ("Captum", by_captum)):
         tokens, seconds[name] = timed(peer(model, tokenizer), texts)

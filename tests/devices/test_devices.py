@@ -16,6 +16,7 @@ from bench.core.calling import attribute
 from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.registry.specs import resolve, resolve_one
 from bench.running.prepare import prepare
+from tests.inner import explained
 
 ROWS = torch.linspace(-1, 2, 24).view(6, 4).sin()
 WEIGHTS = torch.tensor([1.0, -2.0, 3.0, 0.5]) / 3
@@ -92,7 +93,7 @@ def test_a_batch_is_fitted_to_the_card_unless_it_was_asked_for(card):
     @bench.task("wide")
     def wide(seed, *, batch: int = 0):
         explainer = bench.Explainer(model, baseline=0, batch=batch or None)
-        return explainer(ROWS).whole.case
+        return explained(explainer, ROWS).case
 
     def batch(spec, gigabytes):
         card.memory = gigabytes * 2**30
@@ -108,7 +109,9 @@ def test_a_batch_is_fitted_to_the_card_unless_it_was_asked_for(card):
 @pytest.mark.parametrize("method", ["shapley-gp", "shapley-sampling", "perturbation"])
 def test_more_passes_take_no_more_trips_between_the_devices(method, card, own_model):
     given = own_model("resnet", 1)
-    case = bench.Explainer(given["model"], by="patch:8", device="cuda")(given["data"]).whole.case
+    case = explained(
+        bench.Explainer(given["model"], by="patch:8", device="cuda"), given["data"]
+    ).case
     bound, trips = resolve_one(METHODS, method), []
     for batch in (64, 8):
         card.trips.clear()

@@ -19,7 +19,7 @@ from bench.core.models import RowCounter
 from bench.registry import plugins
 from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.registry.specs import resolve_one
-from bench.subjects import task as own_task
+from bench.running.study import Study
 from bench.subjects.options import Options
 
 SIMULATED = os.environ.get("BENCH_SIMULATED_GPU") == "1"
@@ -138,7 +138,7 @@ def test_a_method_is_near_its_bare_passes(name, spec, rows, own_model):
     if name == "resnet":
         given["by"] = "patch:8" if SIMULATED else "patch:32"
     model, data = given.pop("model"), given.pop("data")
-    study = own_task.study(model, data, Options(**given, rows=rows, device="cuda"))
+    study = Study.of(model, data, Options(**given, rows=rows, device="cuda"))
     problem, method = study.case(rows)[0].scored_problem, resolve_one(METHODS, spec)
 
     counter = RowCounter()

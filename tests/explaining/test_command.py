@@ -101,7 +101,7 @@ def test_a_file_of_one_row(saved_pipeline, raw, loans, pipeline, capsys):
 @pytest.mark.parametrize("jobs", [1, 2])
 def test_a_late_bad_cell_is_named_by_its_row(jobs, capsys, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_NUMBERS", 2000)
-    monkeypatch.setattr("bench.subjects.kinds.POOL_ROWS", 20)  # so that the sample misses it
+    monkeypatch.setattr("bench.subjects.reference.POOL_ROWS", 20)  # so that the sample misses it
     frame = pd.DataFrame({"home": ["own", "rent"] * 2000, "job": ["a", "a", "b", "b"] * 1000})
     model = make_pipeline(OneHotEncoder(), LinearRegression()).fit(frame, np.arange(4000) % 4)
     joblib.dump(model, "model.joblib")

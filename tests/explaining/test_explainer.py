@@ -194,7 +194,7 @@ def test_very_wide_rows_get_a_line_for_each_value_that_is_not_zero():
 
 def test_tensors_need_no_pandas(start):
     program = (
-        "import sys, torch, bench; bench.explain(torch.nn.Linear(3, 2), torch.ones(2, 3)); "
+        "import sys, torch, bench; bench.explain(torch.nn.Linear(3, 1), torch.ones(2, 3)); "
         "print({'pandas', 'sklearn', 'numba', 'shap'} & set(sys.modules))"
     )
     assert start("-c", program).communicate() == ("set()\n", "")

@@ -7,6 +7,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 
 import bench
 from bench.running import own
+from tests.inner import explained
 
 ESTIMATORS = (
     "shapley-gp[budget=256,adaptive=false]",
@@ -66,7 +67,7 @@ def gap(explainer, rows):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_row_does_not_depend_on_its_company(kind, subject):
     model, options, rows = subject
-    case = bench.Explainer(model, method="random", **options)(rows).whole.case
+    case = explained(bench.Explainer(model, method="random", **options), rows).case
     defaults = [method.label for method in own.default_methods(case.scored_problem)]
     assert DEFAULTS[kind] <= set(defaults)
     has_gradients = "deeplift-complete" in defaults

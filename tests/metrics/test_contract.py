@@ -46,7 +46,7 @@ def test_a_metric_of_a_whole_unit_may_hand_the_model_any_rows(means):
     case = bench.Case("c", bench.Problem(lambda x: x @ WEIGHTS, INPUTS), targets=TARGETS)
     found = means(case, ["reversed", "rows"])
     assert found["reversed"] < 1e-12
-    assert found["rows"] == 12, "one that never calls the model sees the unit whole"
+    assert found["rows"] == 4, "it sees one target's rows at a time"
 
 
 def test_a_metric_of_numbers_sees_the_whole_reference_and_the_groups(means):

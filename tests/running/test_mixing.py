@@ -10,7 +10,7 @@ import bench
 from bench.registry import plugins, sources
 from bench.registry.entries import METHODS, TASKS, Bound
 from bench.running.fingerprints import _behind_every_cell, fingerprint
-from bench.subjects import task
+from bench.running.study import Study
 from bench.subjects.options import Options
 
 PLUGIN = """
@@ -171,8 +171,8 @@ def test_a_models_late_import_is_part_of_its_source(home, monkeypatch):
     (home / "m.py").write_text("def f(x):\n    import late\n    return x.sum(1)")
 
     def source():
-        found = task.study("m.py:f", torch.eye(2), Options(baseline="zero"))
-        return task.tasks(found, 2)[0].entry.fingerprint["model source"]
+        found = Study.of("m.py:f", torch.eye(2), Options(baseline="zero"))
+        return found.tasks(2)[0].entry.fingerprint["model source"]
 
     before = source()
     edit(home / "early.py", "EARLY = 1")

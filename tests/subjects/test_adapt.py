@@ -16,15 +16,13 @@ from torch import nn
 import bench
 from bench.core.problem import has_gradients
 from bench.subjects.models.exported import InPieces
-from bench.subjects.options import Options
-from bench.subjects.reference import Rows
-from bench.subjects.tables.subject import Table
+from bench.subjects.setup import subject_of
 
 W = np.array([1.0, -2.0, 0.5, 3.0])
 X = np.random.default_rng(0).normal(size=(11, 4))
 FRAME = pd.DataFrame(X, columns=list("abcd"))
 ROWS = torch.tensor(X, dtype=torch.float32)
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:explains the largest")
 
 
 def explain(model, inputs=X, **options):
@@ -32,7 +30,7 @@ def explain(model, inputs=X, **options):
 
 
 def as_problem(model, rows):
-    case, _ = Table(model, Rows(rows), Options(), "zero").aimed(rows, None)
+    case, _ = subject_of(model, rows, baseline=0).aimed(rows, None)
     return case.problem, case.targets
 
 

@@ -8,7 +8,7 @@ from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.linear_model import LinearRegression
 
 import bench
-from bench.subjects import task as own
+from bench.running.study import Study
 from bench.subjects.options import Options
 
 FRAME = pd.DataFrame(
@@ -24,8 +24,8 @@ def total(rows):
 
 
 def case(data, model=total, **options):
-    study = own.study(model, data, Options.of(options))
-    (only,) = own.tasks(study, study.most_rows)[0](0)
+    study = Study.of(model, data, Options.of(options))
+    (only,) = study.tasks(study.most_rows)[0](0)
     return only
 
 
@@ -176,8 +176,8 @@ def test_images_from_an_array_or_a_table(tmp_path):
 
 
 def test_several_baselines_are_several_tasks_on_the_same_rows():
-    study = own.study(total, MANY, Options(baseline="sample, zero"))
-    tasks = own.tasks(study, 20)
+    study = Study.of(total, MANY, Options(baseline="sample, zero"))
+    tasks = study.tasks(20)
     assert [task.label for task in tasks] == ["total[baseline=sample]", "total[baseline=zero]"]
     (sample,), (zero,) = (task(0) for task in tasks)
     assert sample.problem.inputs.equal(zero.problem.inputs)
@@ -186,7 +186,7 @@ def test_several_baselines_are_several_tasks_on_the_same_rows():
 
 
 def test_limits(monkeypatch):
-    monkeypatch.setattr(own, "MAX_VALUES", 300)
+    monkeypatch.setattr("bench.running.study.MAX_VALUES", 300)
     assert len(case(FRAME, rows=10**9, baseline=0).problem.inputs) == 3
     for data, rows, message in [
         (np.ones((500, 3)), 101, "at most 100 rows"),

@@ -18,7 +18,7 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import bench
-from bench.subjects import task as own
+from bench.running.study import Study
 from bench.subjects.options import Options
 
 ROOT = Path(__file__).parents[2]
@@ -93,8 +93,8 @@ def folder(tmp_path, monkeypatch):
 
 
 def make_task(model, data, **options):
-    study = own.study(model, data, Options.of(options))
-    return own.tasks(study, study.most_rows)[0].entry
+    study = Study.of(model, data, Options.of(options))
+    return study.tasks(study.most_rows)[0].entry
 
 
 def outputs(task):
@@ -138,8 +138,8 @@ def test_the_fingerprint_is_stable_and_follows_what_matters(folder):
         return {key for key, value in fingerprint(**options).items() if value != first[key]}
 
     code = """import json, sys
-from bench.subjects.task import Options, study, tasks
-print(json.dumps(tasks(study(*sys.argv[1:], Options()), 30)[0].entry.fingerprint))"""
+from bench.running.study import Options, Study
+print(json.dumps(Study.of(*sys.argv[1:], Options()).tasks(30)[0].entry.fingerprint))"""
     first = fingerprint()
     assert python(code, f"{folder}/models.py:net", f"{folder}/rows.csv") == [first]
     assert changed() == set()

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-import bench
+from bench.core import seeding
 from bench.errors import UsageError
 from bench.subjects.rows import is_pandas, is_sparse, joined, take
 
 from .source import Source, as_floats
+
+Size = Callable[[int], int]
+"""The numbers in a row -> how many rows to sample."""
 
 # What pandas calls a column of Python objects that are all numbers or missing.
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -28,20 +31,38 @@ class Sample:
     mean: a row's shape, in float64, without missing cells; NaN for a column that is not numbers.
         None where `rows` are all of the data.
     total: how many rows the data has.
+    notes: what reading it left out or assumed.
     """
 
     rows: Any
     positions: Tensor
     mean: Tensor | None
     total: int
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Any) -> "Sample":
+        """All of the data, in its own order."""
+        return cls(rows, torch.arange(rows.shape[0]), None, rows.shape[0])
+
+    def __len__(self) -> int:
+        return int(self.rows.shape[0])
+
+    def first(self, count: int) -> tuple[Any, Tensor]:
+        """So many rows, and their positions."""
+        return take(self.rows, slice(count)), self.positions[:count]
+
+    def in_order(self) -> "Sample":
+        positions, order = self.positions.sort()
+        return replace(self, rows=take(self.rows, order), positions=positions)
 
 
-def draw(source: Source, size_for: Callable[[int], int]) -> Sample:
+def draw(source: Source, size_for: Size) -> Sample:
     """Keep the `size_for(features)` rows with the smallest lots.
 
     A row's lot depends on its position alone, so the same rows come from any kind of file.
     """
-    generator = bench.generator("own rows")
+    generator = seeding.generator("own rows")
     parts: list[tuple[Tensor, Tensor, Any]] = []
     total, bar = 0, 1.0
     for chunk in source.chunks():
@@ -60,7 +81,7 @@ def draw(source: Source, size_for: Callable[[int], int]) -> Sample:
     if not total:
         raise UsageError("there are no rows")
     _, positions, rows = _smallest(parts, size)
-    return Sample(rows, positions, mean.value(), total)
+    return Sample(rows, positions, mean.value(), total, tuple(source.notes))
 
 
 def _smallest(parts: list[tuple[Tensor, Tensor, Any]], size: int) -> tuple[Tensor, Tensor, Any]:

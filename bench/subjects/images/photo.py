@@ -27,7 +27,7 @@ _SIDEWAYS = (5, 6, 7, 8)
 class Photo:
     """A file or a PIL image, which is read when it is first needed.
 
-    processed: the model's input for it, once made. It is all that a worker process gets.
+    processed: the model's input for it, once made. It is then all that a worker process gets.
     """
 
     def __init__(self, name: str, source: "Path | Image") -> None:
@@ -36,7 +36,8 @@ class Photo:
         self.processed: Tensor | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "source"}
+        unneeded = None if self.processed is None else "source"
+        return {key: value for key, value in vars(self).items() if key != unneeded}
 
     @cached_property
     def size(self) -> tuple[int, int]:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bench.core.seeding import seeded
 from bench.errors import UsageError, describe
 from bench.subjects.features import image_axes
 
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 MAX_VALUES = 100_000_000  # in the images that are explained at once
-_TRIALS = 8  # a random flip goes unseen once in 128 times
+_TRIALS = 12  # a random flip goes unseen once in 2,048 times
 _UNCUT = 0.97  # resampling alone takes a little off a ramp's ends
 
 
@@ -82,9 +81,9 @@ class Processor:
             photo.processed = self._run(photo.read(), photo.name)
         return photo.processed
 
-    def _run(self, image: "Image", name: str = "a test image", seed: int = 0) -> Tensor:
+    def _run(self, image: "Image", name: str = "a test image") -> Tensor:
         try:
-            with seeded(seed), torch.no_grad():
+            with torch.no_grad():
                 if hasattr(self.given, "from_pretrained"):
                     result = self.given(images=image, return_tensors="pt")
                 else:
@@ -104,7 +103,7 @@ class Processor:
         from PIL import Image
 
         noise = np.random.default_rng(0).integers(256, size=(256, 320, 3), dtype=np.uint8)
-        first, *others = (self._run(Image.fromarray(noise), seed=seed) for seed in range(_TRIALS))
+        first, *others = (self._run(Image.fromarray(noise)) for _ in range(_TRIALS))
         if not all(first.equal(other) for other in others):
             raise UsageError(
                 "the processor changes an image at random, as in training; "

@@ -71,26 +71,30 @@ def first_tensor(result: Any) -> Any:
     return getattr(result, "logits", result)
 
 
-def as_module(model: Any) -> tuple[nn.Module, Tensor, list[int | None]]:
-    """A private module, an example of its input, and a row's shape, with None for a free axis."""
+def as_module(model: Any, rows: Tensor) -> tuple[nn.Module, nn.Module, Tensor, list[int | None]]:
+    """The quickest private module that answers as the program does on some of the user's `rows`.
+
+    Also the program's own, an example of its input, and a row's shape with None for a free axis.
+    """
     original = model.module() if isinstance(model, torch.export.ExportedProgram) else model
     example, sizes = example_of(original)
     module, row = _plain(original), fixed_sizes(original)[1:]
     if sizes.stop == sys.maxsize:
-        return module, example, row
+        return module, module, example, row
     pieces = InPieces(module, sizes)
     # A pass for each row of a program traced on one is hundreds of times slower than one batch.
     # Most graphs hold the batch size only in their reshapes; the outputs say whether this one does.
     free = _any_batch(_plain(original), len(example))
     count = 7 if len(example) == 5 else 5
-    rows = torch.rand(count, *example.shape[1:], generator=torch.Generator().manual_seed(1))
-    rows = rows.to(example)
+    some = rows[torch.arange(count, device=rows.device) % len(rows)].to(example)
+    if len(rows) == 1 and some.is_floating_point():  # copies of one row would hide any mixing
+        some = some * torch.linspace(1, 0.5, count).to(some).view(-1, *[1] * (some.ndim - 1))
     with torch.no_grad(), suppress(RuntimeError, AssertionError, IndexError, AttributeError):
-        whole, expected = first_tensor(free(rows.clone())).reshape(count, -1), pieces(rows)
+        whole, expected = first_tensor(free(some.clone())).reshape(count, -1), pieces(some)
         varies = not expected.equal(expected[:1].expand_as(expected))
         if varies and torch.allclose(whole, expected, rtol=1e-4, atol=1e-6):
-            return free, example, row
-    return pieces, example, row
+            return free, pieces, example, row
+    return pieces, pieces, example, row
 
 
 def _plain(original: fx.GraphModule) -> fx.GraphModule:

@@ -1,12 +1,14 @@
 """Finding the model that "FILE.py:NAME", "hf:NAME" or a saved file names."""
 
+import copy
 import inspect
 import logging
 import os
+import pickle
 import sys
 import zipfile
 from collections.abc import Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
@@ -15,15 +17,15 @@ from typing import Any
 import torch
 from torch import nn
 
+from bench.core.isolation import isolate
 from bench.core.seeding import seeded
+from bench.core.torch_names import uncompiled
 from bench.errors import UsageError, describe, unknown
 from bench.registry import plugins
-from bench.subjects.files.source import INDEX_COLUMN
-from bench.subjects.options import Options
+from bench.subjects.options import Options, is_path
 
-from . import hub, saved
-from .estimators import estimator_of, is_estimator, wrapped
-from .fitted import inputs_of
+from . import exported, hub, networks, parcel, saved
+from .estimators import is_estimator, wrapped
 
 _FORMS = (
     "give FILE.py:NAME, hf:NAME, a .pt2 file from torch.export, or an estimator's or a booster's "
@@ -37,6 +39,7 @@ class Loaded:
 
     modules: the user's own, whose classes and functions must travel with the model.
     files: what defines it. address: what loads it again from any folder, if it came from a file.
+    options: what it brings, such as its tokenizer. is_private: nobody else can change it.
     """
 
     model: Any
@@ -45,20 +48,75 @@ class Loaded:
     files: tuple[Path, ...] = ()
     address: str | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
+    is_private: bool = False
 
     def completed(self, options: Options) -> Options:
         """The user's options, with what the model brings, such as a tokenizer if none is given."""
         missing = {k: v for k, v in self.options.items() if getattr(options, k) is None}
-        return replace(options, keeps_index=_uses_index(self.model), **missing)
+        return replace(options, **missing) if missing else options
+
+    def notes(self, options: Options) -> list[str]:
+        if options.device is None and networks.is_on_mps(self.model):
+            return ["the model is on mps, which lacks float64, so a copy on the CPU is explained"]
+        return []
+
+    def empty(self) -> "Loaded":
+        """Its name alone, for a recipe that travels beside the packed model."""
+        return Loaded(None, self.name)
+
+    def frozen(self) -> "Loaded":
+        """With a copy of the model that no later training reaches, if it can be copied."""
+        if self.address is not None or exported.is_exported(self.model):
+            return replace(self, is_private=True)
+        owner = getattr(self.model, "__self__", self.model)
+        with suppress(Exception):  # then each call checks that the model has not changed
+            if isinstance(owner, nn.Module):
+                copied = isolate(uncompiled(owner))
+            elif is_estimator(owner):
+                copied = _copied(owner)
+            elif type(owner).__module__.startswith("transformers.pipelines"):
+                copied = copy.copy(owner)
+                copied.model = isolate(owner.model)
+            else:
+                return self
+            model = copied if owner is self.model else getattr(copied, self.model.__name__)
+            return replace(self, model=model, is_private=True)
+        return self
+
+    def packed(self) -> "Packed":
+        """For another process: by value or, if it cannot be pickled, as its address."""
+        try:
+            return Packed(self.name, parcel.pack(self.model, self.modules), None, self.is_private)
+        except Exception as error:
+            if self.address is None:
+                raise UsageError(
+                    f"the model cannot be sent to a worker or pickled ({describe(error)}); build "
+                    "it in a file, and give FILE.py:NAME"
+                ) from error
+            return Packed(self.name, b"", self.address)
 
 
-def _uses_index(model: Any) -> bool:
-    estimator = estimator_of(model)
-    if estimator is None:
-        return False
-    inputs = inputs_of(estimator)
-    used = (name for place, name in enumerate(inputs.names or ()) if place not in inputs.unused)
-    return any(name.replace("_", " ") == INDEX_COLUMN for name in used)
+@dataclass(frozen=True)
+class Packed:
+    """A model as a parcel or, if it has an `address`, as that."""
+
+    name: str
+    content: bytes = field(repr=False)
+    address: str | None
+    is_private: bool = False
+
+    def opened(self) -> Loaded:
+        if self.address is not None:
+            return load(self.address)
+        return Loaded(parcel.unpack(self.content), self.name, is_private=self.is_private)
+
+
+def _copied(estimator: Any) -> Any:
+    """By pickle where that works, since LightGBM's deep copy forgets its best iteration."""
+    try:
+        return pickle.loads(pickle.dumps(estimator, pickle.HIGHEST_PROTOCOL))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return copy.deepcopy(estimator)
 
 
 def load(model: Any) -> Loaded:
@@ -95,7 +153,7 @@ def _from_saved(path: Path) -> Loaded:
     # A pickle may name classes and functions of the user's own modules.
     beside = [str(Path.cwd()), str(path.resolve().parent)]
     sys.path += [folder for folder in beside if folder not in sys.path]
-    model = _made(lambda: saved.load(path), f"loading {path.name}")
+    model = _run(lambda: saved.load(path), f"loading {path.name}")
     return Loaded(model, path.stem, _local_modules(model), (path,), str(path.absolute()))
 
 
@@ -164,17 +222,27 @@ def _is_factory(model: Any) -> bool:
 
 
 def _made(code: Any, what: str) -> Any:
-    """Run the user's code: seeded, so that it trains alike each time, and off standard output."""
+    """Run the user's script: seeded, so that it trains alike each time, and off standard output."""
     arguments, sys.argv = sys.argv, sys.argv[:1]
     try:
         with seeded(0), redirect_stdout(sys.stderr):
-            return code()
+            return _run(code, what)
+    finally:
+        sys.argv = arguments
+
+
+def _run(code: Any, what: str) -> Any:
+    try:
+        return code()
     except UsageError:
         raise
     except (Exception, SystemExit) as error:
         raise UsageError(f"{what} failed: {plugins.cause(error)}") from error
-    finally:
-        sys.argv = arguments
+
+
+def given(model: Any) -> Loaded:
+    """As `load`, for an explainer: a function is the model, whatever its signature."""
+    return load(model) if is_path(model) else Loaded(wrapped(model), "model")
 
 
 def _local_modules(model: Any) -> tuple[ModuleType, ...]:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bench.core import devices, models
-from bench.core.isolation import isolate
+from bench.core.isolation import claim, isolate
 from bench.core.models import Model
 from bench.core.torch_names import uncompiled
 from bench.errors import UsageError, describe
@@ -32,12 +32,14 @@ class Adapted:
     like: a few rows as it takes them.
     shape: of its answer for one row, which it returns flat.
     whole: it takes only integers, such as ids.
+    own: the model without any shortcut of ours.
     """
 
     model: Model
     like: Tensor
     shape: tuple[int, ...]
     whole: bool
+    own: Model
 
 
 def adapted(
@@ -52,16 +54,19 @@ def adapted(
     probe = rows[torch.arange(probe_size(rows.shape[1]), device=rows.device) % len(rows)]
     probe = probe.to(device)
     takes: Sequence[Any] | None = None
+    own: Model | None = None
     if exported.is_exported(model):
-        module, example, takes = exported.as_module(model)
+        module, own, example, takes = exported.as_module(model, rows)
         if device is not None:
-            module, example = devices.move(module, device), example.to(device)
+            module, own = devices.move(module, device), devices.move(own, device)
+            example = example.to(device)
         sizes = zip(takes, probe.shape[1:], strict=False)
         if len(takes) != probe.ndim - 1 or any(a not in (None, b) for a, b in sizes):
             raise _unfit(probe, names, takes, None)
         ways: list[Way] = [(module, probe.to(example))]
         if not example.is_floating_point():
             ways = [(Tidied(module, dtype=example.dtype), probe.to(example.device, torch.float64))]
+            own = Tidied(own, dtype=example.dtype)
     elif is_module(model):
         module = private(model, device)
         ways, takes = _module_ways(module, rows, probe), _first_width(module)
@@ -77,7 +82,8 @@ def adapted(
     errors = []
     for way, given in ways:
         try:
-            return _probed(way, given)
+            found = _probed(way, given)
+            return found if own is None else replace(found, own=own)
         except Exception as error:
             errors.append(error)
     if ours := [error for error in errors if isinstance(error, UsageError)]:
@@ -127,11 +133,36 @@ def private(model: Any, device: str | None = None) -> nn.Module:
             f"the model cannot be copied ({describe(error)}); pass a function that calls it"
         ) from error
     assert isinstance(copy, nn.Module)
-    if device is not None:
-        return devices.move(copy, device)
+    if device is not None or is_on_mps(copy):
+        return devices.move(copy, device or "cpu")
     if (first := next(copy.parameters(), None)) is not None:
         check_device(first.device.type)
     return copy
+
+
+def is_on_mps(model: Any) -> bool:
+    """Apple's GPU, which lacks the float64 that scores need."""
+    owner = getattr(model, "__self__", model)
+    first = next(owner.parameters(), None) if isinstance(owner, nn.Module) else None
+    return first is not None and first.device.type == "mps"
+
+
+def with_channels_last(model: Model, rows: Tensor) -> Model:
+    """A copy with its weights laid out as convolutions are quickest, if the module allows it."""
+    if not isinstance(model, nn.Module):
+        return model
+    if sum(isinstance(part, nn.Conv2d) for part in model.modules()) < 2:
+        return model  # a vision transformer has one, and would gain nothing
+    copy = private(model)
+    layout: Any = {"memory_format": torch.channels_last}
+    for part in copy.modules():
+        if isinstance(part, nn.Conv2d):
+            part.to(**layout)
+    try:
+        call_on_copy(copy, rows)
+    except RuntimeError:  # such as from `view` on a feature map
+        return model
+    return claim(copy)
 
 
 def _first_width(module: nn.Module) -> tuple[int] | None:
@@ -190,11 +221,11 @@ def _function_ways(function: Any, rows: Tensor, probe: Tensor, tensors: bool) ->
             ways.append((Function(function, "array", torch.long), probe.double()))
         return ways
     # Some names mean one thing on an array and another on a tensor: std, for one.
-    if of_array is not None and not (
-        of_tensor.requires_grad and (tensors or same(of_array, of_tensor))
-    ):
-        return on_arrays
-    return on_tensors
+    if of_array is None:
+        return on_tensors
+    if not same(of_array, of_tensor):
+        return on_tensors if tensors else on_arrays
+    return on_tensors if of_tensor.requires_grad else on_arrays
 
 
 def same(one: Tensor, other: Tensor) -> bool:
@@ -216,7 +247,8 @@ def _probed(model: Model, probe: Tensor) -> Adapted:
     """The model, wrapped where its answer or its layers need that."""
     ours = isinstance(model, Tidied | Function)
     layers: set[str] = set()
-    with register_module_forward_pre_hook(lambda layer, _: layers.add(type(layer).__module__)):
+    note = models.on_this_thread(lambda layer, _: layers.add(type(layer).__module__))
+    with register_module_forward_pre_hook(note):
         result = call_on_copy(
             model.answer if isinstance(model, Tidied | Function) else model, probe
         )
@@ -228,7 +260,7 @@ def _probed(model: Model, probe: Tensor) -> Adapted:
             model = Tidied(model)
     if any("quantized.dynamic" in layer for layer in layers):
         model = RowByRow(model)
-    return Adapted(model, probe, shape, whole)
+    return Adapted(model, probe, shape, whole, own=model)
 
 
 def _unfit(

@@ -1,163 +1,140 @@
-"""A model on a table or on an array of numbers."""
+"""An estimator, or a function of tables, which gets its columns in their own types."""
 
+import warnings
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bench.core import batching
-from bench.core.case import Case, Shown
-from bench.core.problem import Kind, Problem
-from bench.errors import UsageError
-from bench.subjects import features
-from bench.subjects.files.source import Reading, from_object
-from bench.subjects.images import tensors
-from bench.subjects.names import columns_in
+from bench.subjects.files.source import INDEX_COLUMN, Reading
+from bench.subjects.models import boosters, networks
+from bench.subjects.models.estimators import estimator_of, is_estimator
+from bench.subjects.models.fitted import inputs_of, refuse_if_final
+from bench.subjects.models.wrappers import Function, as_outputs
+from bench.subjects.numbers import Numbers
 from bench.subjects.options import Options
-from bench.subjects.reference import Rows, reference_of
-from bench.subjects.rows import is_pandas, is_sparse, joined, names_of, take
-from bench.subjects.subject import Subject
+from bench.subjects.rows import as_tensor, is_pandas, is_sparse, listing, probe_size, take
+from bench.subjects.subject import Recipe, Subject
+from bench.subjects.targets import Outputs
+from bench.subjects.tensors.arrays import Array
 
-from .encoding import encoding_of
+BATCH_VALUES = 2**21  # each call of an estimator costs milliseconds, so its batches are large
+BATCH_ROWS = 2**15
+_COMPARED_ROWS = 31
 
 
-class Table(Subject):
-    """`data` sets the columns, and gives the reference unless the options do.
+class Table(Numbers):
+    judged_rows = 1000
 
-    default: the baseline where the options give neither one nor a background.
-    positions: where the rows of `data` are in the user's file, for messages.
-    """
+    @classmethod
+    def recognises(cls, model: Any, data: Any, options: Options) -> bool:
+        """An estimator that was fitted on columns takes nothing else."""
+        return hasattr(estimator_of(model), "n_features_in_") and options.processor is None
 
-    def __init__(
-        self,
-        model: Any,
-        data: Rows,
-        options: Options,
-        default: str = "sample",
-        positions: Tensor | None = None,
-    ) -> None:
-        options.refuse("tables and arrays", "tokenizer")
-        if options.shape is None and features.image_axes(tuple(data.rows.shape[1:])) is None:
-            options.refuse("tables and arrays", "processor")
-        self.encoding = encoding = encoding_of(model, data.rows, options, positions)
-        self.outputs = tensors.with_classes(encoding.outputs, model)
-        self.features = features.choose(options, encoding.shape, encoding.names)
-        self.sparse = is_sparse(data.rows)
-        self.batch = options.batch or encoding.batch
-        self.batch_fitted = self.batch is None
-        if self.kind == "image":
-            tensors.prefer_channels_last(encoding.model, encoding.encode(take(data.rows, [0, 0])))
-        self.start = reference_of(encoding, data, options, default, self.features.groups)
-        self.reference, self.picks = self.start.about, self.start.picks
-        self.notes = [note for note in (self.features.note, *encoding.notes) if note]
-        if options.processor is not None:
-            self.notes.append("the rows are taken for the model's inputs, and are not processed")
+    @classmethod
+    def reading(cls, model: Any, options: Options) -> Reading:
+        return replace(super().reading(model, options), keeps_index=_uses_index(model))
+
+    @classmethod
+    def kind_for(cls, recipe: Recipe) -> type[Subject]:
+        model, rows = recipe.loaded.model, recipe.sample.rows
+        if rows.ndim != 2 or recipe.options.shape is not None:
+            return Array
+        if is_estimator(model) or is_sparse(rows) or recipe.polars is not None:
+            return cls
+        return cls if is_pandas(rows) and _needs_frames(model, rows) else Array
+
+    def __init__(self, recipe: Recipe) -> None:
+        from .adapting import adapt  # it needs pandas, which plain tensors do without
+
+        super().__init__(recipe)
+        model, sample, options = recipe.loaded.model, recipe.sample, recipe.options
+        options.refuse("tables and arrays", "tokenizer", "processor")
+        options.refuse("an estimator or a function of tables", "precision")
+        options.refuse_gpu("an estimator or a function of tables")
+        self.model = self.table = table = adapt(
+            model, sample.rows, options.output, sample.positions
+        )
+        count, width = table(table.accepted).shape[1], table.accepted.shape[1]
+        self.outputs = Outputs((count,), table.about, table.classes, table.predictor.default)
+        self.shape, self.names, self.codes = (width,), table.names, tuple(table.codes)
+        self.places = tuple(table.positions) if width < sample.rows.shape[1] else None
+        self.by_position = table.by_position
+        self.batch = max(32, min(BATCH_ROWS, BATCH_VALUES // width))
+        self.judged_rows = min(self.judged_rows, self.batch)
+        self.notes = list(table.notes)
+        self.choose_features()
+
+    def encode(self, rows: Any, what: str = "the data", positions: Any = None) -> Tensor:
+        return self.table.encode(rows, what, positions)
+
+    def check(self, inputs: Tensor, positions: Any, what: str) -> None:
+        self.table.check(inputs, positions, what)
+
+    def check_baseline(self, baseline: Any, *, made_up: bool) -> None:
+        self.table.require_categories(baseline, made_up=made_up)
+
+    def own_answer(self, rows: Any) -> Tensor:
+        return self.table(self.table.encode(rows))
 
     @property
-    def kind(self) -> Kind:
-        shape = self.encoding.shape
-        if len(shape) == 1:
-            return "table"
-        return "image" if features.is_large_image(shape) else "array"
+    def is_real_table(self) -> bool:
+        return super().is_real_table or is_estimator(self.recipe.loaded.model)
 
-    def prepared(self, rows: Any, options: Options) -> Any:
-        return plain_rows(rows, options)
+    @property
+    def threaded(self) -> bool:
+        return bool(boosters.library_of(self.recipe.loaded.model))
 
-    def case(self, rows: Any, positions: Tensor | None = None) -> Case:
-        inputs = self.encoding.encode(rows, "the data", positions)
-        problem = Problem(
-            self.encoding.model,
-            inputs,
-            tensors.blurred(inputs) if self.start.blurs else self.start.baseline,
-            self.start.background,
-            averaged=self.start.averaged,
-            groups=self.features.groups,
-            codes=self.encoding.codes,
-            batch=self.batch,
-            batch_fitted=self.batch_fitted,
-            kind=self.kind,
-        )
-        if self.batch is None:
-            self.batch = batching.fitted(problem).batch_rows
-            problem = replace(problem, batch=self.batch)
-        return Case(
-            "rows",
-            problem,
-            feature_names=self.features.names,
-            players_only=self.sparse,
-            show=partial(self._shown, rows, problem),
-        )
-
-    def explain_failure(self, inputs: Tensor, positions: Tensor) -> None:
-        self.encoding.check(inputs, positions.tolist(), "the data")
-
-    def cells(self, rows: Any) -> np.ndarray | None:
-        """A group shows its one filled column, as when one-hot, or else how many it holds."""
-        encoding = self.encoding
-        if len(encoding.shape) > 1:
-            return None
-        if encoding.codes and is_pandas(rows):
-            values = self._used_columns(rows).to_numpy(object)
-        else:
-            values = encoding.encode(rows).double().numpy(force=True)
-        if (groups := self.features.groups) is None:
+    def in_form_of(self, rows: Any, values: Tensor) -> Tensor:
+        """With zeros for the columns that the model does not use, to stay in line with the rows."""
+        if self.places is None:
             return values
-        names = np.array(encoding.names or range(values.shape[1]), dtype=object)
-        shown = np.empty((len(values), len(self.features.names or ())), dtype=object)
-        for group in range(shown.shape[1]):
-            members = (groups[0] == group).expand(len(names)).numpy()
-            some = values[:, members]
-            if some.shape[1] == 1:
-                shown[:, group] = some[:, 0]
-                continue
-            filled = ~np.isin(some.astype(str), ("0", "0.0", "False"))
-            one = names[members][filled.argmax(1)]
-            shown[:, group] = np.where(filled.sum(1) == 1, one, f"{some.shape[1]} columns")
-        return shown
-
-    def _used_columns(self, frame: Any) -> Any:
-        encoding, own = self.encoding, names_of(frame)
-        if encoding.names and own:
-            return frame.iloc[:, columns_in(encoding.names, own, "the data")]
-        if encoding.places and frame.shape[1] > encoding.shape[0]:
-            return frame.iloc[:, list(encoding.places)]
-        return frame
-
-    def _shown(self, rows: Any, problem: Problem, row: int) -> Shown:
-        names = self.features.names or tuple(map(str, range(problem.features)))
-        if (cells := self.cells(take(rows, [row]))) is None:
-            return Shown(names, pixels=pixels_of(problem.inputs[row]))
-        return Shown(names, [_cell(value) for value in cells[0]])
+        columns = list(getattr(rows, "columns", range(np.shape(rows)[1])))
+        unused = [name for at, name in enumerate(columns) if at not in self.places]
+        warnings.warn(f"the model does not use the columns {listing(unused, 20)}", stacklevel=3)
+        if self.features.groups is not None:
+            return values
+        spread = values.new_zeros(len(values), len(columns))
+        return spread.index_copy_(1, torch.tensor(self.places), values)
 
 
-def plain_rows(data: Any, options: Options) -> Any:
-    """A DataFrame, array, tensor or CSR matrix of all the rows, less any dropped columns."""
-    if isinstance(data, tuple) and any(np.ndim(part) > 1 for part in data):
-        raise UsageError("give several inputs as tensors or arrays, not as lists or tables")
-    usable = is_pandas(data) or isinstance(data, Tensor) or type(data) is np.ndarray
-    if usable and not options.dropped and data.ndim >= 2 and 0 not in data.shape:
-        return data
-    drop = Reading(options.dropped, keeps_index=options.keeps_index)
-    chunks = tuple(from_object(data, drop, "the inputs").chunks())
-    return chunks[0] if len(chunks) == 1 else joined(chunks)
+def _uses_index(model: Any) -> bool:
+    """Whether the model was fitted on the index column that pandas writes."""
+    if (estimator := estimator_of(model)) is None:
+        return False
+    inputs = inputs_of(estimator)
+    used = (name for place, name in enumerate(inputs.names or ()) if place not in inputs.unused)
+    return any(name.replace("_", " ") == INDEX_COLUMN for name in used)
 
 
-def _cell(value: Any) -> str:
-    if value is None or str(value) in ("nan", "<NA>", "NaT"):
-        return "missing"
-    if not isinstance(value, float | np.floating):
-        return str(value)
-    return f"{value:.15g}" if value.is_integer() else f"{value:.6g}"
+def _needs_frames(function: Any, frame: Any) -> bool:
+    """A function gets DataFrames unless tensors or arrays serve it just as well."""
+    if any(dtype.kind not in "biuf" for dtype in frame.dtypes):
+        return True
+    # Two rows may agree by chance, and many may hold one that the function rejects.
+    sizes = (probe_size(frame.shape[1]), _COMPARED_ROWS)
+    spreads = (np.linspace(0, len(frame) - 1, size).astype(int) for size in sizes)
+    with torch.no_grad():
+        return any(_differs_on_arrays(function, take(frame, spread)) for spread in spreads)
 
 
-def pixels_of(values: Tensor) -> Tensor | None:
-    """An image's numbers, stretched to bytes for display."""
-    if (axes := features.image_axes(tuple(values.shape))) is None:
-        return None
-    pixels = (values if axes == (0, 1) else values.permute(1, 2, 0)).float().cpu()
-    pixels = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].expand(-1, -1, 3)
-    low, high = pixels.aminmax()
-    return ((pixels - low) / (high - low).clamp(min=1e-12) * 255).round().to(torch.uint8)
+def _differs_on_arrays(function: Any, frame: Any) -> bool:
+    numbers = as_tensor(frame, "the data")
+    try:
+        expected = as_outputs(function(frame.reset_index(drop=True).copy()), numbers)
+    except Exception as error:
+        refuse_if_final(error, named=True)
+        expected = None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            found = Function(function, "array")(numbers)
+        except Exception:
+            found = None
+    if any("feature names" in str(warning.message) for warning in caught):
+        return True  # it calls an estimator that can check its columns' order only by name
+    if expected is None:
+        return False
+    return found is None or not networks.same(found, expected)

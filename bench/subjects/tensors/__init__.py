@@ -1,1 +1,1 @@
-"""Models of integer ids, and models of several inputs."""
+"""Networks and functions on tensors: one array, integer ids, or several inputs."""

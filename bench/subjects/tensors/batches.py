@@ -22,6 +22,8 @@ class Batch:
 
     @classmethod
     def of(cls, data: Any, what: str = "the data") -> "Batch":
+        if isinstance(data, Batch):
+            return data
         if isinstance(data, np.ndarray) and data.dtype == object and data.size:
             return _stacked(data[:, 0].tolist())
         parts = {key: as_part(value, f"input {key!r} of {what}") for key, value in keyed(data)}
@@ -36,6 +38,13 @@ class Batch:
     @property
     def count(self) -> int:
         return len(next(iter(self.parts.values())))
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.count,)
+
+    def __getitem__(self, rows: Any) -> "Batch":
+        return self.take(rows)
 
     def take(self, rows: Any) -> "Batch":
         return Batch({key: part[rows].clone() for key, part in self.parts.items()}, self.form)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,127 +15,145 @@ from bench.core import batching, seeding
 from bench.core.case import Case, Shown
 from bench.core.models import WithArguments, weights
 from bench.core.problem import Problem
+from bench.core.removal import FromRows, Removal
 from bench.errors import UsageError, describe
-from bench.subjects.files.sample import Sample
 from bench.subjects.files.source import Source
-from bench.subjects.images.tensors import with_classes
 from bench.subjects.models import embeddings, networks
 from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, rescaled, telling_outputs
 from bench.subjects.options import Options
 from bench.subjects.rows import listing
-from bench.subjects.subject import Subject
-from bench.subjects.targets import Outputs
+from bench.subjects.subject import Recipe, Subject
+from bench.subjects.targets import Outputs, with_classes
 
 from . import roles
 from .batches import Batch, Key, as_part, is_several, keyed
 from .joined import Joined
 
 BACKGROUND_ROWS = 100
-_TABLES_ONLY = ("drop", "shape", "by", "group", "groups", "encoding", "decimal", "processor")
-
-
-def recognises(model: Any, data: Any, options: Options) -> bool:
-    if is_several(data):
-        return True
-    if not embeddings.layers_of(model) or options.word not in (None, "zero"):
-        return False
-    # Whatever is wrong with other data, the tables say it better.
-    with suppress(Exception), seeding.seeded(0):
-        options.refuse("ids", *_TABLES_ONLY)
-        data = _mapped(data)
-        if isinstance(data, Tensor | np.ndarray) and data.ndim > 1:
-            return bool(roles.lookups_of(model, _placed(model, Batch.of(data[:2])), 0))
-    return False
-
-
-def open_data(data: Any, options: Options) -> AbstractContextManager[Source]:
-    data, step = _mapped(data), 10_000
-    if is_several(data):
-        return nullcontext(Source.of(Batch.of(data).one_by_one()))
-    starts = range(0, len(data), step)
-    return nullcontext(
-        Source(lambda: (Batch.of(data[at : at + step]).one_by_one() for at in starts))
-    )
-
-
-def build(model: Any, sample: Sample, options: Options) -> Subject:
-    return Inputs(model, Batch.of(sample.rows[:EVIDENCE_ROWS]), options)
+_TABLES_ONLY = (
+    *("drop", "id", "as_text", "shape", "by", "group", "groups"),
+    *("encoding", "decimal", "processor"),
+)
 
 
 class Inputs(Subject):
-    """some: a few of the user's rows."""
+    """Rows are a `Batch` or, to be sampled, an array of batches of one row."""
 
-    def __init__(self, model: Any, some: Batch, options: Options) -> None:
+    @classmethod
+    def recognises(cls, model: Any, data: Any, options: Options) -> bool:
+        if is_several(data):
+            return True
+        if not embeddings.layers_of(model) or options.word not in (None, "zero"):
+            return False
+        # Whatever is wrong with other data, the arrays say it better.
+        with suppress(Exception):
+            options.refuse("ids", *_TABLES_ONLY)
+            data = _mapped(data)
+            if isinstance(data, Tensor | np.ndarray) and data.ndim > 1:
+                model = networks.private(model)
+                return bool(roles.lookups_of(model, _placed(model, Batch.of(data[:2])), 0))
+        return False
+
+    @classmethod
+    def open(cls, model: Any, data: Any, options: Options) -> AbstractContextManager[Source]:
+        data, step = _mapped(data), 10_000
+        if is_several(data):
+            return nullcontext(Source.of(Batch.of(data).one_by_one()))
+        parts = [data[at : at + step] for at in range(0, len(data), step)]
+        return nullcontext(Source(lambda: (Batch.of(part).one_by_one() for part in parts)))
+
+    @classmethod
+    def whole(cls, model: Any, data: Any, options: Options) -> Batch:
+        return Batch.of(_mapped(data))
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        model, options = recipe.loaded.model, recipe.options
+        some = Batch.of(recipe.sample.first(EVIDENCE_ROWS)[0])
         options.refuse("several inputs", *_TABLES_ONLY)
         if not callable(model):
             raise UsageError("only a torch module or a function takes several inputs")
         if isinstance(model, nn.Module):
             model = networks.private(model, options.device)
-        self.model, self.options = model, options
+        self.model = model
         some = _placed(model, some, options.device)
         probe = some.take(slice(2))
         self.names = roles.names_of(model, probe)
-        with seeding.seeded(0), torch.no_grad():
-            answer = _tried(model, probe)
-            self.roles = roles.roles_of(model, probe)
+        answer = _tried(model, probe)
+        self.roles = roles.roles_of(model, probe)
         if not self.roles:
             raise UsageError("there is nothing to explain: the inputs are all masks or integers")
         self.evidence = self._evidence(some) if options.output else answer
         _, about = rescaled(model, options.output, self.evidence)
-        self.outputs = with_classes(Outputs(tuple(answer.shape[1:]), about), model)
-        self.notes = []
+        outputs = Outputs(tuple(answer.shape[1:]), about, are_classes=options.output is not None)
+        self.outputs = with_classes(outputs, model)
         explained = [role.key for role in self.roles]
         if held := [name for key, name in self.names.items() if key not in explained]:
             self.notes.append(f"held fixed, and not explained: {listing(held)}")
         self.background = self._background()
-        self.reference = self._reference()
 
-    def prepared(self, rows: Any, options: Options) -> Batch:
-        return Batch.of(_mapped(rows))
+    def removal_of(self, options: Options) -> Removal:
+        """Without its rows, which `case` adds in the shapes of each call's inputs."""
+        averaged = self.background is not None and options.baseline is None
+        return FromRows(self._about(), averaged=averaged)
+
+    def answer(self, rows: Any, positions: Tensor) -> Tensor:
+        batch = self._batch(rows)
+        problem = self._problem(batch, self._joined(batch))
+        return self.outputs_on(problem.model, problem.inputs, positions)
+
+    def own_answer(self, rows: Any) -> Tensor:
+        batch = self._batch(rows)
+        own, _ = rescaled(
+            lambda _: roles.answer(self.model, batch), self.options.output, self.evidence
+        )
+        return own(torch.empty(batch.count))
 
     def case(self, rows: Any, positions: Tensor | None = None) -> Case:
-        batch = rows if isinstance(rows, Batch) else Batch.of(rows)
-        batch = _placed(self.model, batch, self.options.device)
-        if batch.parts.keys() != self.names.keys():
-            raise UsageError(f"give the inputs {listing(list(self.names.values()))}, as before")
+        batch, removal = self._batch(rows), self.removal
+        assert isinstance(removal, FromRows)
         joined = self._joined(batch)
-        model, _ = rescaled(joined, self.options.output, self.evidence)
-        model = in_precision(model, self.options.precision)
-        held = joined.held(batch)
-        has_ids = any(role.lookups for role in self.roles)
-        is_text = has_ids and len(self.roles) == 1
-        whole = [role for role in self.roles if not batch.parts[role.key].is_floating_point()]
-        try:
-            inputs = joined.encode(batch.parts)
-            background = None if self.background is None else joined.encode(self.background.parts)
-            averaged = background is not None and self.options.baseline is None
-            baseline = None if averaged else joined.encode(self._baseline(batch))
-        except IndexError:
-            raise UsageError("an id lies outside the model's embedding table") from None
-        problem = Problem(
-            WithArguments(model, **held) if held else model,
-            inputs,
-            baseline,
-            background,
-            averaged=averaged,
-            groups=joined.groups(),
-            codes=[role.name for role in whole if not role.lookups],
-            batch=self.options.batch,
-            kind="text" if is_text else None,
+        removal = replace(
+            removal,
+            baseline=None if removal.averaged else joined.encode(self._baseline(batch)),
+            background=None if self.background is None else joined.encode(self.background.parts),
         )
+        problem = removal.applied(self._problem(batch, joined))
+        is_text = problem.kind == "text"
         names = joined.feature_names()
         ids = batch.parts[self.roles[0].key].reshape(batch.count, -1)
         return Case(
             "rows",
             batching.fitted(problem),
             feature_names=None if is_text else names,
-            players_only=has_ids,
+            players_only=any(role.lookups for role in self.roles),
             show=partial(self._ids, ids) if is_text else partial(_named, names),
         )
 
-    def by_input(self, rows: Batch, values: Tensor) -> Any:
+    def in_form_of(self, rows: Batch, values: Tensor) -> Any:
         """Attributions in the form and the shapes of the user's inputs."""
         return self._joined(rows).by_input(values).as_given()
+
+    def _batch(self, rows: Any) -> Batch:
+        batch = _placed(self.model, Batch.of(rows), self.options.device)
+        if batch.parts.keys() != self.names.keys():
+            raise UsageError(f"give the inputs {listing(list(self.names.values()))}, as before")
+        return batch
+
+    def _problem(self, batch: Batch, joined: Joined) -> Problem:
+        """Without its reference."""
+        model, _ = rescaled(joined, self.options.output, self.evidence)
+        model = in_precision(model, self.options.precision)
+        held = joined.held(batch)
+        whole = [role for role in self.roles if not batch.parts[role.key].is_floating_point()]
+        return Problem(
+            WithArguments(model, **held) if held else model,
+            joined.encode(batch.parts),
+            groups=joined.groups(),
+            codes=[role.name for role in whole if not role.lookups],
+            batch=self.options.batch,
+            kind="text" if len(self.roles) == 1 and self.roles[0].lookups else None,
+        )
 
     def _ids(self, ids: Tensor, row: int) -> Shown:
         tokenizer, own = self.options.tokenizer, ids[row].tolist()
@@ -143,9 +162,8 @@ class Inputs(Subject):
     def _evidence(self, some: Batch) -> Tensor:
         some = some.take(torch.arange(EVIDENCE_ROWS) % some.count)
         joined = self._joined(some)
-        with seeding.seeded(0), torch.no_grad():
-            model = WithArguments(joined, **joined.held(some))
-            return telling_outputs(model, joined.encode(some.parts))
+        model = WithArguments(joined, **joined.held(some))
+        return telling_outputs(model, joined.encode(some.parts))
 
     def _joined(self, batch: Batch) -> Joined:
         return Joined(self.model, self.roles, batch.take(slice(1)))
@@ -163,7 +181,7 @@ class Inputs(Subject):
         order = torch.randperm(batch.count, generator=seeding.generator("background"))
         return batch.take(order[:BACKGROUND_ROWS])
 
-    def _reference(self) -> str:
+    def _about(self) -> str:
         if self.options.word not in (None, "zero"):
             raise UsageError(
                 "the baseline for several inputs is zero, or a tuple or dict like them; "

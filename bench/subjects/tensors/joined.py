@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.core.problem import as_real
+from bench.errors import UsageError
 from bench.subjects.models import embeddings
 from bench.subjects.models.wrappers import Around
 
@@ -45,12 +46,15 @@ class Joined(Around):
         return {f"input{at}": batch.parts[key] for at, key in kept.items()}
 
     def encode(self, parts: Mapping[Key, Tensor]) -> Tensor:
-        pieces = [
-            embeddings.vectors_of(self.model, role.lookups, parts[role.key])
-            if role.lookups
-            else as_real(parts[role.key])
-            for role in self.roles
-        ]
+        try:
+            pieces = [
+                embeddings.vectors_of(self.model, role.lookups, parts[role.key])
+                if role.lookups
+                else as_real(parts[role.key])
+                for role in self.roles
+            ]
+        except IndexError:
+            raise UsageError("an id lies outside the model's embedding table") from None
         if len(pieces) == 1 and pieces[0].ndim > 1:
             return pieces[0]
         return torch.cat([piece.reshape(len(piece), -1) for piece in pieces], 1)

@@ -8,12 +8,11 @@ from torch import Tensor
 
 from bench.core.models import Model
 from bench.errors import UsageError
-from bench.subjects.images.tensors import with_classes
 from bench.subjects.models.scales import Rescaled, rescaled
 from bench.subjects.models.wrappers import Around
 from bench.subjects.options import Options
 from bench.subjects.rows import listing
-from bench.subjects.targets import Outputs
+from bench.subjects.targets import Outputs, with_classes
 
 from .network import Network, generates
 

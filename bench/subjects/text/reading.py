@@ -65,7 +65,13 @@ def open_data(data: Any, options: Options) -> Iterator[Source]:
     options.refuse("a file of one text a line", "drop", "decimal")
     notes: list[str] = []
     with named(path, options.encoding), _opened(path, options.encoding) as file:
-        yield Source(lambda: _in_chunks(_lines(file, notes)), None, notes)
+
+        def chunks() -> Iterator[np.ndarray]:
+            file.seek(0)
+            notes.clear()
+            return _in_chunks(_lines(file, notes))
+
+        yield Source(chunks, None, notes)
 
 
 def _is_lines(path: Path) -> bool:

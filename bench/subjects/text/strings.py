@@ -14,11 +14,12 @@ from torch.nn.utils.rnn import pad_sequence
 from bench.core.case import Case
 from bench.core.models import WithArguments, call
 from bench.core.problem import Problem
-from bench.core.seeding import seeded
+from bench.core.removal import Filling, Removal
 from bench.errors import UsageError, describe
 from bench.subjects.models.estimators import Predictor, own_margin, predictor_of
 from bench.subjects.models.wrappers import as_outputs
 from bench.subjects.options import Options
+from bench.subjects.subject import Recipe
 from bench.subjects.targets import Outputs
 
 from . import words
@@ -26,19 +27,20 @@ from .texts import Texts, baseline_of, text_case, unit_of
 
 ESTIMATOR_BATCH = 1024
 FUNCTION_BATCH = 64  # a function may hide a large network
+_ONLY_WORDS = (
+    "a model that takes strings has no tokens and no mask token, so its features are words and its "
+    "baseline is delete"
+)
 
 
 class Strings(Texts):
-    """texts: a few of the user's, (rows, 1 or 2), to try the model on."""
-
-    def __init__(self, model: Any, texts: np.ndarray, options: Options) -> None:
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        model, texts, options = recipe.loaded.model, recipe.sample.rows[:3], recipe.options
         options.refuse("a model that takes strings", "precision")
         options.refuse_gpu("a model that takes strings")
-        if unit_of(options) != "word" or baseline_of(options, "delete") != "delete":
-            raise UsageError(
-                "a model that takes strings has no tokens and no mask token, so its features are "
-                "words and its baseline is delete"
-            )
+        if unit_of(options) != "word":
+            raise UsageError(_ONLY_WORDS)
         self.original = model
         given = [row[0] if len(row) == 1 else tuple(row) for row in texts]
 
@@ -50,7 +52,7 @@ class Strings(Texts):
         if options.output is None and predictor.output == "probability" and not is_method:
             predictor = predictor_of(model, "margin")
         try:
-            with seeded(0), torch.no_grad():
+            with torch.no_grad():
                 self.predictor = predictor = own_margin(predictor, answer)
                 count = answer(predictor).shape[1]
         except UsageError:
@@ -60,8 +62,14 @@ class Strings(Texts):
         is_function = predictor.method is None
         self.outputs = Outputs((count,), predictor.about, predictor.classes, predictor.default)
         self.batch = options.batch or (FUNCTION_BATCH if is_function else ESTIMATOR_BATCH)
-        self.reference = "the text with its words deleted"
-        self.notes = []
+
+    def removal_of(self, options: Options) -> Removal:
+        if baseline_of(options, "delete") != "delete":
+            raise UsageError(_ONLY_WORDS)
+        return Filling("the text with its words deleted", 0)
+
+    def own_answer(self, rows: np.ndarray) -> Tensor:
+        return _answer(self.predictor, [row[0] if len(row) == 1 else tuple(row) for row in rows])
 
     def case(self, rows: np.ndarray, positions: Tensor | None = None) -> Case:
         split = [[Split.of(text) for text in row] for row in rows]
@@ -72,7 +80,8 @@ class Strings(Texts):
         model = WithArguments(
             Rewriting(self.original, self.predictor, split), texts=torch.arange(len(rows))
         )
-        return text_case(Problem(model, inputs, codes=["the words"], batch=self.batch), names)
+        problem = Problem(model, inputs, codes=["the words"], batch=self.batch)
+        return text_case(self.removal.applied(problem), names)
 
 
 @dataclass(frozen=True)

@@ -14,28 +14,40 @@ from bench.core import batching
 from bench.core.case import Case
 from bench.core.models import Model, WithArguments, weights
 from bench.core.problem import Problem
-from bench.core.seeding import seeded
+from bench.core.removal import Filling, Removal
+from bench.core.seeding import content_digest
 from bench.errors import UsageError, describe
 from bench.subjects.models import embeddings, networks
+from bench.subjects.models.estimators import estimator_of
 from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, telling_outputs
 from bench.subjects.options import Options
+from bench.subjects.subject import Recipe
 
 from . import tokens, words
 from .network import DELETED, InRowsType, Network
 from .outputs import scaled
-from .texts import Texts, baseline_of, text_case, unit_of
+from .texts import Texts, baseline_of, is_pipeline, text_case, unit_of
 
+_PIPELINES = ("text-classification", "sentiment-analysis", "text-generation")
 _NO_LIMIT = 10**9
 _OPENING = 4  # words
 
 
 class Tokenised(Texts):
-    """Explained through its embeddings where words are masked, and otherwise through its ids.
+    """Explained through its embeddings where words are masked, and otherwise through its ids."""
 
-    texts: some of the user's, (rows, 1 or 2), whose first words show how the model behaves.
-    """
+    @classmethod
+    def recognises(cls, model: Any, data: Any, options: Options) -> bool:
+        has_ids = (
+            options.tokenizer is not None or isinstance(model, nn.Module) or is_pipeline(model)
+        )
+        return has_ids and super().recognises(model, data, options)
 
-    def __init__(self, model: Any, tokenizer: Any, texts: np.ndarray, options: Options) -> None:
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        texts, options = recipe.sample.rows, recipe.options
+        model, tokenizer = _with_tokenizer(recipe.loaded.model, options.tokenizer)
+        self._bases: dict[str, Tensor] = {}
         self.tokenizer = tokenizer = tokens.usable(tokenizer)
         self.unit = unit_of(options)
         self.deleting = baseline_of(options, "mask") == "delete"
@@ -47,17 +59,36 @@ class Tokenised(Texts):
         self.limit, self.longest_taken = _limit(model, tokenizer), 0
         start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, self.filler)
         self.network = Network(model, _padding(model, tokenizer), start)
-        self.notes = []
         cut = np.vectorize(words.opening, otypes=[object])
         openings = cut(texts[np.arange(EVIDENCE_ROWS) % len(texts)], _OPENING)
-        with seeded(0), torch.no_grad():
+        with torch.no_grad():
             answer = self._learn(max(openings, key=lambda parts: min(map(len, parts))))
             evidence = partial(self._evidence, openings)
             on_scale, self.outputs = scaled(self.network, answer, evidence, tokenizer, options)
         self.model = in_precision(InRowsType(on_scale), options.precision)
-        self.reference = "the text with its words deleted"
-        if not self.deleting:
-            self.reference = f"the text with {tokenizer.decode([self.filler])!r} for each token"
+
+    def removal_of(self, options: Options) -> Removal:
+        if self.deleting:
+            return Filling("the text with its words deleted", DELETED)
+        about = f"the text with {self.tokenizer.decode([self.filler])!r} for each token"
+        return Filling(about, self.filler)
+
+    def under(self, options: Options) -> Any:
+        return replace(self.recipe, options=options).build()
+
+    def own_answer(self, rows: np.ndarray) -> Tensor:
+        return torch.cat([self.answer(rows[[at]], torch.tensor([at])) for at in range(len(rows))])
+
+    def base_values(self, case: Case) -> Tensor:
+        """Without their words, texts of one length are mostly the same, so their value is kept."""
+        model = case.problem.model
+        if len(case.problem.inputs) > 1 or not isinstance(model, WithArguments):
+            return super().base_values(case)
+        targets = [] if case.targets is None else [case.targets]
+        key = content_digest([case.problem.baseline, *model.arguments.values(), *targets])
+        if key not in self._bases:
+            self._bases[key] = super().base_values(case)
+        return self._bases[key]
 
     def case(self, rows: np.ndarray, positions: Tensor | None = None) -> Case:
         found = self._tokens(rows)
@@ -102,7 +133,7 @@ class Tokenised(Texts):
         if self.limit == _NO_LIMIT and found.lengths[row] > self.longest_taken:
             own = {name: values[row, None] for name, values in found.arguments.items()}
             try:
-                with seeded(0), torch.no_grad():
+                with torch.no_grad():
                     self.network.answer(found.ids[row, None], **own)
             except (IndexError, RuntimeError, AssertionError, ValueError) as error:
                 return f"fails on it ({describe(error)})"
@@ -147,6 +178,22 @@ class Tokenised(Texts):
                 "gradients"
             )
         return answer
+
+
+def _with_tokenizer(model: Any, tokenizer: Any) -> tuple[Any, Any]:
+    tokenizer = getattr(model, "tokenizer", None) if tokenizer is None else tokenizer
+    if is_pipeline(model):
+        if model.task not in _PIPELINES:
+            raise UsageError(
+                f"a pipeline for {model.task} cannot be explained as it is; wrap it in a function "
+                "from a list of texts to their scores"
+            )
+        model = model.model
+    if tokenizer is None:
+        raise UsageError("a torch module needs its tokenizer to take texts: give tokenizer=...")
+    if estimator_of(model) is not None or not callable(model):
+        raise UsageError("a tokenizer goes with a torch module, or a function of its ids")
+    return model, tokenizer
 
 
 def _first_id(*ids: Any) -> int:

@@ -9,14 +9,21 @@ from torch import nn
 
 import bench
 from bench.cli import main
-from bench.subjects.images.tensors import blurred
+from bench.core.removal import Blur
+from bench.subjects.features import image_axes
 from bench.subjects.models import hub
+from tests import inner
 
 METHOD = "gradient-x-input"
 
 
 def by_patch(values):
     return values.view(-1, 3, 7, 6, 7, 6).sum((1, 3, 5)).flatten(1)
+
+
+def blurred(images):
+    shape = tuple(images.shape[1:])
+    return Blur("", image_axes(shape), max(shape) / 14).blurred(images)
 
 
 def test_every_form_of_the_images_gives_their_tensors_values_by_patch(net, transform, folder):
@@ -38,7 +45,7 @@ def test_by_sets_the_features_and_pixels_are_kept_for_display(net, transform, pi
     halves, pixels = explained("patch:21"), explained("pixel")
     quarters = pixels.values.reshape(2, 21, 2, 21).sum((1, 3)).ravel()
     np.testing.assert_allclose(halves.values[0], quarters, atol=1e-6)
-    detail = halves.whole.answer.detail.sum(1).flatten(1)
+    detail = halves.maps(finest=True).reshape(1, -1)
     np.testing.assert_allclose(detail, pixels.values, atol=1e-7)
 
 
@@ -99,8 +106,8 @@ class Viewing(nn.Module):
 
 def test_weights_go_channels_last_only_in_a_copy_that_allows_it(net, transform, picture):
     def is_last(model):
-        explained = bench.Explainer(model, processor=transform)(picture())
-        weight = next(explained.whole.case.problem.model.parameters())
+        explained = inner.explained(bench.Explainer(model, processor=transform), picture())
+        weight = next(explained.case.problem.model.parameters())
         assert next(model.parameters()).is_contiguous()
         return not weight.is_contiguous()
 
@@ -177,13 +184,13 @@ def processor(image):
 def test_a_worker_needs_no_files_and_a_models_file_names_its_processor(folder, tmp_path):
     import cloudpickle
 
-    from bench.subjects import task
+    from bench.running.study import Study
     from bench.subjects.options import Options
 
     (tmp_path / "net.py").write_text(SOURCE)
-    (made,) = task.tasks(task.study(f"{tmp_path / 'net.py'}:model", folder, Options()), 6)
+    (made,) = Study.of(f"{tmp_path / 'net.py'}:model", folder, Options()).tasks(6)
     sent = cloudpickle.dumps(made.entry.function)
     shutil.rmtree(folder)
     (case,) = cloudpickle.loads(sent)(0)
     assert case.problem.features == 64
-    assert case.take(torch.tensor([1, 5])).row_names == ["a/2.PNG", "z.png"]
+    assert case.take(torch.tensor([1, 5])).row_names.tolist() == ["a/2.PNG", "z.png"]

@@ -14,9 +14,9 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 import bench
+from bench.running.study import Study
 from bench.subjects.options import Options
 from bench.subjects.tables.adapting import adapt
-from bench.subjects.task import study
 
 FRAME = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=list("abc"))
 TOTAL = FRAME @ [1, 2, 3]
@@ -25,7 +25,7 @@ SHUFFLED = FRAME[list("cab")]
 
 def outputs(model, data, **options):
     """What a run takes for the model's outputs on all the rows."""
-    return study(model, data, Options(**options)).case(60)[1].numpy()
+    return Study.of(model, data, Options(**options)).case(60)[1].numpy()
 
 
 class Selecting:
@@ -60,7 +60,7 @@ def test_a_function_is_not_given_arrays_because_two_rows_agree():
 
 @pytest.mark.parametrize("model", [LinearRegression().fit(FRAME.values, TOTAL), nn.Linear(3, 1)])
 def test_a_model_without_names_is_not_given_one_of_two_orders(model):
-    assert "matched by position" in study(model, FRAME, Options()).first[0].notes[0]
+    assert "matched by position" in Study.of(model, FRAME, Options()).first.notes[0]
     with pytest.raises(bench.UsageError, match="differ in their order"):
         outputs(model, SHUFFLED, background=FRAME)
 
@@ -109,7 +109,7 @@ def test_a_missing_cell_is_named_whichever_rows_are_explained():
     rows = FRAME.copy()
     rows.loc[41, "b"] = np.nan
     with pytest.raises(bench.UsageError, match="row 41, column 'b'"):
-        study(nn.Linear(3, 1), rows, Options(rows=2))
+        Study.of(nn.Linear(3, 1), rows, Options(rows=2))
     found = outputs(lambda x: torch.as_tensor(x).nansum(1), rows.to_numpy())
     np.testing.assert_allclose(found, rows.sum(axis=1))
 
@@ -118,7 +118,7 @@ def test_a_missing_cell_is_named_whichever_rows_are_explained():
 def test_a_one_hot_group_takes_its_commonest_category(word):
     rows = pd.get_dummies(FRAME[["a"]].assign(home=np.resize(list("xyzyw"), 60)))
     model = LinearRegression().fit(rows, TOTAL)
-    case, _ = study(model, rows, Options(baseline=word, group="home=home_*")).case(2)
+    case, _ = Study.of(model, rows, Options(baseline=word, group="home=home_*")).case(2)
     assert case.problem.baseline[0, 1:].tolist() == (rows.columns[1:] == "home_y").tolist()
 
 

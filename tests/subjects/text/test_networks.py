@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import bench
+from tests.inner import explained
 
 ALL = ["bert", "distilbert", "gpt2", "gpt2-classifier"]
 
@@ -22,10 +23,11 @@ def margin(model, ids, target, **more):
 @pytest.mark.parametrize("name", ALL)
 def test_the_default_adds_up_to_the_models_own_margin(tiny, texts, name, attention):
     model, tokenizer = tiny(name, attn_implementation=attention)
-    explanation = bench.Explainer(model, tokenizer=tokenizer)(texts)
+    explainer = bench.Explainer(model, tokenizer=tokenizer)
+    explanation, targets = explainer(texts), explained(explainer, texts).case.targets
     assert explanation.method == "deeplift-complete"
     filler = tokenizer.mask_token_id or tokenizer("...").input_ids[-1]
-    for text, one, target in zip(texts, explanation, explanation.whole.case.targets, strict=True):
+    for text, one, target in zip(texts, explanation, targets, strict=True):
         ids = tokenizer(text).input_ids
         masked = [
             i if i in (tokenizer.cls_token_id, tokenizer.sep_token_id) else filler for i in ids
@@ -114,7 +116,7 @@ def test_a_pass_has_no_idle_padding_and_only_the_last_logits(tiny, texts):
     seen = []
     model.lm_head.register_forward_hook(lambda _, __, logits: seen.append(logits.shape[1]))
     model.transformer.ln_f.register_forward_hook(lambda _, __, out: seen.append(out.shape[1]))
-    problem = bench.Explainer(model, tokenizer=tokenizer)(texts).whole.case.scored_problem
+    problem = explained(bench.Explainer(model, tokenizer=tokenizer), texts).case.scored_problem
     seen.clear()
     short = problem.take(torch.tensor([0, 2]))
     short.outputs(short.inputs)

@@ -11,9 +11,10 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import bench
-from bench.subjects import kinds, task
+from bench.running.study import Study
 from bench.subjects.options import Options
 from bench.subjects.text import words
+from bench.subjects.text.strings import Strings
 
 LINES = ["the food was good", "a slow, bad café", 'not "good" at all', "good film, good story"]
 
@@ -42,7 +43,7 @@ def test_a_column_of_text_beside_others_stays_a_table():
     frame = pd.DataFrame({"text": LINES, "stars": [5, 1, 2, 4]})
     columns = make_column_transformer((CountVectorizer(), "text"), remainder="passthrough")
     pipeline = make_pipeline("passthrough", columns, LogisticRegression()).fit(frame, [1, 0, 0, 1])
-    assert kinds.kind_of(pipeline, frame, Options()) == "tables"
+    assert not Strings.recognises(pipeline, frame, Options())
 
 
 def test_a_function_gets_the_text_as_it_was_and_without_each_word():
@@ -73,8 +74,8 @@ def test_words(text, expected):
 
 
 def read(model, path, **options):
-    study = task.study(model, path, Options(**options))
-    return kinds.in_order(study.sample).rows.tolist(), study.notes
+    sample = Study.of(model, path, Options(**options)).first.recipe.sample
+    return sample.in_order().rows.tolist(), list(sample.notes)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +118,7 @@ def test_an_empty_line_is_told_and_numbers_stay_a_table(tmp_path):
     assert rows == [["it is good"], ["it is bad"]]
     assert notes == ["skipped the empty line 2; rows count only the texts"]
     path.write_text("first column,second column\n1,2\n3,4\n")
-    assert kinds.kind_of(length, path, Options()) == "tables"
+    assert not Strings.recognises(length, path, Options())
 
 
 @pytest.mark.parametrize(

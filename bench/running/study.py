@@ -1,0 +1,260 @@
+"""A user's model and data as tasks, with every check made before any method runs."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+from torch import Tensor
+
+from bench.core import devices
+from bench.core.case import Case, ShapleyPlan
+from bench.core.models import weights
+from bench.core.problem import Problem
+from bench.core.seeding import content_digest, digest
+from bench.errors import UsageError
+from bench.registry import identity
+from bench.registry.entries import TASKS, Bound, Task
+from bench.subjects import checks, reference, setup
+from bench.subjects.files.sample import Sample
+from bench.subjects.models import loading
+from bench.subjects.options import Options, is_file, is_path
+from bench.subjects.rows import take
+from bench.subjects.subject import Subject
+
+ROWS = 200
+BLOCKS = 20
+MAX_VALUES = 50_000_000  # rows explained × numbers in a row
+
+
+@dataclass(frozen=True)
+class Study:
+    """One model and one sample of the data, with a subject for each baseline, by its label."""
+
+    subjects: dict[str, Subject]
+
+    @classmethod
+    def of(cls, model: Any, data: Any, options: Options, *, frozen: bool = False) -> "Study":
+        """Load the model, sample the data and choose the references. Bad input raises UsageError.
+
+        frozen: keep the model as it is now, for an explainer.
+        """
+        loaded = loading.load(model).frozen() if frozen else loading.load(model)
+        each = {label: replace(options, baseline=one) for label, one in _baselines(options).items()}
+        (label, first), *others = each.items()
+
+        def size(width: int) -> int:
+            # One over the limit is enough to tell whether the data really has that many.
+            wanted = min(options.rows or _default_rows(width), MAX_VALUES // width + 1)
+            return max(wanted, *(reference.pool_size(one.word, width) for one in each.values()))
+
+        recipe, source, reading = setup.of_sample(loaded, data, first, size)
+        reading.close()
+        _require_size(recipe.sample, options.rows)
+        with threadpool_limits(1):  # so that outputs, and what they decide, ignore the cores
+            subjects = {label: (subject := recipe.build())}
+            for label, one in others:
+                read = replace(recipe.options, baseline=one.baseline)
+                subjects[label] = subject.under(subject.with_references(loaded.model, data, read))
+        _refuse_column(options.target, source.names, subject)
+        return cls(subjects)
+
+    @property
+    def first(self) -> Subject:
+        return next(iter(self.subjects.values()))
+
+    @property
+    def most_rows(self) -> int:
+        """How many rows to explain where time allows."""
+        sample = self.first.recipe.sample
+        return min(self.first.options.rows or _default_rows(_width(sample)), sample.total)
+
+    def unaimed(self, count: int) -> Case:
+        """The case of the sample's first rows, for the first output, without a pass over them."""
+        subject = self.first
+        case = subject.case(*_first(subject.recipe.sample, count)[:2])
+        first = torch.zeros(count, dtype=torch.long, device=case.problem.inputs.device)
+        return replace(case, targets=None if subject.outputs.count == 1 else first)
+
+    def case(self, count: int, label: str | None = None) -> tuple[Case, Tensor]:
+        """The case of the sample's first rows, in the data's order, and the outputs on them."""
+        subject = self.first if label is None else self.subjects[label]
+        sample, target = subject.recipe.sample, subject.options.target
+        rows, positions, _ = _first(sample, count)
+        if subject.outputs.is_per_row(target):
+            each = np.asarray(target.cpu() if isinstance(target, Tensor) else target)
+            if len(each) != sample.total:
+                raise UsageError(f"there are {len(each):,} targets for {sample.total:,} rows")
+            target = each[positions.numpy()]
+        return subject.aimed(rows, target, positions)
+
+    @devices.arithmetic()
+    def tasks(
+        self, count: int, notes: Sequence[str] = (), *, travel: bool = True, **declared: Any
+    ) -> list[Bound[Task]]:
+        """A task for each baseline, on `count` rows. `declared` are fields of `Task` to replace.
+
+        travel: they go to worker processes, which build the subjects again.
+        """
+        packed = self.first.recipe.loaded.packed() if travel else None
+        if packed is not None and packed.address:
+            notes = [*notes, "the model cannot be pickled, so each worker runs its file again"]
+        made = []
+        for label in self.subjects:
+            task = replace(self._task(label, count, packed, notes), **declared)
+            made.append(Bound(task, {"baseline": label} if len(self.subjects) > 1 else {}))
+        return made
+
+    def _task(
+        self, label: str, count: int, packed: loading.Packed | None, more: Sequence[str]
+    ) -> Task:
+        subject = self.subjects[label]
+        options, sample, loaded = subject.options, subject.recipe.sample, subject.recipe.loaded
+        with threadpool_limits(1):  # so that the outputs, and their hash, ignore the cores
+            case, outputs = self.case(count, label)
+            if len(case.problem.baseline) > 1 and not isinstance(options.baseline, str | None):
+                rows = len(case.problem.baseline)
+                raise UsageError(f"the baseline must be one row, not {rows:,}")
+            base = checks.checked(case, outputs)
+        problem, name, about = case.problem, _name(loaded), subject.removal.about
+        notes = [
+            *filter(None, [subject.outputs.caveat(options.target)]),
+            f"explains {count:,} of {sample.total:,} rows; "
+            "intervals are over rows, for this one model",
+            f"explains {subject.outputs.describe(options.target)}",
+            f"the reference is {about}",
+            f"the output averages {_mean(base)} on the reference, and {_mean(outputs)} on the rows",
+            *subject.notes,
+            *sample.notes,
+            *more,
+        ]
+        targets = None if case.targets is None else case.targets.cpu()
+        recipe = replace(subject.recipe, options=replace(options, target=None))
+        build = (lambda: subject) if packed is None else recipe.packed(packed)
+        function = OnBaseline if len(self.subjects) > 1 else OwnModel
+        return Task(
+            name,
+            function(name, build, targets, outputs.cpu(), tuple(notes)),
+            units="blocks of rows",
+            seeds=1,
+            shared_units=True,
+            fingerprint={
+                "model source": _source_hash(loaded),
+                "model weights": _hash(*weights(problem.model)),
+                "model outputs": _hash(outputs.float()),
+                "data": _hash(repr((case.feature_names, sample.total)).encode(), problem.inputs),
+                "rows": str(count),
+                **({"precision": "tf32"} if options.precision == "tf32" else {}),
+                "shape": str(tuple(problem.inputs.shape[1:])),
+                "drop": ",".join(sorted(options.dropped)),
+                "features": "none" if problem.groups is None else _hash(problem.groups),
+                "target": "none" if targets is None else _hash(targets),
+                "baseline": f"{about}, {_hash(problem.baseline, problem.background)}",
+            },
+        )
+
+
+@dataclass(frozen=True)
+class OwnModel:
+    """Your model, on a sample of your data."""
+
+    name: str
+    build: Callable[[], Subject]
+    targets: Tensor | None
+    outputs: Tensor
+    notes: tuple[str, ...]
+
+    def __call__(self, seed: int) -> Iterator[Case]:
+        subject = self.build()
+        rows, positions, order = _first(subject.recipe.sample, len(self.outputs))
+        case, _ = subject.aimed(rows, None, positions, known=(self.targets, self.outputs))
+        yield replace(
+            case,
+            name=self.name,
+            blocks=(order % BLOCKS).to(case.problem.inputs.device),
+            shapley=shapley_plan(case.problem),
+            notes=self.notes,
+        )
+
+
+class OnBaseline(OwnModel):
+    """Your model, on a sample of your data, against one of several baselines."""
+
+    def __call__(self, seed: int, *, baseline: str) -> Iterator[Case]:  # type: ignore[override]
+        return super().__call__(seed)
+
+
+def shapley_plan(problem: Problem) -> ShapleyPlan:
+    """A row from each block, on a budget well above any method's default."""
+    size = problem.reference.shape[1]
+    least = 2**13 if size == 1 else 2**15
+    return ShapleyPlan(rows=BLOCKS, budget=max(least, 16 * size * problem.features))
+
+
+def _first(sample: Sample, count: int) -> tuple[Any, Tensor, Tensor]:
+    """The sample's first rows in the data's order, their positions there, and their places here."""
+    positions, order = sample.positions[:count].sort()
+    return take(sample.rows, order), positions, order
+
+
+def _baselines(options: Options) -> dict[str, Any]:
+    """By label. Several are named in a list of texts, or in one with commas between."""
+    given = options.baseline
+    if isinstance(given, str) and not is_file(given):
+        given = [part.strip() for part in given.split(",")]
+    several = isinstance(given, list | tuple) and all(map(is_path, given))
+    return {str(one): one for one in given} if several and given else {"": given}
+
+
+def _width(sample: Sample) -> int:
+    return int(np.prod(sample.rows.shape[1:]))
+
+
+def _default_rows(width: int) -> int:
+    """Fewer for wide rows, on which methods that remove features cost more."""
+    return max(BLOCKS, min(ROWS, 40_000 // width // BLOCKS * BLOCKS))
+
+
+def _require_size(sample: Sample, rows: int | None) -> None:
+    if sample.total < 2:
+        raise UsageError("the data has one row, and comparing methods takes at least 2")
+    most = MAX_VALUES // _width(sample)
+    if rows and min(rows, sample.total) > most:
+        raise UsageError(f"at most {most:,} rows of this width can be explained; ask for fewer")
+
+
+def _refuse_column(target: Any, names: tuple[str, ...] | None, subject: Subject) -> None:
+    is_name = isinstance(target, str) and not target.isdecimal()
+    if is_name and target in (names or ()) and target not in (subject.outputs.names or ()):
+        raise UsageError(
+            f"{target!r} is a column, and the target chooses one of the model's outputs; "
+            f"to leave the column out, use --drop {target}"
+        )
+
+
+def _name(loaded: loading.Loaded) -> str:
+    name = re.sub(r"[^\w.-]+", "-", loaded.name).strip("-")[:40].rstrip("-") or "model"
+    # Under another task's name, its cells would be taken for that task's.
+    return f"my-{name}" if name in (*TASKS.all(), "all") else name
+
+
+def _mean(outputs: Tensor) -> str:
+    return f"{float(outputs.mean(dtype=torch.float64)):.4g}"
+
+
+def _source_hash(loaded: loading.Loaded) -> str:
+    """Of the model's files and all that they import or, without a file, of its own code."""
+    if loaded.files:
+        parts = identity.of(files=loaded.files)
+    else:
+        layers = loaded.model.modules() if isinstance(loaded.model, torch.nn.Module) else ()
+        parts = identity.of((loaded.model, *map(type, layers)), state=False)
+    # A library's part shows in the outputs, which are hashed too.
+    return digest(sorted(v for k, v in parts.items() if not k.startswith("library ")))[:16]
+
+
+def _hash(*parts: bytes | Tensor) -> str:
+    return content_digest(parts)[:16] if parts else "none"

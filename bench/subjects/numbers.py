@@ -1,0 +1,285 @@
+"""What tables, arrays and images share: rows of one shape, and a reference of such rows."""
+
+from abc import abstractmethod
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from bench.core import batching
+from bench.core.case import Case, Shown
+from bench.core.models import Model
+from bench.core.problem import Kind, Problem
+from bench.core.removal import FromRows, Removal
+from bench.errors import UsageError
+
+from . import features, reference
+from .files.opening import open_file
+from .files.sample import Sample, Size, draw
+from .files.source import Reading, Source, from_object
+from .names import columns_in
+from .options import Options, is_file, is_path
+from .rows import Names, is_pandas, is_sparse, joined, names_of, take
+from .subject import Subject
+
+_BINARY_FILES = (".parquet", ".pq", ".npy", ".npz")
+
+
+class Numbers(Subject):
+    """A subclass sets the attributes of `reference.Encoding`, and then calls `choose_features`."""
+
+    model: Model
+    shape: tuple[int, ...]
+    names: Names | None
+    codes: tuple[str, ...] = ()
+    places: tuple[int, ...] | None = None
+    by_position: bool = False
+    batch: int | None = None
+
+    @classmethod
+    def reading(cls, model: Any, options: Options) -> Reading:
+        return Reading(
+            options.dropped,
+            options.id_column,
+            options.text_columns,
+            encoding=options.encoding,
+            decimal=options.decimal,
+        )
+
+    @classmethod
+    def open(cls, model: Any, data: Any, options: Options) -> AbstractContextManager[Source]:
+        return opened(data, cls.reading(model, options), "the data")
+
+    @classmethod
+    def sampled(
+        cls, model: Any, data: Any, options: Options, size: Size, stack: ExitStack
+    ) -> tuple[Source, Sample]:
+        return cls.read(model, data, cls.reading(model, options), "the data", size, stack)
+
+    @classmethod
+    def read(
+        cls, model: Any, data: Any, reading: Reading, what: str, size: Size, stack: ExitStack
+    ) -> tuple[Source, Sample]:
+        """As `sampled`, for the data, the background or the baseline."""
+        source = stack.enter_context(opened(data, reading, what))
+        return source, draw(source, size)
+
+    @classmethod
+    def whole(cls, model: Any, data: Any, options: Options) -> Any:
+        return _in_memory(data, cls.reading(model, options))
+
+    @classmethod
+    def with_references(cls, model: Any, data: Any, options: Options) -> Options:
+        baseline, background = options.baseline, options.background
+        files = [str(given).lower() for given in (data, baseline, background) if is_file(given)]
+        if all(name.endswith(_BINARY_FILES) for name in files):
+            options.refuse("data that is not a text file or a sheet", "encoding", "decimal")
+        selects = options.dropped or options.id_column is not None
+
+        def sample_of(given: Any, what: str, size: Size) -> Sample:
+            reading = replace(cls.reading(model, options), optional=True)
+            with ExitStack() as stack:
+                return cls.read(model, given, reading, what, size, stack)[1].in_order()
+
+        if is_pandas(baseline, "Series"):
+            baseline = reference.as_row(baseline)
+        if is_pandas(baseline) and selects:
+            baseline = replace(cls.reading(model, options), optional=True).of_frame(baseline)
+        elif is_file(baseline) and options.word not in reference.WORDS:
+            found = sample_of(baseline, "the baseline", lambda _: 1)
+            if found.total > 1:
+                raise UsageError(
+                    f"the baseline must be one row, not {found.total:,}; give rows as --background"
+                )
+            baseline = found
+        if is_path(background) or (selects and len(getattr(background, "shape", ())) == 2):
+            size = partial(reference.pool_size, options.word, least=reference.USED_WHOLE)
+            background = sample_of(background, "the background", size)
+        return replace(options, baseline=baseline, background=background)
+
+    @abstractmethod
+    def encode(self, rows: Any, what: str = "the data", positions: Any = None) -> Tensor:
+        """The user's rows as the model's inputs. `what` and `positions` name them in an error."""
+
+    @abstractmethod
+    def check(self, inputs: Tensor, positions: Any, what: str) -> None:
+        """Refuse, by its row and column, a cell that the model rejects."""
+
+    def check_baseline(self, baseline: Any, *, made_up: bool) -> None:
+        """Refuse a number that is no category. made_up: the row is one number everywhere."""
+        return None
+
+    def choose_features(self, by: str | None = None) -> None:
+        """by: what a feature is where the options do not say."""
+        options = self.options
+        if by and options.by is None and options.groups is None and not options.group:
+            options = replace(options, by=by)
+        self.features = features.choose(options, self.shape, self.names)
+        self.batch = options.batch or self.batch
+        self.batch_fitted = self.batch is None
+        if self.features.note:
+            self.notes.insert(0, self.features.note)
+
+    @property
+    def kind(self) -> Kind:
+        if len(self.shape) == 1:
+            return "table"
+        return "image" if features.is_large_image(self.shape) else "array"
+
+    def removal_of(self, options: Options) -> Removal:
+        recipe = self.recipe
+        self._bases: Tensor | None = None  # by target, and NaN until it is known
+        if options.baseline is None and options.background is None and not recipe.needs_reference:
+            # A problem must have a baseline, even where its method will not read it.
+            stand_in = self.encode(take(recipe.sample.rows, slice(1))).clone()
+            return FromRows("the training data, as the trees recorded it", stand_in)
+        default, groups = self.default_baseline(options), self.features.groups
+        data, options = self.reference_sources(options)
+        removal, chosen = reference.removal_of(
+            self, data, options, default, groups, recipe.reference_rows
+        )
+        self.recipe = replace(recipe, reference_rows=chosen)
+        return removal
+
+    def reference_sources(self, options: Options) -> tuple[Sample, Options]:
+        """The sample and the options, with their rows in a form that can be averaged."""
+        return self.recipe.sample, options
+
+    def default_baseline(self, options: Options) -> str:
+        rows, flat = self.recipe.sample.rows, len(self.shape) == 1
+        if is_sparse(rows):
+            return "zero"
+        if self.recipe.use == "command":
+            return "sample" if flat else "mean"
+        if not flat or options.baseline is not None:
+            return "zero"
+        if self.recipe.use == "explainer" and options.background is None:
+            raise reference.not_fixed("on a table it needs a background, such as the training rows")
+        return "sample" if self.is_real_table else "zero"
+
+    @property
+    def is_real_table(self) -> bool:
+        """Whether zeros would be no sensible reference for its flat rows."""
+        return is_pandas(self.recipe.sample.rows)
+
+    def prepared(self, rows: Any) -> Any:
+        """They need not hold the columns to drop."""
+        if is_pandas(rows, "Series") or isinstance(rows, dict):
+            rows = reference.as_row(rows)
+        reading = self._later_reading
+        if reading.drop and not names_of(rows):
+            is_narrowed = np.shape(rows)[1:] == (int(np.prod(self.shape)),)
+            reading = replace(reading, drop=() if is_narrowed else reading.drop)
+        return _in_memory(rows, reading)
+
+    @cached_property
+    def _later_reading(self) -> Reading:
+        return replace(self.reading(self.recipe.loaded.model, self.options), optional=True)
+
+    def answer(self, rows: Any, positions: Tensor) -> Tensor:
+        return self.outputs_on(self.model, self.encode(rows, "the data", positions), positions)
+
+    def case(self, rows: Any, positions: Tensor | None = None) -> Case:
+        problem = Problem(
+            self.model,
+            self.encode(rows, "the data", positions),
+            groups=self.features.groups,
+            codes=self.codes,
+            batch=self.batch,
+            batch_fitted=self.batch_fitted,
+            kind=self.kind,
+        )
+        problem = self.removal.applied(problem)
+        if self.batch is None:
+            self.batch = batching.fitted(problem).batch_rows
+            problem = replace(problem, batch=self.batch)
+        return Case(
+            "rows",
+            problem,
+            feature_names=self.features.names,
+            players_only=is_sparse(self.recipe.sample.rows),
+            show=partial(self.shown, rows, problem),
+        )
+
+    def base_values(self, case: Case) -> Tensor:
+        """Where all rows share their reference, its output is kept for each target."""
+        problem = case.problem
+        if not isinstance(self.removal, FromRows) or len(problem.reference) > 1:
+            return super().base_values(case)
+        if self._bases is None:
+            self._bases = problem.inputs.new_full((self.outputs.count,), torch.nan)
+        first = torch.zeros(len(problem.inputs), dtype=torch.long, device=self._bases.device)
+        targets = first if case.targets is None else case.targets
+        if self._bases[targets].isnan().any():
+            self._bases[targets] = super().base_values(case)
+        return self._bases[targets]
+
+    def name_rejected_cell(self, inputs: Tensor, positions: Tensor) -> None:
+        self.check(inputs, positions.tolist(), "the data")
+
+    def cells(self, rows: Any) -> np.ndarray | None:
+        """A group shows its one filled column, as when one-hot, or else how many it holds."""
+        if len(self.shape) > 1:
+            return None
+        if self.codes and is_pandas(rows):
+            values = self._used_columns(rows).to_numpy(object)
+        else:
+            values = self.encode(rows).double().numpy(force=True)
+        if (groups := self.features.groups) is None:
+            return values
+        names = np.array(self.names or range(values.shape[1]), dtype=object)
+        shown = np.empty((len(values), len(self.features.names or ())), dtype=object)
+        for group in range(shown.shape[1]):
+            members = (groups[0] == group).expand(len(names)).numpy()
+            some = values[:, members]
+            if some.shape[1] == 1:
+                shown[:, group] = some[:, 0]
+                continue
+            filled = ~np.isin(some.astype(str), ("0", "0.0", "False"))
+            one = names[members][filled.argmax(1)]
+            shown[:, group] = np.where(filled.sum(1) == 1, one, f"{some.shape[1]} columns")
+        return shown
+
+    def _used_columns(self, frame: Any) -> Any:
+        if self.names and (own := names_of(frame)):
+            return frame.iloc[:, columns_in(self.names, own, "the data")]
+        if self.places and frame.shape[1] > self.shape[0]:
+            return frame.iloc[:, list(self.places)]
+        return frame
+
+    def shown(self, rows: Any, problem: Problem, row: int) -> Shown:
+        names = self.features.names or tuple(map(str, range(problem.features)))
+        if len(self.shape) > 1:
+            return Shown(names, pixels=self.pixels(problem.inputs[row]))
+        cells = self.cells(take(rows, [row]))
+        assert cells is not None
+        return Shown.of_cells(names, cells[0])
+
+    def pixels(self, inputs: Tensor) -> Tensor | None:
+        """(height, width, 3) bytes, where one row's inputs are an image."""
+        return features.pixels_of(inputs)
+
+
+def opened(data: Any, reading: Reading, what: str) -> AbstractContextManager[Source]:
+    if is_path(data):
+        return open_file(Path(data), reading, one_row=what == "the baseline")
+    return nullcontext(from_object(data, reading, what))
+
+
+def _in_memory(data: Any, reading: Reading) -> Any:
+    """A DataFrame, array, tensor or CSR matrix of all the rows, copied only if need be."""
+    if isinstance(data, tuple) and any(np.ndim(part) > 1 for part in data):
+        raise UsageError("give several inputs as tensors or arrays, not as lists or tables")
+    usable = is_pandas(data) or isinstance(data, Tensor) or type(data) is np.ndarray
+    if usable and data.ndim >= 2 and 0 not in data.shape:
+        if not (reading.drop or reading.as_text or reading.id is not None):
+            return data
+        if is_pandas(data):
+            return reading.of_frame(data)
+    with opened(data, reading, "the inputs") as source:
+        return joined(tuple(source.chunks()))

@@ -45,8 +45,8 @@ def table(path, drop=(), **options):
 @pytest.fixture(params=[2**21, 1], ids=["whole", "by line"])
 def read(request, tmp_path, monkeypatch):
     """Saves and reads a file, in one block or in the smallest ones."""
-    monkeypatch.setattr("bench.subjects.files.splitting.BLOCK_CHARACTERS", request.param)
-    monkeypatch.setattr("bench.subjects.files.splitting.COLUMN_CHARACTERS", 1)
+    monkeypatch.setattr("bench.subjects.files.layout.BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr("bench.subjects.files.layout.COLUMN_CHARACTERS", 1)
 
     def save_and_read(content, name="rows.csv", **options):
         path = tmp_path / name
@@ -76,7 +76,7 @@ def read(request, tmp_path, monkeypatch):
         (CLEAN.replace("\n", "\r"), ""),
         (CLEAN.replace("\n", "\r\n", 2), ""),
         (CLEAN.replace("\n", ",\n"), ""),
-        ("\n" + CLEAN.replace("\n", "\n\n"), ""),
+        ("\n" + CLEAN.replace("\n", "\n\n"), "skipped 4 empty rows"),
         (FRAME.to_csv(index=False, decimal=",", quoting=1), ""),
         (FRAME.to_csv(index=False, quoting=1).replace(",", " , "), ""),
         (CLEAN.replace("\n45", "\n,,\n45") + " , ,\n", "skipped 2 empty rows"),
@@ -94,8 +94,6 @@ def read(request, tmp_path, monkeypatch):
         (FRAME.to_csv(), "column 1 is taken for a row index"),
         (FRAME.to_csv(index_label="Unnamed: 0"), "column 1 is taken for a row index"),
         (FRAME.set_axis(list("xyz")).to_csv(sep=";", decimal=","), "row index"),
-        (CLEAN + "Total,4.25,2.752\n", "left out the line 'Total 4.25 2.752'"),
-        (CLEAN + "\nCensus\n", "left out the line 'Census'"),
     ],
     ids=short,
 )
@@ -117,9 +115,6 @@ def test_a_table_of_numbers_reads_the_same_however_it_was_saved(read, content, n
         (MIXED.replace(",,", ",?,"), "'?' is read as a missing cell"),
         (MIXED.replace(",,", ",#DIV/0!,"), "'#DIV/0!' is read as a missing cell"),
         ("Trial 7\n" + MIXED, "skipped the title"),
-        (MIXED + "Total,103,2.75,\n", "left out the line 'Total 103 2.75'"),
-        (MIXED + "Grand total,103,1.38,\nSource: a census,,,\n", "'Source: a census' below"),
-        (MIXED + "Total,,,\n", "left out the line 'Total'"),
         (
             '"town" "age" "dose" "paid"\n"1" "New York" 31 0.5 TRUE\n'
             '"2" "Oslo" 45 NA FALSE\n"3" "Oslo" 27 2.25 TRUE\n',
@@ -186,9 +181,9 @@ def test_the_blocks_make_no_difference(tmp_path_factory, data, block, stored):
     path = tmp_path_factory.getbasetemp() / "drawn.csv"
     pd.DataFrame(columns).to_csv(path, index=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bench.subjects.files.splitting.BLOCK_CHARACTERS", block)
-        patch.setattr("bench.subjects.files.splitting.COLUMN_CHARACTERS", 1)
-        patch.setattr("bench.subjects.files.survey.STORED_BYTES", stored)
+        patch.setattr("bench.subjects.files.layout.BLOCK_CHARACTERS", block)
+        patch.setattr("bench.subjects.files.layout.COLUMN_CHARACTERS", 1)
+        patch.setattr("bench.subjects.files.delimited.STORED_BYTES", stored)
         assert_frame_equal(table(path)[0], pd.read_csv(path), check_exact=True)
 
 
@@ -199,7 +194,7 @@ def test_large_integers_are_never_rounded(read):
 
 
 def test_a_stray_word_among_numbers_is_named(read):
-    assert "column 'b' is read as text, since it holds 'x'" in read(LONG + "3,x\n")[1]
+    assert "column 'b' is read as text, since line 502 holds 'x'" in read(LONG + "3,x\n")[1]
 
 
 @pytest.mark.parametrize(
@@ -268,14 +263,17 @@ def test_one_decimal_mark_holds_for_the_whole_file(read, content, decimal, value
         ("a;b\n0,5;1\n2.5;6\n", "'2.5' in column 'a' goes with decimal points"),
         ("0,1\n1,0\n1,1\n0,0\n", r"\('0', '1'\) could be the header or a row"),
         ("2021,2022,2023\n1500,2300,1800\n2500,1900,3100\n", "could be the header or a row"),
-        (CLEAN.replace("\n31", "\nyr,mg,Hz\n31"), "'yr', 'mg', 'Hz' above numbers"),
-        (CLEAN.replace("45", "inf"), "infinite value .* row 1, column 'age'"),
+        (CLEAN.replace("45", "inf"), "infinite value in line 3, column 'age'"),
         (CLEAN.replace("2e-3", "2e-3,9"), "line 3 has more cells than the 3"),
         (LONG + "3,4,,5\r\n", "line 502 has more cells"),
         (LONG + '3,"4\n5,6\n', "line 502 opens a quote"),
         (LONG + '3,"4', "line 502 opens a quote"),
         (LONG + '3,"4\n5,6\n7,"8\n', "line 502 opens a quote"),
         ("1 2 7\n4 5 6\n7 8\n1 5 2\n", "line 3 has 2 of 3 cells"),
+        (CLEAN + "Total,4.25,2.752\n", r"line 5 \('Total 4.25 2.752'\) has text where"),
+        (CLEAN + "\nCensus\n", r"line 6 \('Census'\) has text where column 'age' has numbers"),
+        (MIXED + "Total,103,2.75,\n", r"line 5 \('Total 103 2.75'\) holds totals; remove it"),
+        (MIXED + "Grand total,103,3,\nSource: a census,,,\n", "line 5 .* holds totals"),
         ("", "the file is empty"),
         ("a,b\n", "a header, but no rows"),
         ((LONG * 4).encode() + b"\xff", "not UTF-8 text.*--encoding"),
@@ -285,6 +283,12 @@ def test_one_decimal_mark_holds_for_the_whole_file(read, content, decimal, value
 def test_a_faulty_or_unclear_table_is_refused_with_the_cause(read, content, message):
     with pytest.raises(bench.UsageError, match=f"rows.csv: .*{message}"):
         read(content)
+
+
+def test_a_line_of_units_is_refused(tmp_path):
+    (path := tmp_path / "rows.csv").write_text(CLEAN.replace("\n31", "\nyr,mg,Hz\n31"))
+    with pytest.raises(bench.UsageError, match=r"line 2 \('yr mg Hz'\) has text where"):
+        table(path)
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])

@@ -107,12 +107,16 @@ def test_a_sheet_reads_as_in_pandas(tmp_path):
         FRAME.to_excel(writer, sheet_name="Rows", index=False, startrow=2, startcol=1)
     book = openpyxl.load_workbook(dressed)
     book["Rows"]["B1"] = "Trial 7"
-    book["Rows"].append([None, "Total", 163, 7.734])
     book.save(dressed)
     found, source = table(dressed)
     assert_frame_equal(found, right, check_exact=True)
-    for note in ("title 'Trial 7'", "line 'Total 163 7.734'", "sheet 'Rows', not 'A'"):
+    for note in ("title 'Trial 7'", "sheet 'Rows', not 'A'"):
         assert note in "\n".join(source.notes)
+
+    book["Rows"].append([None, "Total", 163, 7.734])
+    book.save(dressed)
+    with pytest.raises(bench.UsageError, match=r"line 8 \('Total 163 7.734'\) holds totals"):
+        table(dressed)
 
 
 def test_a_last_column_without_a_name_does_not_shift_a_sheets_names(tmp_path):
@@ -126,7 +130,7 @@ def test_a_last_column_without_a_name_does_not_shift_a_sheets_names(tmp_path):
 def test_every_format_gives_the_same_sample_and_the_mean_of_all_rows(tmp_path, monkeypatch):
     for module in ("source", "parquet"):
         monkeypatch.setattr(f"bench.subjects.files.{module}.CHUNK_VALUES", 3000)
-    monkeypatch.setattr("bench.subjects.files.splitting.BLOCK_CHARACTERS", 20_000)
+    monkeypatch.setattr("bench.subjects.files.layout.BLOCK_CHARACTERS", 20_000)
     values = np.random.default_rng(0).normal(size=(10_000, 3)).round(3)
     values[:, 0], values[:, 2] = np.arange(len(values)), 0.1
     values[:1500, 2] = values[::7, 1] = np.nan

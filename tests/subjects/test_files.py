@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from pandas.testing import assert_frame_equal
 
 import bench
-from bench.subjects.files.opening import open_file
+from bench.subjects.files.opening import open_file, open_lines
 from bench.subjects.files.source import Reading
+from bench.subjects.rows import LINE, Label, labels_of
 
 CLEAN = "age,dose,rate\n31,0.5,-1.25\n45,1.5,2e-3\n27,2.25,4\n"
 GERMAN = CLEAN.replace(",", ";").replace(".", ",")
@@ -333,3 +334,164 @@ def test_dropping_columns(read):
 def test_too_many_columns_are_refused(read):
     with pytest.raises(bench.UsageError, match="over 10,000 columns"):
         read("5," * 10_000 + "5\n")
+
+
+@pytest.fixture
+def opened(read, tmp_path):
+    """As `read`, but gives the frame with its labels, and the source."""
+
+    def save_and_open(content, name="rows.csv", **options):
+        (tmp_path / name).write_bytes(content.encode())
+        with open_file(tmp_path / name, Reading(**options)) as source:
+            return pd.concat(source.chunks()), source
+
+    return save_and_open
+
+
+def as_written(text, **options):
+    return by_pandas(text, dtype=str, keep_default_na=False, na_values=[""], **options)
+
+
+CODES = "ID,zip,deal,n\n007,02134,WD ,1\n1.50,10001,NA,-\nNA,, New,3\n"
+
+
+def test_text_keeps_its_spaces_and_numbers_lose_theirs(read):
+    text = 'deal,area\nWD , 50\n New,60 \n" COD ",70\n ,80\n'
+    assert_frame_equal(read(text)[0], by_pandas(text))
+
+
+@pytest.mark.parametrize("names", [["ID", "zip", "deal", "n"], ["id, ZIP", "deal,n"]])
+def test_columns_named_as_text_are_exactly_as_written(opened, names):
+    found, source = opened(CODES, as_text=names)
+    assert_frame_equal(found, as_written(CODES))
+    assert not source.doubts and not source.notes
+
+
+def test_as_text_by_position_and_for_an_absent_column(opened):
+    text = "007,1.0\n012,2.5\n"
+    assert opened(text, as_text=["0"])[0].to_dict("list") == {0: ["007", "012"], 1: [1, 2.5]}
+    assert_frame_equal(opened(CLEAN, as_text=["zip"], id="key", optional=True)[0], FRAME)
+    for option in ({"as_text": ["doze"]}, {"id": "doze"}):
+        with pytest.raises(bench.UsageError, match="did you mean 'dose'"):
+            opened(CLEAN, **option)
+
+
+def test_ids_are_a_label_as_written_and_no_feature(opened):
+    found, source = opened(CODES, id="id")
+    assert source.names == ("zip", "deal", "n") == tuple(found.columns)
+    assert found.index.get_level_values(0).tolist() == [0, 1, 2]
+    assert listed_labels(found) == {Label("ID"): ["007", "1.50", "NA"]}
+    assert listed_labels(opened("x, key\n1, 07\n2, 08\n", id="key")[0]) == {
+        Label("key"): ["07", "08"]
+    }
+    indexed = FRAME.set_axis(list("xyz")).to_csv()
+    assert listed_labels(opened(indexed, id="Unnamed: 0")[0]) == {Label("Unnamed: 0"): list("xyz")}
+
+
+def listed_labels(frame):
+    return {label: cells.tolist() for label, cells in labels_of(frame).items()}
+
+
+@pytest.mark.parametrize(
+    ("content", "lines"),
+    [
+        ("a,b\n1,x\n2,y\n\n,\n", None),
+        ('Title\n\na,b\n1,"x\n\nz"\n2,y\n', None),
+        ("a,b\n\n1,x\n2,y\n", [3, 4]),
+        ("a,b\r\n1,x\r\n,\r\n\r\n2,y\r\n", [2, 5]),
+        ("a,b\r1,x\r\r2,y", [2, 4]),
+        ('Title\na,b\n1,"x\nz"\n# day 2, at noon, again\na,b\n2,y\n', [3, 7]),
+        ("a\n1\n\n2\n", [2, 4]),
+        ("1 5\n  \n2 3\n", [1, 3]),
+    ],
+    ids=short,
+)
+def test_rows_get_their_lines_where_some_line_among_them_is_no_row(opened, content, lines):
+    found, _ = opened(content)
+    assert found.iloc[:, 0].tolist() == [1, 2]
+    assert found.index.get_level_values(0).tolist() == [0, 1]
+    assert listed_labels(found) == ({LINE: lines} if lines else {})
+
+
+@pytest.mark.parametrize(
+    ("cell", "others", "doubted"),
+    [
+        *[(cell, "12", True) for cell in ("02134", "00", "+44", "01.5", "-", "?", ".", "NA")],
+        *[(cell, "12", False) for cell in ("0", "0.5", "-0.5", "1e+05", "100", "", " 5 ")],
+        *[(cell, "red", True) for cell in ("NA", "None", "null")],
+        *[(cell, "red", False) for cell in ("007", "-", "?", "", "WD ")],
+    ],
+)
+def test_a_cell_that_is_not_kept_as_written_is_a_doubt(opened, cell, others, doubted):
+    rows = [f"1,{others}"] * 3
+    for lines in ([*rows, f"2,{cell}"], [f"2,{cell}", *rows]):
+        assert opened("\n".join(["n,x", *lines]))[1].doubts == ({"x": cell} if doubted else {})
+
+
+def test_a_space_after_each_separator_belongs_to_it_but_is_a_doubt(opened):
+    text = "39, State-gov, 13, True\n50, Private, 9, False\n38, Private, 7, True\n"
+    found, source = opened(text)
+    assert_frame_equal(found, by_pandas(text, header=None, skipinitialspace=True))
+    assert source.doubts == {1: " State-gov", 3: " True"}
+    assert_frame_equal(opened(text, as_text=["1,3"])[0], by_pandas(text, header=None))
+    quoted = 'n, who\n1, "Lee, Ann"\n2, Bo\n'
+    assert opened(quoted)[0]["who"].tolist() == ["Lee, Ann", "Bo"]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"Keep smiling, and see you'],
+        ['"ARE YOU AWAKE?" said the note'],
+        ['"Keep smiling', "win a prize", 'a nail of 5"'],
+    ],
+    ids=short,
+)
+@pytest.mark.parametrize("place", [0, 3, 150])
+def test_texts_that_merely_start_with_a_quote_are_kept(opened, texts, place):
+    rows = [f"see you at gate {n}" for n in range(max(place, 6))]
+    rows[place:place] = texts
+    content = "".join(f"{'ham' if n % 2 else 'spam'}\t{row}\n" for n, row in enumerate(rows))
+    found, source = opened(content, "Messages")
+    assert found[1].tolist() == rows
+    assert "quotation marks are read as part of the text" in source.notes
+
+
+def test_broken_quoting_is_refused_where_the_file_needs_its_quotes(read):
+    for content in ('a,b\n"x, y",1\n"z" z,2\n', '"a","b"\n"x","1"\n"y","2'):
+        with pytest.raises(bench.UsageError, match="line 3 opens a quote"):
+            read(content)
+
+
+def test_a_last_row_with_gaps_is_kept_and_named(read):
+    text = "town,a,b\nOslo,1,2\nRome,3,4\nRio de Janeiro,,\n"
+    found, notes = read(text)
+    assert_frame_equal(found, by_pandas(text))
+    assert "line 4 ('Rio de Janeiro') is read as a row" in notes
+
+
+def test_any_text_is_a_table_whatever_its_suffix(read):
+    assert_frame_equal(read(CLEAN, "rows.2024")[0], FRAME)
+    assert_frame_equal(read(gzip.compress(CLEAN.encode()), "rows.gz")[0], FRAME)
+    with pytest.raises(bench.UsageError, match=r"must be a \.csv"):
+        read(b"\x80\x04\x95\0\0", "rows.pkl")
+
+
+@pytest.mark.parametrize("stored", [2**30, -1])
+def test_the_chunks_can_be_read_again_and_side_by_side(read, tmp_path, monkeypatch, stored):
+    monkeypatch.setattr("bench.subjects.files.delimited.STORED_BYTES", stored)
+    (path := tmp_path / "rows.csv").write_text(MIXED)
+    with open_file(path, Reading()) as source:
+        if stored > 0:
+            path.unlink()  # so it is not parsed again
+        for chunks in zip(*zip(source.chunks(), source.chunks(), strict=True), strict=True):
+            assert_frame_equal(pd.concat(chunks), by_pandas(MIXED))
+
+
+def test_lines_of_text_come_without_a_byte_order_mark(tmp_path):
+    (path := tmp_path / "texts.txt.gz").write_bytes(gzip.compress("\ufeffKöln\r\nb\r".encode()))
+    with open_lines(path, None) as file:
+        assert list(file) == ["Köln\n", "b\n"]
+    refused = pytest.raises(bench.UsageError, match=r"texts\.txt\.gz: the file is not ascii")
+    with refused, open_lines(path, "ascii") as file:
+        list(file)

@@ -16,7 +16,7 @@ import bench
 from bench.subjects.files.opening import open_file
 from bench.subjects.files.sample import draw
 from bench.subjects.files.source import Reading, from_object
-from bench.subjects.rows import take
+from bench.subjects.rows import LINE, Label, labels_of, take
 
 FRAME = pd.DataFrame(
     {
@@ -239,3 +239,55 @@ def test_faulty_data_is_refused_with_the_cause(tmp_path):
     ]:
         with pytest.raises(bench.UsageError, match=message):
             sample_of(data)
+
+
+def listed_labels(frame):
+    return {label: cells.tolist() for label, cells in labels_of(frame).items()}
+
+
+def test_a_sheet_has_ids_text_and_the_numbers_of_its_rows(tmp_path):
+    book = openpyxl.Workbook()
+    rows = [["007", 2134, "a\nb", "2024-01-31 10:00:00"], [], [8, 1.5, "NA", "2024-02-01 10:00:00"]]
+    for row in (["Key", "zip", "note", "typed"], *rows):
+        book.active.append(row)
+    book.save(path := tmp_path / "rows.xlsx")
+    found, source = table(path, id="key", as_text=["zip"])
+    assert listed_labels(found) == {Label("Key"): ["007", "8"], LINE: [2, 4]}
+    assert found["zip"].tolist() == ["2134", "1.5"] and source.doubts == {"note": "NA"}
+    assert found["typed"].tolist() == [rows[0][3], rows[2][3]]
+
+
+@pytest.mark.parametrize("ids", [["007", "08", "1"], [9, 4, 7], range(10, 16, 2)], ids=str)
+@pytest.mark.parametrize("as_index", [False, True])
+def test_ids_of_parquet_and_of_frames(tmp_path, ids, as_index):
+    features = pd.DataFrame({"x": [0.5, 1, 2], "y": ["a", "b", "c"]})
+    frame = features.set_axis(pd.Index(ids, name="Key"))
+    frame = frame if as_index else frame.reset_index()
+    before = frame.copy()
+    frame.to_parquet(path := tmp_path / "rows.parquet", row_group_size=2)
+    reading = Reading(id="key", as_text=["y"])
+    for found in (
+        table(path, id="key", as_text=["y"])[0],
+        pd.concat(from_object(frame, reading, "the data").chunks()),
+        reading.of_frame(frame),
+    ):
+        assert listed_labels(found) == {Label("Key"): list(ids)}
+        assert_frame_equal(found.reset_index(drop=True), features)
+    assert_frame_equal(frame, before)
+    assert_frame_equal(Reading(id="key", optional=True).of_frame(features), features)
+
+
+def test_numbers_that_were_never_text_cannot_be_kept_as_written(tmp_path):
+    FRAME.to_parquet(path := tmp_path / "rows.parquet")
+    reading = Reading(as_text=["age"])
+    for read in (
+        lambda: table(path, as_text=["age"]),
+        lambda: reading.of_frame(FRAME),
+        lambda: from_object(FRAME, reading, "the data"),
+    ):
+        with pytest.raises(bench.UsageError, match="column 'age' is to be kept as text"):
+            read()
+    with pytest.raises(bench.UsageError, match="column '0' is to be kept as text"):
+        from_object(np.eye(2), Reading(as_text=["0"]), "the data")
+    with pytest.raises(bench.UsageError, match="cannot carry a column of ids"):
+        from_object(np.eye(2), Reading(id="0"), "the data")

@@ -1,10 +1,11 @@
 """Opening a data file by its kind. Each reader is imported only for a file that needs it."""
 
+import gzip
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 from zipfile import BadZipFile
 
 import numpy as np
@@ -14,6 +15,8 @@ from bench.errors import UsageError, describe
 from .source import Reading, Source, from_object
 
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
+# Text that is no delimited table, and an old kind of workbook.
+_UNREAD = (".json", ".jsonl", ".ndjson", ".xml", ".html", ".xls")
 
 
 @contextmanager
@@ -22,20 +25,35 @@ def open_file(path: Path, reading: Reading, *, one_row: bool = False) -> Iterato
 
     one_row: an array may then be the row itself, without an axis for rows.
     """
-    encoding, decimal = reading.encoding, reading.decimal
-    if decimal not in (None, ".", ","):
-        raise UsageError(f"the decimal mark must be . or , and not {decimal!r}")
-    try:
-        "".encode(encoding or "utf-8")
-    except LookupError:
-        raise UsageError(f"unknown encoding {encoding!r}; try cp1252 or utf-16") from None
-    with named(path, encoding), _open(path, reading, one_row) as source:
+    if reading.decimal not in (None, ".", ","):
+        raise UsageError(f"the decimal mark must be . or , and not {reading.decimal!r}")
+    with named(path, reading.encoding), _open(path, reading, one_row) as source:
         yield source
+
+
+@contextmanager
+def open_lines(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """A text file, perhaps gzipped, in which every line ends in "\\n". Errors name the file."""
+    with named(path, encoding), _text(path, encoding, newline=None) as file:
+        yield file
+
+
+@contextmanager
+def _text(path: Path, encoding: str | None, newline: str | None) -> Iterator[TextIO]:
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    with opener(path, "rt", encoding=encoding or "utf-8", newline=newline) as file:
+        if file.read(1) != "\ufeff":
+            file.seek(0)
+        yield file
 
 
 @contextmanager
 def named(path: Path, encoding: str | None) -> Iterator[None]:
     """Errors while reading become one line that names the file."""
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise UsageError(f"unknown encoding {encoding!r}; try cp1252 or utf-16") from None
     try:
         yield
     except UnicodeError:
@@ -51,18 +69,13 @@ def named(path: Path, encoding: str | None) -> Iterator[None]:
 
 
 def _open(path: Path, reading: Reading, one_row: bool) -> AbstractContextManager[Source]:
-    name, encoding, decimal = path.name.lower(), reading.encoding, reading.decimal
+    name = path.name.lower()
     if not path.is_file():
         raise UsageError("there is no such file")
-    if name.removesuffix(".gz").endswith(_TEXT):
-        from .delimited import open_text
-        from .splitting import TextFile
-
-        return open_text(TextFile(path, encoding or "utf-8"), reading, decimal)
     if name.endswith((".xlsx", ".xlsm")):
-        from .sheets import open_sheet
+        from .delimited import open_sheet
 
-        return open_sheet(path, reading, decimal)
+        return open_sheet(path, reading)
     if name.endswith((".parquet", ".pq")):
         from .parquet import open_parquet
 
@@ -71,10 +84,17 @@ def _open(path: Path, reading: Reading, one_row: bool) -> AbstractContextManager
         return nullcontext(_from_npy(path, reading, one_row))
     if name.endswith(".npz"):
         return nullcontext(_from_npz(path, reading))
-    raise UsageError(
-        "the data must be a .csv, .tsv, .txt or .data file (perhaps .gz), "
-        "or a .xlsx, .parquet, .npy or .npz file"
-    )
+    with _text(path, "latin-1", newline="") as file:
+        binary = "\0" in file.read(4096)  # as UTF-16 also is
+    plain = name.removesuffix(".gz")
+    if plain.endswith(_UNREAD) or (binary and not reading.encoding and not plain.endswith(_TEXT)):
+        raise UsageError(
+            "the data must be a .csv or another table in text (perhaps .gz), "
+            "or a .xlsx, .parquet, .npy or .npz file"
+        )
+    from .delimited import open_text
+
+    return open_text(lambda: _text(path, reading.encoding, newline=""), reading)
 
 
 class _Mapped:

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from bench.errors import UsageError, describe
 from bench.subjects.rows import EXACT, labels_of, listing
 
-from .column_types import exact_integers
+from .delimited import exact_integers
 from .source import CHUNK_VALUES, Reading, Source, finite, labelled, require_narrow, require_text
 
 

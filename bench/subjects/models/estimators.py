@@ -69,7 +69,8 @@ class Predictor:
     factor: float = 1.0
     separate: bool = False
     asked: bool = False
-    _ready: tuple[int, Any] | None = field(default=None, init=False, repr=False)
+    # The threads, the owner, and its copy for those threads. `replace` hands them on.
+    _ready: tuple[int, Any, Any] | None = field(default=None, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_ready": None}
@@ -77,9 +78,9 @@ class Predictor:
     def __call__(self, given: Any) -> Any:
         """The method's answer, for `finished`."""
         threads, ready = torch.get_num_threads(), self._ready
-        if ready is None or ready[0] != threads:
-            self._ready = ready = threads, _on_threads(self.owner, threads)
-        return self._answer(ready[1], given)
+        if ready is None or ready[0] != threads or ready[1] is not self.owner:
+            self._ready = ready = threads, self.owner, _on_threads(self.owner, threads)
+        return self._answer(ready[2], given)
 
     def own(self, given: Any) -> Tensor:
         """(rows, outputs) as explained, from the untouched model, called as its library does."""

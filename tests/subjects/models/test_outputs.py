@@ -1,4 +1,4 @@
-"""What is explained equals the library's own call, over estimators, objectives, files and scales."""
+"""What is explained equals the library's own call, over models, objectives, files and scales."""
 
 import zlib
 from functools import partial

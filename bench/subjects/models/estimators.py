@@ -33,7 +33,7 @@ def estimator_of(model: Any) -> Any:
     if isinstance(owner, nn.Module | type):
         return None
     if statsmodels.is_results(owner):
-        return statsmodels.Results(owner)
+        return statsmodels.Regression(owner)
     return owner if any(hasattr(owner, name) for name in _METHODS) else None
 
 
@@ -152,8 +152,10 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
     if output == "probability":
         raise _inapplicable(output, f"{subject}, which gives no probabilities")
     found_margin = replace(found, output="margin", about="the margin, on its link's scale")
-    if isinstance(owner, statsmodels.Results) and owner.has_link:
+    if isinstance(owner, statsmodels.Regression) and owner.has_link:
         return replace(found_margin, method="linear_predictor")
+    if found.output == "probability" and getattr(final, "objective", None) == "binary:hinge":
+        return _raw(found_margin)  # its probabilities are only 0 and 1
     if found.output == "probability":
         about = f"the log-odds of {found.about}"
         return replace(found_margin, about=about, source="probabilities")
@@ -203,12 +205,21 @@ def _raw(predictor: Predictor) -> Predictor:
     final = final_step(predictor.owner)
     return replace(
         predictor,
-        owner=unwrapped(predictor.owner),
+        owner=_without_searches(predictor.owner),
         method="predict",
         about="the raw margin",
         options=boosters.RAW[str(boosters.library_of(final))],
         factor=boosters.margin_factor(final),
     )
+
+
+def _without_searches(model: Any) -> Any:
+    """A pipeline passes options on to its last step's `predict`, and a search does not."""
+    model = unwrapped(model)
+    if is_a(model, "Pipeline"):
+        model, (name, last) = copy.copy(model), model.steps[-1]
+        model.steps = [*model.steps[:-1], (name, _without_searches(last))]
+    return model
 
 
 def own_margin(predictor: Predictor, answer: Callable[[Predictor], Tensor]) -> Predictor:

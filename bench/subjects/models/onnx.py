@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from bench.errors import UsageError, describe
+from bench.subjects.rows import listing
 
 _CONVERTERS = ("skl2onnx", "OnnxMLTools", "CatBoost")  # of estimators, and not of networks
 _LABELS = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
@@ -76,21 +77,22 @@ class Graph:
             )
         return self.sessions[key]
 
-    def run(self, output: str, feed: dict[str, np.ndarray]) -> np.ndarray:
+    def run(self, outputs: list[str], feed: dict[str, np.ndarray]) -> np.ndarray:
+        """One output, or several side by side."""
         count = len(next(iter(feed.values())))
         if self.batch in (None, count):
-            return self._run(output, feed)
+            return self._run(outputs, feed)
         parts = []
         for start in range(0, count, self.batch):
             rows = np.arange(start, start + self.batch).clip(max=count - 1)
-            parts.append(self._run(output, {name: cells[rows] for name, cells in feed.items()}))
+            parts.append(self._run(outputs, {name: cells[rows] for name, cells in feed.items()}))
         return np.concatenate(parts)[:count]
 
-    def _run(self, output: str, feed: dict[str, np.ndarray]) -> np.ndarray:
-        found = self.session().run([output], feed)[0]
-        if isinstance(found, list):  # a ZipMap, which has a dict for each row
-            return np.array([[row[label] for label in self.keys] for row in found], np.float32)
-        return np.atleast_1d(found)
+    def _run(self, outputs: list[str], feed: dict[str, np.ndarray]) -> np.ndarray:
+        found = self.session().run(outputs, feed)
+        if isinstance(found[0], list):  # a ZipMap, which has a dict for each row
+            return np.array([[row[key] for key in self.keys] for row in found[0]], np.float32)
+        return np.column_stack(found) if len(found) > 1 else np.atleast_1d(found[0])
 
 
 class Network:
@@ -101,14 +103,14 @@ class Network:
 
     def __call__(self, rows: Any) -> np.ndarray:
         (name,) = self.graph.inputs
-        return self.graph.run(self.output, {name: _typed(np.asarray(rows), self.dtype, name)})
+        return self.graph.run([self.output], {name: _typed(np.asarray(rows), self.dtype, name)})
 
 
 class Method:
-    """One output of a graph, for a table: all of it in one input, or a column in each."""
+    """Outputs of a graph, for a table: all of it in one input, or a column in each."""
 
-    def __init__(self, graph: Graph, types: list[np.dtype], output: str) -> None:
-        self.graph, self.types, self.output = graph, types, output
+    def __init__(self, graph: Graph, types: list[np.dtype], *outputs: str, sign: int = 1) -> None:
+        self.graph, self.types, self.outputs, self.sign = graph, types, list(outputs), sign
 
     def __call__(self, rows: Any) -> np.ndarray:
         inputs, feed = self.graph.inputs, {}
@@ -117,7 +119,8 @@ class Method:
             values = np.asarray(cells[:, place] if len(inputs) > 1 else cells[:])
             values = _typed(values, self.types[place], name)
             feed[name] = values.reshape(len(values), -1) if len(shape) == 2 else values.ravel()
-        return self.graph.run(self.output, feed)
+        found = self.graph.run(self.outputs, feed)
+        return -found if self.sign < 0 else found
 
 
 class OnnxModel:
@@ -164,15 +167,19 @@ def _model_of(stored: Any, graph: Graph) -> Network | OnnxModel:
             "column. Wrap its session in a function of the rows"
         )
     outputs = graph.session().get_outputs()
-    scores = next(
-        (put.name for put in outputs if "float" in put.type or "double" in put.type), None
-    )
+    floats = [put.name for put in outputs if "float" in put.type or "double" in put.type]
+    scores = floats[0] if floats else None
     label = next((put.name for put in outputs if put.type.endswith(("int64)", "string)"))), None)
     path = [*_path_to(stored, scores), *_path_to(stored, label)]
     classes, kinds = _classes(stored, path), [node.op_type for node in path]
     is_tabular = stored.producer_name in _CONVERTERS or "Softmax" in kinds or classes is not None
     is_tabular |= any(node.domain == "ai.onnx.ml" for node in stored.graph.node)
     if len(shapes) == 1 and types[0].kind != "O" and (len(shapes[0]) != 2 or not is_tabular):
+        if len(floats) > 1:
+            raise UsageError(
+                f"the ONNX model has the outputs {listing(floats)}; wrap its session in a function "
+                "that returns the one to explain"
+            )
         return Network(graph, types[0], scores or outputs[0].name)
 
     members = _columns(graph, types)
@@ -184,6 +191,11 @@ def _model_of(stored: Any, graph: Graph) -> Network | OnnxModel:
     graph.keys = members["classes_"] = classes
     if scores is None or "ArgMin" in kinds:  # a clusterer's scores are distances
         return OnnxModel(**members, predict=Method(graph, types, str(label)))
+    if len(floats) == len(classes) and all(len(put.shape) == 1 for put in outputs):
+        return OnnxModel(**members, predict_proba=Method(graph, types, *floats))
+    if len(classes) == 2 and any(map(_is_plain_svm, path)):
+        # The graph puts the score of the class that it predicts under the other one.
+        return OnnxModel(**members, decision_function=Method(graph, types, scores, sign=-1))
     if width == 1:  # a linear SVM's score for the second class
         return OnnxModel(**members, decision_function=Method(graph, types, scores))
     if _expose_logits(stored, scores):
@@ -225,6 +237,14 @@ def _classes(stored: Any, path: list[Any]) -> list[Any] | None:
             if attribute.name in _LABELS and (labels := helper.get_attribute_value(attribute)):
                 return [label.decode() if isinstance(label, bytes) else label for label in labels]
     return None
+
+
+def _is_plain_svm(node: Any) -> bool:
+    """Whether it is a kernel machine without probabilities."""
+    filled = {attribute.name for attribute in node.attribute if attribute.floats}
+    return (
+        node.op_type == "SVMClassifier" and "support_vectors" in filled and "prob_a" not in filled
+    )
 
 
 def _expose_logits(stored: Any, scores: str) -> bool:

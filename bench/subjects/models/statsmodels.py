@@ -21,7 +21,7 @@ def is_results(model: Any) -> bool:
     return _is_a(model, "ResultsWrapper", "Results")
 
 
-class Results:
+class Regression:
     """Has `predict_proba` and `classes_` if it predicts classes, and its columns where known."""
 
     def __init__(self, results: Any) -> None:
@@ -32,17 +32,16 @@ class Results:
         if (classes := _classes(model)) is not None:
             self.classes_, self.predict_proba = classes, self.predict
         self.width: int | None = None  # of the design matrix, unless a formula makes that
-        self.constant: int | None = None  # its place there
+        self.constant: int | None = None  # the place there of the constant
+        self.n_features_in_: int | None
         if hasattr(model, "formula"):
             names = _variables(model)
             cells = (np.asarray(model.data.frame[name][:1]) for name in names)
             self.column_kinds_ = ["text" if isinstance(cell[0], str) else None for cell in cells]
         else:
-            self.width = len(results.params) - getattr(model, "k_extra", 0)
-            names = [str(name) for name in model.exog_names or ()][: self.width]
-            if not names or _made_names_up(model.data):
-                # Rows may then come with the constant or without.
-                self.constant = model.data.const_idx
+            self.width, names = _design(results)
+            if not names:  # rows may then come with the constant or without
+                self.constant, self.n_features_in_ = model.data.const_idx, None
                 return
             if _CONSTANT in names:
                 self.constant = names.index(_CONSTANT)
@@ -60,8 +59,17 @@ class Results:
         return self.predict(rows, which="linear")
 
 
-def _made_names_up(data: Any) -> bool:
-    return isinstance(data.orig_exog, np.ndarray) or type(data).__name__ == "ModelData"
+def _design(results: Any) -> tuple[int, list[str]]:
+    """The width of the design matrix, and its names unless statsmodels has made them up."""
+    model = results.model
+    if (exog := model.data.orig_exog) is not None:
+        named = [exog.name] if getattr(exog, "ndim", 2) == 1 and hasattr(exog, "iloc") else []
+        names = [str(name) for name in getattr(exog, "columns", named) if name is not None]
+        return model.exog.reshape(len(model.exog), -1).shape[1], names
+    # After remove_data. The last parameters may belong to no column.
+    width = len(results.params) - getattr(model, "k_extra", 0)
+    names = model.exog_names if type(model.data).__name__ == "PandasData" else None
+    return width, [str(name) for name in names or ()][:width]
 
 
 def _classes(model: Any) -> list[Any] | None:

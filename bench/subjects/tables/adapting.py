@@ -92,7 +92,8 @@ def adapt(
         _require_no_stored_zeros(table, sample.rows)
     table.predictor = own_margin(table.predictor, lambda one: replace(table, predictor=one)(trial))
     # Code of which nothing is known gets the data's names in a DataFrame, and may go by them.
-    by_order = sample.inputs.width is not None or table.converter.form not in ("frame", "polars")
+    told = sample.inputs.width is not None or hasattr(estimator_of(model), "n_features_in_")
+    by_order = told or table.converter.form not in ("frame", "polars")
     named = are_names(header_of(sample.rows))
     table.by_position = by_order and named and not sample.layout.by_name
     table.notes = (*_notes(table, sample), *table.unseen_notes(unseen))

@@ -66,7 +66,7 @@ def linear(shape, weights, last="Identity"):
     return helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
 
 
-@pytest.mark.parametrize("zipmap", [True, False])
+@pytest.mark.parametrize("zipmap", [True, False, "columns"])
 @pytest.mark.parametrize("count", [2, 3])
 @pytest.mark.parametrize(
     "model",
@@ -101,6 +101,8 @@ def test_a_margin_goes_on_where_float32_probabilities_end(count, save):
     [
         (linear_model.Ridge(), SCORE),
         (ensemble.RandomForestRegressor(3), SCORE),
+        (svm.SVC(), LABELS[2]),
+        (svm.NuSVC(), LABELS[2]),
         (svm.LinearSVC(), LABELS[2]),
         (svm.LinearSVC(), LABELS[3]),
         (cluster.KMeans(3, random_state=0), None),
@@ -194,6 +196,10 @@ def test_refusals(save, monkeypatch):
     path = save(linear_model.Ridge().fit(X, SCORE))
     with pytest.raises(UsageError, match="takes 3 columns, but the data has 2"):
         explained(path, X[:, :2])
+    network = linear([None, 3], np.eye(3))
+    network.graph.output.append(helper.make_tensor_value_info("flat", onnx.TensorProto.FLOAT, None))
+    with pytest.raises(UsageError, match="has the outputs 'out', 'flat'; wrap"):
+        explained(save(network))
     path.write_text("a,b\n1,2\n")
     with pytest.raises(UsageError, match=r"cannot load .* as an ONNX model"):
         explained(path)

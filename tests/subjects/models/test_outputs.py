@@ -164,6 +164,7 @@ def raw_margin(model, rows):
             raw_margin,
         ),
         (xgb(objective="binary:logitraw"), raw_margin),
+        (xgb(objective="binary:hinge"), raw_margin),
         (
             boosting(loss="exponential", learning_rate=9),
             lambda model, rows: 2 * model.decision_function(rows),
@@ -173,7 +174,7 @@ def raw_margin(model, rows):
             lambda model, rows: np.diff(model.predict_joint_log_proba(rows))[:, 0],
         ),
     ],
-    ids=["xgboost", "raw objective", "exponential loss", "naive bayes"],
+    ids=["xgboost", "raw objective", "hinge", "exponential loss", "naive bayes"],
 )
 def test_a_margin_goes_on_where_probabilities_end(model, scores):
     rows, score = drawn("far apart")
@@ -222,6 +223,7 @@ LOG_LINKS = [
     *map(regress["catboost"], ["Poisson", "Tweedie:variance_power=1.5"]),
     *map(regress["histogram"], ["poisson", "gamma"]),
     make_pipeline(StandardScaler(), regress["xgboost"]("count:poisson")),
+    make_pipeline(GridSearchCV(regress["lightgbm"]("poisson"), {"num_leaves": [4]}, cv=2)),
 ]
 GLMS = [
     linear_model.PoissonRegressor(),

@@ -84,3 +84,23 @@ def test_several_classes(kind, design):
     np.testing.assert_allclose(explained(results, FRAME).output, np.exp(logs.max(1)))
     margin = explained(results, FRAME, output="margin", target=20).output
     np.testing.assert_allclose(margin, logs[:, 2] - logs.mean(1))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sm.MixedLM(SCORE, DESIGN, np.arange(120) % 5),
+        lambda: sm.ZeroInflatedPoisson(COUNTS, DESIGN),
+        lambda: sm.OLS(SCORE, FRAME.debt),
+    ],
+    ids=["mixed", "zero-inflated", "a series"],
+)
+def test_parameters_that_are_not_the_columns(make):
+    results = make().fit()
+    found = explained(results, FRAME.iloc[:, ::-1]).output
+    np.testing.assert_allclose(found, results.predict(results.model.exog)[:5])
+
+
+def test_a_note_says_that_columns_without_names_go_by_position():
+    found = explained(sm.OLS(SCORE, DESIGN.to_numpy()).fit(), FRAME)
+    assert any("by position" in note for note in found.notes)

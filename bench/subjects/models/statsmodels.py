@@ -68,8 +68,8 @@ def _design(results: Any) -> tuple[int, list[str]]:
         return model.exog.reshape(len(model.exog), -1).shape[1], names
     # After remove_data. The last parameters may belong to no column.
     width = len(results.params) - getattr(model, "k_extra", 0)
-    names = model.exog_names if type(model.data).__name__ == "PandasData" else None
-    return width, [str(name) for name in names or ()][:width]
+    kept = model.exog_names if type(model.data).__name__ == "PandasData" else None
+    return width, [str(name) for name in kept or ()][:width]
 
 
 def _classes(model: Any) -> list[Any] | None:

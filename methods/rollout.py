@@ -9,7 +9,8 @@ from torch import Tensor
 import bench
 
 from ._shared.autograd import leaf
-from ._shared.places import on_inputs
+from ._shared.grids import Grid, Grids, in_batches
+from ._shared.places import on_tokens
 from ._shared.watching import Call, Watcher
 
 
@@ -29,41 +30,58 @@ def attention_rollout(
 
     residual: the share of each token that passes a layer by.
     """
-    return torch.cat([_rollout(part, residual) for part in problem.chunks()])
+    grids = Grids("attention", lambda first, row: _watched(first, row)[0].results)
+    return torch.cat(list(in_batches(problem, lambda part: _rollout(part, residual, grids))))
 
 
 def has_attention(problem: bench.Problem) -> bool:
     """Whether a pass of a model with gradients computes any attention, in windows or not."""
+    first = problem.take(slice(1))
     try:
-        return _watched(problem.take(slice(1)))[0].last is not None
+        return bool(_watched(first, leaf(first.inputs).clone())[0].results)
     except bench.Skip:
         return True
 
 
-def _watched(part: bench.Problem) -> tuple["_Attention", Tensor]:
+def _watched(part: bench.Problem, inputs: Tensor) -> tuple["_Attention", Tensor]:
     with torch.enable_grad(), _Attention(len(part.inputs)) as seen:
-        return seen, part.model(leaf(part.inputs).clone())
+        return seen, part.model(inputs)
 
 
-def _rollout(part: bench.Problem, residual: float) -> Tensor:
-    seen, output = _watched(part)
-    if seen.last is None:
+def _rollout(part: bench.Problem, residual: float, grids: Grids) -> Tensor:
+    seen, output = _watched(part, leaf(part.inputs).clone())
+    if not seen.results:
         raise bench.Skip("needs self-attention, and this model has none")
     # It starts from the tokens that the output reads, which are those with a gradient: a class
     # token, the last token, or all that are pooled.
-    (gradient,) = torch.autograd.grad(output.sum(), seen.last, materialize_grads=True)
+    (gradient,) = torch.autograd.grad(output.sum(), seen.results[-1], materialize_grads=True)
     read = seen.by_head(gradient).ne(0).any(3).any(1)[:, None].to(part.inputs)
     flow = read / read.sum(2, keepdim=True).clamp(min=1)
     for weights in reversed(seen.layers):
         flow = torch.lerp(flow @ weights.to(flow), flow, residual)
-    values = on_inputs(part, flow[:, 0])
+    if part.kind == "text":
+        values = on_tokens(part, flow[:, 0])
+    else:
+        values = _on_grid(part, flow[:, 0], seen.results, grids)
     if values is None:
         raise bench.Skip(f"cannot tell where the model's {flow.shape[2]} tokens lie in its input")
     return values
 
 
+def _on_grid(
+    part: bench.Problem, flow: Tensor, results: list[Tensor], grids: Grids
+) -> Tensor | None:
+    """None unless the tokens lie on a grid, in one order in the first layer and the last."""
+    first, last = (grids.of(part, results, at) for at in (0, len(results) - 1))
+    if not isinstance(first, Grid) or not isinstance(last, Grid) or part.inputs.ndim < 3:
+        return None
+    if first.spatial != (len(first.shape) - 2,) or not torch.equal(first.cells, last.cells):
+        return None
+    return first.shared_out(flow[:, first.cells], part.inputs)
+
+
 class _Attention(Watcher):
-    """Keeps the weights of each attention, and the result of the last.
+    """Keeps the weights and the result of each attention.
 
     layers: each (rows, tokens, tokens), the mean of the heads.
     """
@@ -72,7 +90,7 @@ class _Attention(Watcher):
         super().__init__()
         self.rows = rows
         self.layers: list[Tensor] = []
-        self.last: Tensor | None = None
+        self.results: list[Tensor] = []
 
     def run(self, call: Call) -> Any:
         result = call()
@@ -94,7 +112,7 @@ class _Attention(Watcher):
         if windowed or weights.shape[-2:] != (tokens, tokens):
             raise bench.Skip("needs every layer to attend among the same tokens, with no windows")
         self.layers.append(self.by_head(weights).mean(1))
-        self.last = result
+        self.results.append(result)
 
 
 def _is_attention(weights: Tensor, axis: int | None) -> bool:

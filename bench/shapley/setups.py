@@ -1,4 +1,4 @@
-"""Designs and their weights, kept between calls for whoever asks.
+"""Designs, their weights and a model's grids, kept between calls for whoever asks.
 
 Nothing is kept by default, so the measured cost of a method always includes its set-up.
 """
@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 from torch import Tensor
 
@@ -19,7 +20,7 @@ class Setups:
     """The set-ups that were used last, up to `MOST_BYTES`."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[Hashable, tuple[Tensor, ...]] = OrderedDict()
+        self._kept: OrderedDict[Hashable, tuple[Any, ...]] = OrderedDict()
         self._bytes = 0
 
     @contextmanager
@@ -31,11 +32,10 @@ class Setups:
         finally:
             _IN_USE.reset(token)
 
-    def get(self, make: Make, arguments: tuple[Hashable, ...]) -> tuple[Tensor, ...]:
-        key = make, arguments
+    def get(self, key: Hashable, make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
         made = self._kept.pop(key, None)
         if made is None:
-            made = make(*arguments)
+            made = make()
             self._bytes += _size(made)
         self._kept[key] = made
         while self._bytes > MOST_BYTES and len(self._kept) > 1:
@@ -48,9 +48,14 @@ _IN_USE: ContextVar[Setups | None] = ContextVar("setups", default=None)
 
 def prepared(make: Make, *arguments: Hashable) -> tuple[Tensor, ...]:
     """`make(*arguments)`, from the set-ups in use if there are any. The result is only to read."""
+    return kept((make, arguments), lambda: make(*arguments))
+
+
+def kept(key: Hashable, make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+    """As `prepared`, for what follows from `key` and from the one model that the set-ups serve."""
     setups = _IN_USE.get()
-    return make(*arguments) if setups is None else setups.get(make, arguments)
+    return make() if setups is None else setups.get(key, make)
 
 
-def _size(tensors: tuple[Tensor, ...]) -> int:
-    return sum(tensor.nbytes for tensor in tensors)
+def _size(parts: tuple[Any, ...]) -> int:
+    return sum(getattr(part, "nbytes", 0) for part in parts)

@@ -1,8 +1,5 @@
 """Keeping torch from the fused kernels that have no rule."""
 
-import os
-import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -16,14 +13,6 @@ from .operations import aten
 
 FUSED = ("_scaled_dot_product", "_cudnn_rnn")
 """How the names of those kernels begin."""
-
-_SWITCHES = threading.RLock()
-if sys.platform != "win32":  # or else a child could inherit the switches off, and the lock taken
-    os.register_at_fork(
-        before=_SWITCHES.acquire,
-        after_in_parent=_SWITCHES.release,
-        after_in_child=_SWITCHES.release,
-    )
 
 
 class Unfused(Watcher):
@@ -50,7 +39,7 @@ def without_fused_kernels() -> Iterator[None]:
     torch has these switches only for the whole process.
     """
     backends: Any = torch.backends
-    with _SWITCHES, sdpa_kernel(SDPBackend.MATH):
+    with sdpa_kernel(SDPBackend.MATH):
         before, backends.cudnn.enabled = backends.cudnn.enabled, False
         try:
             yield

@@ -89,7 +89,8 @@ class Rules(Watcher):
             values = call.argument(2, "value")
             return call.with_tensors(Tensor.detach).with_argument(2, "value", values)()
         if name in _NORMS:
-            self._normalised = call.argument(0, "input")
+            if not self._is_by_head(states := call.argument(0, "input")):
+                self._normalised = states
             with self:
                 return _normalised(call)
         if name in _ACTIVATIONS and len(varying) == 1 and varying[0] is call.argument(0, "input"):
@@ -170,6 +171,11 @@ class Rules(Watcher):
         terms = self.bias_terms
         if result.requires_grad:
             result.register_hook(lambda gradient: terms.append((gradient * offset).sum()))
+
+    def _is_by_head(self, states: Tensor) -> bool:
+        """Whether they are queries or keys, which some models normalise inside a block."""
+        block = self._normalised
+        return block is not None and states.ndim > block.ndim and states.shape[-1] < block.shape[-1]
 
     def _enter_block(self) -> None:
         if self._normalised is not None:

@@ -1,21 +1,11 @@
-"""Where a model's feature maps and tokens lie on its input, an image or a text."""
-
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+"""Which axes of the inputs hold an image's pixels and channels, or a text's tokens."""
 
 from torch import Tensor
 from torch.nn import functional
 
 import bench
 
-T = TypeVar("T")
-
 MAX_CHANNELS = 4
-MAX_EXTRA_TOKENS = 8  # before a vision transformer's patches: class, distillation, registers
-
-
-class _SquareBatch(Exception):
-    """There are as many rows as tokens, so a shape does not show which come first."""
 
 
 def image_size(problem: bench.Problem) -> tuple[int, int]:
@@ -47,53 +37,10 @@ def _shared(values: Tensor, problem: bench.Problem) -> Tensor:
     return (values.to(problem.inputs) / sharers).expand_as(problem.inputs)
 
 
-def token_grid(tokens: int, image: tuple[int, int]) -> tuple[int, int] | None:
-    """The patches that a vision transformer's last tokens stand for: 197 tokens are 14 × 14."""
-    for patch in range(1, min(image) + 1):
-        height, width = image[0] // patch, image[1] // patch
-        if height * width <= tokens:
-            fits = height * width > 1 and tokens - height * width <= MAX_EXTRA_TOKENS
-            return (height, width) if fits else None
-    return None
-
-
-def on_grid(values: Tensor, grid: tuple[int, int]) -> Tensor:
-    """(..., tokens) -> (..., *grid), without the tokens that are not patches."""
-    return values[..., -grid[0] * grid[1] :].unflatten(-1, grid)
-
-
-def on_inputs(problem: bench.Problem, values: Tensor) -> Tensor | None:
-    """(rows, tokens), each shared by the numbers that it stands for. None if that is not known."""
-    inputs, tokens = problem.inputs, values.shape[1]
-    if problem.kind == "text" and tokens < inputs.shape[1]:
-        # A pass leaves out the padding that all its rows have.
-        values = functional.pad(values, (0, inputs.shape[1] - tokens))
-    if inputs.ndim == 3 and inputs.shape[1] == values.shape[1]:
-        return _shared(values[..., None], problem)
-    if inputs.ndim != 4 or (grid := token_grid(tokens, image_size(problem))) is None:
+def on_tokens(problem: bench.Problem, values: Tensor) -> Tensor | None:
+    """A text's (rows, tokens) in the inputs' shape. None if the model has added tokens."""
+    # A pass leaves out the padding that all its rows have.
+    padding = problem.inputs.shape[1] - values.shape[1]
+    if problem.inputs.ndim != 3 or padding < 0:
         return None
-    maps = functional.interpolate(on_grid(values, grid)[:, None], image_size(problem))[:, 0]
-    return on_pixels(problem, maps * (grid[0] * grid[1] / maps[0].numel()))
-
-
-def rows_axis(states: Tensor, rows: int) -> int | None:
-    """0 for states of shape (rows, tokens, width), 1 for (tokens, rows, width), or else None.
-
-    Use it within `in_batches`.
-    """
-    if states.ndim != 3 or rows not in states.shape[:2]:
-        return None
-    if states.shape[0] == states.shape[1] > 1:
-        raise _SquareBatch
-    return states.shape.index(rows)
-
-
-def in_batches(problem: bench.Problem, explain: Callable[[bench.Problem], T]) -> Iterator[T]:
-    """`explain` on consecutive parts, none of which has as many rows as the model has tokens."""
-    for part in problem.chunks():
-        try:
-            yield explain(part)
-        except _SquareBatch:
-            half = len(part.inputs) // 2
-            yield from in_batches(part.take(slice(half)), explain)
-            yield from in_batches(part.take(slice(half, None)), explain)
+    return _shared(functional.pad(values, (0, padding))[..., None], problem)

@@ -91,7 +91,7 @@ def test_patches_get_their_pixels_sum_and_the_map_is_kept(small, run):
 @pytest.mark.parametrize(
     ("spec", "model", "shape", "reason"),
     [
-        ("gradcam", nn.Linear(4, 3), (4,), "needs images"),
+        ("gradcam", nn.Linear(4, 3), (4,), "needs images, signals or volumes"),
         ("gradcam", nn.Sequential(nn.Flatten(), nn.Linear(4, 3)), (1, 2, 2), "finds no module"),
         ("gradcam[layer=0]", nn.Sequential(nn.Flatten(), nn.Linear(4, 3)), (1, 2, 2), "that layer"),
         ("gradcam[layer=x]", nn.Sequential(nn.Flatten()), (1, 2, 2), "unknown layer 'x'"),

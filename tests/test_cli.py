@@ -1,7 +1,6 @@
 import io
 import json
 import os
-import pty
 
 import pandas as pd
 import pytest
@@ -113,7 +112,7 @@ def test_help_imports_no_heavy_library(start, arguments):
 
 
 def test_a_terminal_gets_a_bar_with_the_time_left(start, toy):
-    ours, theirs = pty.openpty()
+    ours, theirs = pytest.importorskip("pty", reason="Windows has none").openpty()
     line = f"-m bench run --plugin {toy} --tasks toy --methods exact[pause=0.2] --jobs 0"
     start(*line.split(), stderr=theirs, env={"TERM": "xterm", "COLUMNS": "100"})
     os.close(theirs)

@@ -1,6 +1,7 @@
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -37,19 +38,17 @@ def hostile_run(run_toy, hostile):
     return run_toy([*hostile, "noisy[tag=[1,2]]", "bad"], "@task<b>[rows=[60,120]]")
 
 
-@pytest.fixture(scope="session")
-def chromium():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    if path is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not on PATH")
-    return path
-
-
 # Not for the session: while Playwright runs, its event loop is in the way of other tests' own.
 @pytest.fixture(scope="module")
-def browser(chromium):
+def browser():
+    """Playwright's own Chromium, which the workflow installs, or else the one on the path."""
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        path = None
+        if not Path(playwright.chromium.executable_path).exists():
+            path = shutil.which("chromium") or shutil.which("google-chrome")
+            if path is None and not os.environ.get("CI"):
+                pytest.skip("there is no Chromium; run `playwright install chromium`")
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

@@ -233,7 +233,7 @@ def test_a4_holds_every_column_at_full_size_and_in_light_colours(visit, crowded,
         pytest.skip("pdftotext is not on PATH")
     page.pdf(path=tmp_path / "report.pdf", format="A4")
     printed = subprocess.check_output(
-        ["pdftotext", "-raw", tmp_path / "report.pdf", "-"], text=True
+        ["pdftotext", "-raw", tmp_path / "report.pdf", "-"], encoding="utf-8"
     )
     cells = page.locator(".standings td, .metrics td").all_text_contents()  # also the folded ones
     printed = "".join(printed.split())

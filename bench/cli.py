@@ -236,7 +236,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 if a cell failed, 2 for bad usage or input, 130 after Ctrl-C."""
     terminal.set_up()
     try:
-        with terminal.sigterm_as_ctrl_c():
+        with terminal.signals_as_ctrl_c():
             return int(app(arguments, exit_on_error=False, print_error=False) or 0)
     except (UsageError, CycloptsError) as error:
         _say(f"error: {describe(UsageError(str(error)))}")

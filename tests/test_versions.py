@@ -19,6 +19,8 @@ def bounds(lines, operator):
 def test_the_lowest_versions_are_the_declared_ones():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     extras = project["optional-dependencies"]
-    declared = bounds([*project["dependencies"], *extras["cluster"], *extras["hub"]], ">=")
+    declared = bounds(
+        [*project["dependencies"], *extras["cluster"], *extras["hub"], *extras["onnx"]], ">="
+    )
     lines = (ROOT / "tests" / "lowest.txt").read_text(encoding="utf-8").splitlines()
     assert bounds([line for line in lines if not line.startswith("#")], "==") == declared

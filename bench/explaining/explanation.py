@@ -83,7 +83,7 @@ class Explanation:
     notes: list[str]
     _rows: _Rows
     _positions: np.ndarray
-    _notes_of_rows: tuple[str, ...]  # those that may quote cells, of any row
+    _notes_of_rows: tuple[str, ...]  # those that may quote the call's other rows
 
     @classmethod
     def of(cls, whole: Explained) -> Self:
@@ -107,17 +107,18 @@ class Explanation:
             cells=lambda positions: subject.cells(take(rows, positions)),
             show=case.show,
         )
-        of_rows = tuple(dict.fromkeys([*subject.notes, *case.notes]))
         notes = [*filter(None, [whole.caveat]), f"the reference is {subject.removal.about}"]
-        notes += [*of_rows, *answer.notes]
-        return cls(whole.method, problem.kind, notes, found, np.arange(len(found.output)), of_rows)
+        notes += dict.fromkeys([*subject.notes, *case.notes, *answer.notes])
+        return cls(
+            whole.method, problem.kind, notes, found, np.arange(len(found.output)), case.notes
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds its own rows alone."""
         positions = self._positions
         own = np.arange(positions.size).reshape(positions.shape)
         rows = self._rows.own_copy(positions.reshape(-1))
-        notes = [note for note in self.notes if not _quotes_cells(note, self._notes_of_rows)]
+        notes = [note for note in self.notes if note not in self._notes_of_rows]
         return type(self), (self.method, self.kind, notes, rows, own, ())
 
     def __len__(self) -> int:
@@ -268,11 +269,6 @@ def _array(values: Tensor) -> np.ndarray:
 
 def _part(cells: np.ndarray | None, positions: np.ndarray) -> np.ndarray | None:
     return None if cells is None else cells[positions]
-
-
-def _quotes_cells(note: str, of_rows: Sequence[str]) -> bool:
-    """Such as the note on unseen categories. Ours quote every value and file that they name."""
-    return note in of_rows and ("'" in note.replace("'s ", " ") or '"' in note)
 
 
 def _users(index: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from bench.storage import examples, files, store
 from bench.storage.records import CellRecord, TaskRecord
-from bench.terminal import sigterm_as_ctrl_c
+from bench.terminal import signals_as_ctrl_c
 from bench.workers.jobs import Job, JobResult, Pool
 from bench.workers.pools import drain
 
@@ -24,7 +24,7 @@ _UNSCORED = "the yardstick is not scored yet"
 Keep = Callable[[JobResult], tuple[int, str]]  # stores a result; gives the steps done and a note
 
 
-@sigterm_as_ctrl_c()
+@signals_as_ctrl_c()
 def execute(
     plan: Plan, request: Request, folder: Path, pool: Pool, *, timeout: float, quiet: bool
 ) -> None:

@@ -128,6 +128,7 @@ class Study:
             f"the reference is {about}",
             f"the output averages {_mean(base)} on the reference, and {_mean(outputs)} on the rows",
             *subject.notes,
+            *case.notes,
             *sample.notes,
             *more,
         ]
@@ -137,7 +138,7 @@ class Study:
         function = OnBaseline if len(self.subjects) > 1 else OwnModel
         return Task(
             name,
-            function(name, build, targets, outputs.cpu(), tuple(notes)),
+            function(name, build, targets, outputs.cpu(), tuple(dict.fromkeys(notes))),
             units="blocks of rows",
             seeds=1,
             shared_units=True,

@@ -2,13 +2,18 @@
 
 import json
 import os
+import socket
+import stat
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
+
+import psutil
 
 from bench.errors import UsageError
 
@@ -28,24 +33,46 @@ def new_file(path: Path) -> AbstractContextManager[BinaryIO]:
     """A file to write in parts. It gets its name at the end, and never takes another file's."""
     if os.path.lexists(path):
         raise _taken(path)
+    _remove_abandoned(path.parent)
     return _whole(path, _name_if_free)
 
 
 @contextmanager
 def _whole(path: Path, give_name: Callable[[Path, Path], None]) -> Iterator[BinaryIO]:
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{_machine()}-{os.getpid()}-{uuid.uuid4().hex}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
+                mode = (path if path.is_file() else partial).stat().st_mode
+                _set_mode(partial, 0o600)  # it is hidden, so nobody would think to protect it
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
+            _set_mode(partial, mode)
             give_name(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def _set_mode(path: Path, mode: int) -> None:
+    with suppress(OSError):  # some file systems have no modes
+        path.chmod(stat.S_IMODE(mode))
+
+
+def _machine() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """The unfinished files of this machine's processes that were killed outright."""
+    with suppress(OSError):
+        for partial in folder.glob(f".{_machine()}-*-*.partial"):
+            writer = partial.name.split("-")[1]
+            if writer.isdecimal() and not psutil.pid_exists(int(writer)):
+                partial.unlink(missing_ok=True)
 
 
 def _name_if_free(partial: Path, path: Path) -> None:

@@ -15,6 +15,7 @@ from torch import Tensor
 from bench.errors import UsageError, unknown
 
 from .names import spelt_as
+from .options import Options
 from .rows import listing
 
 
@@ -213,3 +214,10 @@ def with_classes(outputs: Outputs, model: Any) -> Outputs:
     if outputs.count < 2 or sorted(labels) != list(range(outputs.count)):
         return outputs
     return Classes(outputs.shape, outputs.about, [labels[at] for at in sorted(labels)])
+
+
+def outputs_of(network: Any, shape: tuple[int, ...], about: str, options: Options) -> Outputs:
+    """Of a network or a function on tensors. Only classes have a margin or a probability."""
+    outputs = with_classes(Outputs(shape, about, are_classes=options.output is not None), network)
+    problem = getattr(getattr(network, "config", None), "problem_type", None)
+    return replace(outputs, default="none") if problem == "regression" else outputs

@@ -1,5 +1,6 @@
 """The device and the precision, on the simulated GPU."""
 
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,11 @@ from torch import nn
 
 import bench
 from bench import cli
-from bench.core import devices
+from bench.core import batching, devices
 from bench.core.calling import attribute
 from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.registry.specs import resolve, resolve_one
+from bench.running import measure
 from bench.running.prepare import prepare
 from tests.inner import explained
 
@@ -291,3 +293,49 @@ def test_a_precision_is_refused_for_built_in_tasks(own, card):
 )
 def test_torchs_messages_for_mixed_devices_are_known(message, mismatch):
     assert devices.is_mismatch(RuntimeError(message)) == mismatch
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_switch_that_is_set_again_after_explaining_still_reaches_the_kernels(device, start):
+    program = f"""
+import torch, bench
+from tests.devices.simulation import simulated
+backends = torch.backends
+backends.fp32_precision = "tf32"
+with simulated():
+    bench.explain(torch.nn.Linear(4, 1), torch.ones(2, 4), device="{device}")
+backends.fp32_precision = "ieee"
+kernels = backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn
+print({{part.fp32_precision for part in kernels}})
+"""
+    assert start("-c", program).communicate()[0] == "{'ieee'}\n"
+
+
+def test_loading_a_gpus_kernels_is_not_charged_to_a_method(card):
+    loaded = set()
+
+    @bench.method("loading", takes="rows")
+    def loading(problem):
+        if len(problem.inputs) not in loaded:
+            loaded.add(len(problem.inputs))
+            time.sleep(0.4)
+        return problem.inputs
+
+    method = resolve_one(METHODS, "loading")
+    case = bench.Case("", bench.Problem(linear().cuda(), ROWS.cuda()))
+    measure.warm_up(method, case, 0)
+    assert measure.measure(method, case, 0)[1].wall_seconds < 0.4
+
+
+def test_a_batch_stays_within_the_limit_of_cudas_grids(card):
+    assert batching.fitted(bench.Problem(linear().cuda(), ROWS.cuda())).batch_rows == 2**15
+
+
+def test_a_model_on_mps_is_explained_on_the_cpu(card, monkeypatch):
+    monkeypatch.setattr("tests.devices.simulation.CUDA", torch.device("mps"))
+    network = linear().cuda()
+    assert network.weight.device.type == "mps"
+    explanation = bench.Explainer(network, baseline=0)(ROWS.cuda())
+    np.testing.assert_allclose(explanation.values, ROWS * WEIGHTS, rtol=1e-5)
+    assert "a copy on the CPU" in explanation.notes[-1] and network.weight.device.type == "mps"
+    assert set(card.products) == {"cpu"}

@@ -108,8 +108,8 @@ def test_a_late_bad_cell_is_named_by_its_row(jobs, capsys, monkeypatch):
     frame.loc[3917, "home"] = "boat"
     frame.to_csv("data.csv", index=False)
     assert explain(f"--out out.parquet --jobs {jobs}", "model.joblib") == 2
-    progress, *_, error = capsys.readouterr().err.splitlines()
-    assert "/4000" in progress
+    *progress, error = capsys.readouterr().err.splitlines()
+    assert progress and all(line.startswith("Checking") for line in progress), "before any work"
     assert all(part in error for part in ("row 3917", "'home'", "'boat'"))
     assert left_behind() == []
 
@@ -132,7 +132,7 @@ def test_a_file_is_never_overwritten(numbers, links, capsys, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
-@pytest.mark.parametrize("name", ["SIGTERM", "SIGKILL"])
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
 def test_an_interrupted_command_leaves_no_file(numbers, start, wait_until, name):
     stall = (
         "\ndef stalling(rows):\n"
@@ -146,10 +146,15 @@ def test_an_interrupted_command_leaves_no_file(numbers, start, wait_until, name)
     words = "explain --model model.py:stalling --data data.csv --out out.csv --jobs 1"
     process = start("-m", "bench", *words.split())
     wait_until(lambda: Path("stalled").exists() or process.poll() is not None)
+    assert [path.stat().st_mode & 0o077 for path in Path().glob(".*.partial")] == [0]
+    assert explain("--out other.csv --method perturbation") == 0 and len(left_behind()) == 1
     process.send_signal(getattr(signal, name))
-    assert process.wait() == (130 if name == "SIGTERM" else -9)
+    assert process.wait() == (-9 if name == "SIGKILL" else 130)
     assert not Path("out.csv").exists()
-    assert name == "SIGKILL" or left_behind() == []
+    if name == "SIGKILL":
+        assert explain("--out next.csv --method perturbation") == 0
+    assert left_behind() == []
+    assert Path("other.csv").stat().st_mode == Path("model.py").stat().st_mode
 
 
 def test_one_row_under_several_methods(on_loans, pipeline, loans, capsys):

@@ -1,13 +1,16 @@
 """A network on the scale and in the precision that the user asks for."""
 
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Literal
+from functools import partial
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from bench.core.models import Model, call
+from bench.errors import UsageError
 
 from .wrappers import Around, as_outputs
 
@@ -22,10 +25,14 @@ class Rescaled(Around):
 
     A margin is the log-odds for one or two classes, and for more a logit less the mean of them.
     given: "shares" are probabilities that add up to 1, and "chances" are each of its own event.
+        "log-odds" are the logits of such events, as for several labels to a row.
     """
 
     def __init__(
-        self, model: Model, wanted: Output, given: Literal["logits", "shares", "chances"]
+        self,
+        model: Model,
+        wanted: Output,
+        given: Literal["logits", "log-odds", "shares", "chances"],
     ) -> None:
         super().__init__(model)
         self.wanted = wanted
@@ -34,14 +41,15 @@ class Rescaled(Around):
     def forward(self, rows: Tensor, **arguments: Tensor) -> Tensor:
         values: Tensor = call(self.model, rows, **arguments).reshape(len(rows), -1)
         classes = values.shape[1]
+        separate = classes == 1 or self.given == "log-odds"
         if self.wanted == "probability":
-            return values.sigmoid() if classes == 1 else values.softmax(1)
+            return values.sigmoid() if separate else values.softmax(1)
         if self.given == "chances":
             return _log(values) - _log(1 - values)
         logits = _log(values) if self.given == "shares" else values
-        if classes == 2:
-            return logits - logits.flip(1)
-        return logits if classes == 1 else logits - logits.mean(1, keepdim=True)
+        if separate:
+            return logits
+        return logits - (logits.flip(1) if classes == 2 else logits.mean(1, keepdim=True))
 
 
 def _log(probabilities: Tensor) -> Tensor:
@@ -81,6 +89,18 @@ def rescaled(model: Model, wanted: Output | None, outputs: Tensor) -> tuple[Mode
     if wanted == "probability":
         return model, about
     return Rescaled(model, wanted, "shares" if shares else "chances"), about
+
+
+def scale_of(
+    original: Any, wanted: Output | None, evidence: Callable[[], Tensor]
+) -> Callable[[Model], tuple[Model, str]]:
+    """`rescaled` for any form of the `original`, whose configuration may say what it returns."""
+    problem = getattr(getattr(original, "config", None), "problem_type", None)
+    if wanted is not None and problem == "regression":
+        raise UsageError("the option output does not apply to a regression model")
+    if wanted is not None and problem == "multi_label_classification":
+        return lambda model: (Rescaled(model, wanted, "log-odds"), f"each label's {wanted}")
+    return partial(rescaled, wanted=wanted, outputs=evidence() if wanted else torch.empty(0))
 
 
 class InBfloat16(Around):

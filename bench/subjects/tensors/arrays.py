@@ -17,7 +17,7 @@ from bench.subjects.numbers import Numbers
 from bench.subjects.options import Options
 from bench.subjects.rows import BY_POSITION, Names, as_tensor, listing, names_of
 from bench.subjects.subject import Recipe
-from bench.subjects.targets import Outputs, with_classes
+from bench.subjects.targets import outputs_of
 
 
 class Array(Numbers):
@@ -52,21 +52,21 @@ class Array(Numbers):
             model, given, self.names, tensors=isinstance(rows, Tensor), device=options.device
         )
         self.check(given, positions, "the inputs")
-        about = "the output"
-        if isinstance(found.model, Function):
-            about = f"the output (of a function of {found.model.form}s)"
-            if found.model.form == "array":
-                options.refuse_gpu("a function that takes arrays, or tensors only on the CPU")
-        quick, self.untouched = found.model, found.own
+        quick, original = found.model, self.recipe.loaded.model
         if self.kind == "image":
             quick = networks.with_channels_last(quick, found.like[:1])
-        if options.output is not None:
-            evidence = scales.telling_outputs(quick, given[:64].to(found.like))
-            quick, about = scales.rescaled(quick, options.output, evidence)
-            self.untouched, _ = scales.rescaled(found.own, options.output, evidence)
-        self.model = scales.in_precision(quick, options.precision)
-        outputs = Outputs(found.shape, about, are_classes=options.output is not None)
-        self.outputs = with_classes(outputs, self.recipe.loaded.model)
+        scale = scales.scale_of(
+            original,
+            options.output,
+            lambda: scales.telling_outputs(quick, given[:64].to(found.like)),
+        )
+        (scaled, about), (self.untouched, _) = scale(quick), scale(found.own)
+        if isinstance(quick, Function) and options.output is None:
+            about = f"the output (of a function of {quick.form}s)"
+        if isinstance(quick, Function) and quick.form == "array":
+            options.refuse_gpu("a function that takes arrays, or tensors only on the CPU")
+        self.model = scales.in_precision(scaled, options.precision)
+        self.outputs = outputs_of(original, found.shape, about, options)
         self.codes = ("the integer inputs",) if found.whole else ()
         self.by_position = self.names is not None and len(self.shape) == 1
         self.notes += [BY_POSITION] if self.by_position else []

@@ -19,11 +19,11 @@ from bench.core.removal import FromRows, Removal
 from bench.errors import UsageError, describe
 from bench.subjects.files.source import Source
 from bench.subjects.models import embeddings, networks
-from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, rescaled, telling_outputs
+from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, scale_of, telling_outputs
 from bench.subjects.options import Options
 from bench.subjects.rows import listing
 from bench.subjects.subject import Recipe, Subject
-from bench.subjects.targets import Outputs, with_classes
+from bench.subjects.targets import outputs_of
 
 from . import roles
 from .batches import Batch, Key, as_part, is_several, keyed
@@ -83,10 +83,8 @@ class Inputs(Subject):
         self.roles = roles.roles_of(model, probe)
         if not self.roles:
             raise UsageError("there is nothing to explain: the inputs are all masks or integers")
-        self.evidence = self._evidence(some) if options.output else answer
-        _, about = rescaled(model, options.output, self.evidence)
-        outputs = Outputs(tuple(answer.shape[1:]), about, are_classes=options.output is not None)
-        self.outputs = with_classes(outputs, model)
+        self.scale = scale_of(model, options.output, partial(self._evidence, some))
+        self.outputs = outputs_of(model, tuple(answer.shape[1:]), self.scale(model)[1], options)
         explained = [role.key for role in self.roles]
         if held := [name for key, name in self.names.items() if key not in explained]:
             self.notes.append(f"held fixed, and not explained: {listing(held)}")
@@ -104,9 +102,7 @@ class Inputs(Subject):
 
     def own_answer(self, rows: Any) -> Tensor:
         batch = self._batch(rows)
-        own, _ = rescaled(
-            lambda _: roles.answer(self.model, batch), self.options.output, self.evidence
-        )
+        own, _ = self.scale(lambda _: roles.answer(self.model, batch))
         return own(torch.empty(batch.count))
 
     def case(self, rows: Any, positions: Tensor | None = None) -> Case:
@@ -142,7 +138,7 @@ class Inputs(Subject):
 
     def _problem(self, batch: Batch, joined: Joined) -> Problem:
         """Without its reference."""
-        model, _ = rescaled(joined, self.options.output, self.evidence)
+        model, _ = self.scale(joined)
         model = in_precision(model, self.options.precision)
         held = joined.held(batch)
         whole = [role for role in self.roles if not batch.parts[role.key].is_floating_point()]

@@ -332,10 +332,10 @@ def test_a_batch_stays_within_the_limit_of_cudas_grids(card):
 
 
 def test_a_model_on_mps_is_explained_on_the_cpu(card, monkeypatch):
+    network, rows = linear().cuda(), ROWS.cuda()
     monkeypatch.setattr("tests.devices.simulation.CUDA", torch.device("mps"))
-    network = linear().cuda()
     assert network.weight.device.type == "mps"
-    explanation = bench.Explainer(network, baseline=0)(ROWS.cuda())
+    explanation = bench.Explainer(network, baseline=0)(rows)
     np.testing.assert_allclose(explanation.values, ROWS * WEIGHTS, rtol=1e-5)
     assert "a copy on the CPU" in explanation.notes[-1] and network.weight.device.type == "mps"
     assert set(card.products) == {"cpu"}

@@ -1,5 +1,6 @@
 """An explainer inside someone's program: beside threads, across forks and pickles, and refits."""
 
+import itertools
 import multiprocessing
 import pickle
 import random
@@ -149,9 +150,10 @@ def test_another_threads_network_stays_in_train_mode():
 def test_a_fork_in_the_middle_of_a_call_explains_as_the_parent_does(method, cnn, photos):
     model, processor = cnn
     inside, go_on, armed = threading.Event(), threading.Event(), []
+    passes = itertools.count()
 
     def pause(module, given):
-        if armed and torch.is_grad_enabled() and threading.current_thread() is armed[0]:
+        if threading.current_thread() in armed and next(passes):  # the first gives the outputs
             inside.set()
             go_on.wait()
 

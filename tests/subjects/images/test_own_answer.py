@@ -87,7 +87,7 @@ def test_the_output_is_the_models_own(seed, name, picture, tmp_path):
     paths = [tmp_path / name for name in ("a.png", "b.png", "c.jpg")]
     for image, path in zip(images, paths, strict=True):
         image.save(path)
-    output, target = [(None, 2), ("probability", None), ("margin", 1)][seed % 3]
+    output, target = [("probability", None), (None, 2), ("margin", 1)][seed % 3]
     options = {"processor": TRANSFORM, "output": output, "target": target, "by": "patch:32"}
     explainer = bench.Explainer(model, method="perturbation", **options)
     assert model.training

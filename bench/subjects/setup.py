@@ -18,8 +18,7 @@ from .subject import Recipe, Subject
 from .tables.subject import Table
 from .tensors.arrays import Array
 from .tensors.inputs import Inputs
-from .text.strings import Strings
-from .text.tokenised import Tokenised
+from .text.subject import Strings, Tokenised
 
 KINDS: tuple[type[Subject], ...] = (Inputs, Images, Tokenised, Strings, Array)
 """The first that recognises a model and its data takes them. Anything else is a table."""

@@ -39,14 +39,17 @@ def layers_of(model: Any) -> dict[str, nn.Embedding]:
 
 
 def lookups_of(model: Any, run: Callable[[], Any], ids: Tensor) -> list[Lookup]:
-    """The calls that get exactly `ids` while `run` makes a pass."""
+    """The calls that get `ids` while `run` makes a pass. BigBird and Longformer pad them first."""
     found: list[Lookup] = []
     turns: Counter[str] = Counter()
 
     def watch(name: str, _: nn.Module, given: tuple[Tensor, ...], vectors: Tensor) -> None:
         seen = given[0].to(ids) if given else ids[:0]
-        if seen.equal(ids) or (ids.ndim == 2 and seen.equal(ids.T)):
-            found.append(Lookup(name, turns[name], vectors.shape[-1], not seen.equal(ids)))
+        straight = seen.equal(ids) or (
+            ids.ndim == seen.ndim == 2 and seen[:, : ids.shape[1]].equal(ids)
+        )
+        if straight or (ids.ndim == 2 and seen.equal(ids.T)):
+            found.append(Lookup(name, turns[name], vectors.shape[-1], not straight))
         turns[name] += 1
 
     with ExitStack() as hooks, torch.no_grad():
@@ -85,6 +88,8 @@ def replaced(model: nn.Module, pairs: Sequence[tuple[Sequence[Lookup], Tensor]])
     def swap(name: str, _: nn.Module, __: Any, own: Tensor) -> Tensor:
         vectors = wanted.get((name, turns[name]), own)
         turns[name] += 1
+        if own.ndim == 3 and own.shape[1] > vectors.shape[1]:  # the model's own padding
+            vectors = torch.cat([vectors.to(own.dtype), own[:, vectors.shape[1] :]], 1)
         # A copy, since models add their positions in place.
         return vectors.to(own.dtype).clone(memory_format=torch.contiguous_format)
 

@@ -1,90 +1,131 @@
-"""A network of ids as a model of its embeddings, or of the ids themselves."""
+"""A network of ids as a model of batches, in which each text gets the answer that it gets alone."""
 
 import inspect
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from bench.core.isolation import isolate
 from bench.core.models import call
 from bench.subjects.models import embeddings
 from bench.subjects.models.embeddings import Lookup
 from bench.subjects.models.wrappers import Around, as_shaped
 
 DELETED = -1
+_NO_ID = -1
+
+Setting = tuple[nn.Module, str, Any]
+"""A module, the name of one of its attributes, and a value for it."""
 
 
 class Network(Around):
     """Rows of texts in, and (rows, outputs) out. A language model answers for its last token.
 
-    With `lookups`, the rows are embeddings (rows, tokens, width). The model is then given `ids`
-    only to find its special tokens and padding by. Without, the rows are ids, or DELETED.
+    The rows are ids, or DELETED. Given `ids`, the rows are the embeddings (rows, tokens, width)
+    that the `lookups` return, and the model gets the ids only to find its special tokens by.
 
     pad: the id of padding. start: the id that stands for a text with nothing left in it.
     ignores_padding: otherwise texts of each length get a pass of their own.
+    changes: by a pass's width, what it changes in the model.
     """
 
-    def __init__(self, model: Any, pad: int, start: int) -> None:
+    def __init__(self, model: Any, tokenizer: Any, filler: int) -> None:
+        if _padless(model):
+            model = _with_padding(model)
         super().__init__(model)
-        self.pad = pad
-        self.start = start
+        own = (getattr(getattr(part, "config", 0), "pad_token_id", None) for part in _parts(model))
+        self.pad = _first_id(*own, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+        if self.pad < 0 and not _padless(model):
+            self.pad = 0
+        self.start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, filler)
+        self.takes = arguments_of(model)
         self.lookups: Sequence[Lookup] = ()
         self.ignores_padding = True
-        signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
-        self.takes = {name: part.kind for name, part in signature.parameters.items()}
+        self.changes: dict[int, list[Setting]] = {}
 
     def forward(
         self, rows: Tensor, lengths: Tensor, ids: Tensor | None = None, types: Tensor | None = None
     ) -> Tensor:
-        vectors = rows if self.lookups else None
+        vectors = None if ids is None else rows
         if ids is None:
             ids, lengths, types = self._closed_up(rows.long(), lengths, types)
-        if self.ignores_padding:
-            return self._last(ids, lengths, types, vectors)
-        alike = [(lengths == length).nonzero()[:, 0] for length in lengths.unique()]
-        answers = [
-            self._last(ids[some], lengths[some], _taken(types, some), _taken(vectors, some))
-            for some in alike
-        ]
-        return torch.cat(answers)[torch.cat(alike).argsort()]
 
-    def answer(self, ids: Tensor, lengths: Tensor, types: Tensor | None = None) -> Tensor:
-        """The model's own answer, in its own shape."""
-        mask = torch.arange(ids.shape[1], device=ids.device) < lengths[:, None]
-        offered: dict[str, Any] = {"attention_mask": mask.long(), "token_type_ids": types}
-        takes_any = inspect.Parameter.VAR_KEYWORD in self.takes.values()
-        given = {
-            name: value
-            for name, value in offered.items()
-            if value is not None and (takes_any or name in self.takes)
-        }
-        if "use_cache" in self.takes:
-            given["use_cache"] = False
-        if list(self.takes.values()) == [inspect.Parameter.VAR_KEYWORD]:
-            return as_shaped(call(lambda _: self.model(input_ids=ids, **given), ids), ids)
-        return as_shaped(call(self.model, ids, **given), ids)
+        def in_parts(parts: Sequence[Tensor]) -> Tensor:
+            given = (ids, lengths, types, vectors)
+            answers = [self._pass(*(_taken(values, some) for values in given)) for some in parts]
+            return torch.cat(answers)[torch.cat(list(parts)).argsort()]
 
-    def _last(
-        self, ids: Tensor, lengths: Tensor, types: Tensor | None, vectors: Tensor | None
-    ) -> Tensor:
-        used = (slice(None), slice(int(lengths.max())))  # padding that all rows have is trimmed
-        with ExitStack() as hooks:
+        # Some models refuse a batch, as BART does where its texts differ in their end tokens.
+        with suppress(ValueError):
+            if self.ignores_padding:
+                return self._pass(ids, lengths, types, vectors)
+            return in_parts([(lengths == length).nonzero()[:, 0] for length in lengths.unique()])
+        return in_parts(torch.arange(len(ids), device=ids.device).split(1))
+
+    def find_lookups(
+        self, ids: Tensor, masked: Tensor, given: dict[str, Tensor], own: Tensor
+    ) -> None:
+        """Keep the layers that look up one text's ids, if the words reach the model only so."""
+        with suppress(Exception):
+            # Two rows of ids, since one may equal the positions or the types by chance.
+            found, again = (
+                embeddings.lookups_of(self.model, partial(self, row, **given), row)
+                for row in (ids, masked)
+            )
+            self.lookups = [lookup for lookup in found if lookup in again]
+            vectors = embeddings.vectors_of(self.model, self.lookups, ids)
+            if embeddings.agree(self(vectors, ids=masked, **given), own):
+                return
+        self.lookups = ()
+
+    def check_padding(self, rows: Tensor, given: dict[str, Tensor], own: Tensor) -> None:
+        """Stop padding if it changes the answers for two rows of ids. `own` is the first's."""
+        if not self.ignores_padding:
+            return
+        ids, lengths, types = self._closed_up(rows, given["lengths"], given.get("types"))
+        alone = [own, self._pass(ids[1:], lengths[1:], _taken(types, slice(1, 2)), None)]
+        with suppress(Exception):
+            padded = self._pass(ids, lengths, types, None, ids.shape[1])
+            if embeddings.agree(padded, torch.cat(alone)):
+                return
+        self.ignores_padding = False
+
+    def _pass(self, ids: Any, lengths: Any, types: Any, vectors: Any, width: int = 0) -> Tensor:
+        width = width or int(lengths.max())  # padding that all rows have is trimmed
+        mask = torch.arange(width, device=ids.device) < lengths[:, None]
+        inputs = {"input_ids": ids[:, :width], "attention_mask": mask.long()}
+        if types is not None:
+            inputs["token_type_ids"] = types[:, :width]
+        with self._as_built(width), ExitStack() as hooks:
             if vectors is not None:
-                swapped = [(self.lookups, vectors[used])]
+                swapped = [(self.lookups, vectors[:, :width])]
                 hooks.enter_context(embeddings.replaced(self.model, swapped))
-            if (head := self._head()) is not None:
+            # The layer that gives a language model's logits is much of a short text's cost.
+            if generates(self.model) and (head := self.model.get_output_embeddings()) is not None:
                 hooks.enter_context(head.register_forward_pre_hook(partial(_only_last, lengths)))
-            values = self.answer(ids[used], lengths, _taken(types, used))
+            values = answer(self.model, self.takes, inputs)
         if values.ndim == 3 and values.shape[1] > 1:
             values = _at_last(values, lengths)
         return values.reshape(len(ids), -1)
 
-    def _head(self) -> nn.Module | None:
-        """The layer that gives a language model's logits, which is much of a short text's cost."""
-        return self.model.get_output_embeddings() if generates(self.model) else None
+    @contextmanager
+    def _as_built(self, width: int) -> Iterator[None]:
+        """No pass changes the model for the next. The first of each width is watched."""
+        if width in self.changes:
+            undo = _set(self.changes[width])  # made in advance, since BigBird logs each switch
+            try:
+                yield
+            finally:
+                _set(undo)
+            return
+        with restored(self.model) as made:
+            yield
+        if all(isinstance(value, str | nn.Module) for _, _, value in made):
+            self.changes[width] = made
 
     def _closed_up(
         self, ids: Tensor, lengths: Tensor, types: Tensor | None
@@ -98,18 +139,97 @@ class Network(Around):
         return ids, lengths.clamp(min=1), None if types is None else types.gather(1, order)
 
 
-class InRowsType(Around):
-    """A model in half precision, with its answer in the type of its rows."""
+def arguments_of(model: Any) -> list[str]:
+    """The names that a model takes, with "**" where it takes any."""
+    signature = inspect.signature(model.forward if isinstance(model, nn.Module) else model)
+    parts = signature.parameters.values()
+    return ["**" if part.kind is part.VAR_KEYWORD else part.name for part in parts]
 
-    def forward(self, rows: Tensor, **arguments: Tensor) -> Tensor:
-        values: Tensor = call(self.model, rows, **arguments)
-        return values.to(rows.dtype)
+
+def answer(model: Callable[..., Any], takes: list[str], inputs: Mapping[str, Any]) -> Tensor:
+    """The model's answer to those of a tokenizer's `inputs` that it takes, in its own shape."""
+    given = {name: value for name, value in inputs.items() if name in takes or "**" in takes}
+    ids = given.pop("input_ids", inputs["input_ids"])
+    if "use_cache" in takes:
+        given["use_cache"] = False
+    if takes == ["**"]:
+        return as_shaped(call(lambda _: model(input_ids=ids, **given), ids), ids)
+    return as_shaped(call(model, ids, **given), ids)
 
 
 def generates(model: Any) -> bool:
     """Whether it is a causal language model of transformers."""
     able = hasattr(model, "can_generate") and model.can_generate()
     return able and not model.config.is_encoder_decoder
+
+
+@contextmanager
+def restored(model: Any) -> Iterator[list[Setting]]:
+    """Undo what the model does to its own attributes, and list that.
+
+    On a short text, BigBird switches to another attention for good.
+    """
+    before = [
+        (part, name, value)
+        for part in _parts(model)
+        for name, value in (vars(part) | part._modules | part._buffers).items()
+    ]
+    made: list[Setting] = []
+    try:
+        yield made
+    finally:
+        made += _set([(part, name, old) for part, name, old in before if _differs(part, name, old)])
+
+
+def _differs(part: nn.Module, name: str, old: Any) -> bool:
+    own, layers = vars(part), part._modules
+    return (own if name in own else layers if name in layers else part._buffers).get(
+        name
+    ) is not old
+
+
+def _set(settings: list[Setting]) -> list[Setting]:
+    """Returns the settings that were replaced."""
+    replaced = [(part, name, getattr(part, name, None)) for part, name, _ in settings]
+    for part, name, value in settings:
+        setattr(part, name, value)
+    return replaced
+
+
+def _padless(model: Any) -> list[Any]:
+    """The configurations of its classifiers that have no id for padding."""
+    configs = [
+        part.config.get_text_config()
+        for part in _parts(model)
+        if hasattr(getattr(part, "config", None), "get_text_config")
+        and any(kind.__name__.endswith("ForSequenceClassification") for kind in type(part).__mro__)
+    ]
+    return [config for config in configs if getattr(config, "pad_token_id", 0) in (None, _NO_ID)]
+
+
+def _with_padding(model: Any) -> Any:
+    """A decoder's classifier reads the last token that is not padding, and needs an id for that.
+
+    Any real id might end a text, so this copy pads with one that is not in the vocabulary.
+    """
+    model = isolate(model)
+    for config in _padless(model):
+        config.pad_token_id = _NO_ID
+    for layer in embeddings.layers_of(model).values():
+        layer.register_forward_pre_hook(_in_vocabulary)
+    return model
+
+
+def _in_vocabulary(_: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(ids.clamp(min=0) if isinstance(ids, Tensor) else ids for ids in given)
+
+
+def _parts(model: Any) -> Iterator[nn.Module]:
+    return model.modules() if isinstance(model, nn.Module) else iter(())
+
+
+def _first_id(*ids: Any) -> int:
+    return next(token for token in ids if isinstance(token, int))
 
 
 def _taken(values: Tensor | None, part: Any) -> Tensor | None:

@@ -1,43 +1,50 @@
-"""Texts from a file, a table or a list, as arrays of strings (rows, 1), or (rows, 2) for pairs."""
+"""Texts from a file, a table or a list, in chunks (rows, 1), or (rows, 2) for pairs.
 
-import gzip
+A chunk is an array of strings, or a DataFrame where its rows have ids or line numbers.
+"""
+
+import csv
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
 from bench.errors import UsageError
-from bench.subjects.files.opening import named, open_file
-from bench.subjects.files.source import Reading, Source, from_object
-from bench.subjects.options import Options
-from bench.subjects.rows import is_pandas, listing
+from bench.subjects.files.opening import open_file, open_lines
+from bench.subjects.files.source import Reading, Source, from_object, labelled
+from bench.subjects.options import Options, is_file
+from bench.subjects.rows import LINE, is_pandas, labels_of, listing
 
-_FILE = re.compile(r".*\.(txt|csv|tsv|tab|data|dat|xlsx|xlsm|parquet|pq|jsonl?)(\.gz)?", re.I)
+_TABLE = re.compile(r".*\.(csv|tsv|tab|data|dat|xls[xm]?|parquet|pq|jsonl?|np[yz])(\.gz)?", re.I)
+_LINES = re.compile(r".*\.txt(\.gz)?", re.I)
 _CHUNK = 10_000
 _HEAD = 20  # lines that show what a file holds
 _SENTENCE = 3  # words
 
 
-def is_file(data: Any) -> bool:
+def names_file(data: Any) -> bool:
     """A string is one text, unless it is named like a data file."""
-    return isinstance(data, os.PathLike) or (isinstance(data, str) and bool(_FILE.fullmatch(data)))
+    is_named = isinstance(data, str) and (_TABLE.fullmatch(data) or _LINES.fullmatch(data))
+    return isinstance(data, os.PathLike) or bool(is_named)
 
 
 def holds_texts(data: Any, options: Options) -> bool:
     """Whether the data is plainly texts, whatever the model."""
-    if is_file(data):
-        lines = _head(Path(data), options.encoding)
+    if names_file(data) or is_file(data):
+        lines = _head(Path(data), options)
         prose = [line for line in lines if re.search(r"[^\W\d]\W? [^\W\d]", line)]
-        return 2 * len(prose) > len(lines) and not _is_table(lines)
+        return 2 * len(prose) > len(lines) and not _is_table(Path(data), options)
     if isinstance(data, str):
         return not Path(data[:200]).suffix[1:].isalnum() and " " in data
     if is_pandas(data):
-        return data.shape[1] == 1 and _holds_sentences(data.iloc[:_HEAD, 0])
+        others = data.drop(columns=options.id_column or [], errors="ignore")
+        return others.shape[1] == 1 and _holds_sentences(others.iloc[:_HEAD, 0])
     listed = isinstance(data, list | tuple) or (np.ndim(data) == 1 and hasattr(data, "tolist"))
     head = list(islice(data, _HEAD)) if listed else []
     pairs = [row for row in head if isinstance(row, list | tuple) and len(row) == 2]
@@ -47,104 +54,123 @@ def holds_texts(data: Any, options: Options) -> bool:
 
 
 @contextmanager
-def open_data(data: Any, options: Options) -> Iterator[Source]:
-    drop = Reading(options.dropped, encoding=options.encoding, decimal=options.decimal)
-    if not is_file(data):
-        is_table = is_pandas(data) or hasattr(data, "column_names") or hasattr(data, "columns")
-        if is_table:
-            yield _from_table(from_object(data, drop, "the data"))
-        else:
-            options.refuse("a list of texts", "drop")
-            yield Source.of(_checked(_listed(data), 0))
-        return
-    path = Path(data)
-    if not _is_lines(path) or _is_table(_head(path, options.encoding)):
-        with open_file(path, drop) as source:
-            yield _from_table(source)
-        return
-    options.refuse("a file of one text a line", "drop", "decimal")
-    notes: list[str] = []
-    with named(path, options.encoding), _opened(path, options.encoding) as file:
-
-        def chunks() -> Iterator[np.ndarray]:
-            file.seek(0)
-            notes.clear()
-            return _in_chunks(_lines(file, notes))
-
-        yield Source(chunks, None, notes)
-
-
-def _is_lines(path: Path) -> bool:
-    return path.name.lower().removesuffix(".gz").endswith(".txt")
+def open_texts(data: Any, options: Options, *, pairs: bool = False) -> Iterator[Source]:
+    """pairs: the model takes nothing else."""
+    reading = Reading(options.dropped, options.id_column, options.text_columns)
+    if is_pandas(data) or hasattr(data, "column_names") or hasattr(data, "columns"):
+        source = from_object(data, reading, "the data")
+        yield _from_table(source, _text_columns(source, reading, pairs))
+    elif not names_file(data):
+        options.refuse("a list of texts", "drop", "id", "as_text")
+        yield Source.of(_checked(_listed(data), 0))
+    elif _is_table(path := Path(data), options):
+        reading = replace(reading, encoding=options.encoding, decimal=options.decimal)
+        with open_file(path, reading) as source:
+            columns = _text_columns(source, reading, pairs)
+            if not source.doubts.keys() & columns.values():
+                yield _from_table(source, columns)
+                return
+        # Read again, since a text such as "NA" was taken for a missing cell.
+        as_text = [*reading.as_text, *map(str, columns.values())]
+        with open_file(path, replace(reading, as_text=as_text)) as source:
+            yield _from_table(source, columns)
+    else:
+        options.refuse("a file of one text a line", "drop", "id", "as_text", "decimal")
+        with open_lines(path, options.encoding) as file:
+            yield _from_lines(file)
 
 
-def _opened(path: Path, encoding: str | None) -> IO[str]:
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        file: IO[str] = opener(path, "rt", encoding=encoding or "utf-8-sig")
-    except LookupError:
-        raise UsageError(f"unknown encoding {encoding!r}; try cp1252 or utf-16") from None
-    return file
-
-
-def _head(path: Path, encoding: str | None) -> list[str]:
-    """The first lines of a .txt file. Whatever is wrong with it is told when it is read."""
-    if _is_lines(path):
-        with suppress(OSError, ValueError, EOFError), _opened(path, encoding) as file:
+def _head(path: Path, options: Options) -> list[str]:
+    """The first lines of a file that may hold a text on each. A fault is told when it is read."""
+    if not _TABLE.fullmatch(path.name):
+        with suppress(UsageError), open_lines(path, options.encoding) as file:
             return [line for line in file.read(2**16).split("\n") if line.strip()][:_HEAD]
     return []
 
 
-def _is_table(lines: list[str]) -> bool:
-    return bool(lines) and all("\t" in line.strip() for line in lines)
+def _is_table(path: Path, options: Options) -> bool:
+    """By its name, by a tab in each line or, but for a .txt, by fields as in a CSV."""
+    if not (lines := _head(path, options)):
+        return bool(_TABLE.fullmatch(path.name))
+    if all("\t" in line.strip() for line in lines):
+        return True
+    if _LINES.fullmatch(path.name):
+        return False
+    widths = [{len(row) for row in csv.reader(lines, delimiter=mark)} for mark in ",;"]
+    fields = all(re.search(r"[,;]\S", line) for line in lines)
+    return "\0" in lines[0] or (fields and any(len(one) == 1 and one != {1} for one in widths))
 
 
-def _lines(file: IO[str], notes: list[str]) -> Iterator[str]:
-    empty, last = [], 0
+def _from_lines(file: Any) -> Source:
+    start, empty, last = file.tell(), [], 0
     for number, line in enumerate(file, 1):
         if line.strip():
             last = number
-            yield line.strip()
         else:
             empty.append(number)
-    if between := [number for number in empty if number < last]:
-        which = "line" if len(between) == 1 else "lines"
-        notes.append(f"skipped the empty {which} {listing(between)}; rows count only the texts")
+    gaps = [number for number in empty if number < last]
+
+    def chunks() -> Iterator[Any]:
+        file.seek(start)
+        lines = ((n, line.removesuffix("\n")) for n, line in enumerate(file, 1) if line.strip())
+        while some := list(islice(lines, _CHUNK)):
+            numbers, texts = zip(*some, strict=True)
+            labels = {LINE: numbers} if gaps else {}
+            yield _with_labels(np.array(texts, dtype=object)[:, None], labels)
+
+    which = f"line{'s' * (len(gaps) > 1)} {listing(gaps)}"
+    return Source(
+        chunks, None, [f"skipped the empty {which}; rows count only the texts"] * bool(gaps)
+    )
 
 
-def _in_chunks(lines: Iterator[str]) -> Iterator[np.ndarray]:
-    while some := list(islice(lines, _CHUNK)):
-        yield np.array(some, dtype=object)[:, None]
+def _with_labels(texts: np.ndarray, labels: dict[Any, Any]) -> Any:
+    if not labels:
+        return texts
+    import pandas as pd
+
+    return labelled(pd.DataFrame(texts, dtype=object), labels)
 
 
 def _holds_sentences(cells: Iterable[Any]) -> bool:
-    words = [len(cell.split()) for cell in cells if isinstance(cell, str)]
+    words = [len(cell.split()) for cell in cells if isinstance(cell, str) and cell.strip()]
     return bool(words) and float(np.median(words)) >= _SENTENCE
 
 
-def _from_table(source: Source) -> Source:
-    """Its one column of text, or two for pairs. Labels and numbers beside them are left out."""
+def _text_columns(source: Source, reading: Reading, pairs: bool) -> dict[int, Any]:
+    """The one column of texts, or the two of pairs: their labels, by their places."""
     first = next(source.chunks())
     cells = np.asarray(first, dtype=object).T
-    strings = [at for at, column in enumerate(cells) if any(isinstance(c, str) for c in column)]
-    kept = [at for at in strings if _holds_sentences(cells[at])] or strings
-    names = [source.names[at] if source.names else at for at in kept]
+    labels = list(getattr(first, "columns", range(len(cells))))
+    filled = [np.mean([_is_text(cell) for cell in column]) for column in cells]
+    kept = [at for at, share in enumerate(filled) if share]
     if not kept:
         raise UsageError("the model takes text, and the data has no column of text")
+    if named := [at for at in kept if str(labels[at]) in ",".join(reading.as_text).split(",")]:
+        kept = named
+    elif not pairs or len(kept) > 2:
+        kept = [at for at in kept if _holds_sentences(cells[at])] or kept
+        kept = [at for at in kept if filled[at] > 0.5] or kept  # the others hold remarks
     if len(kept) > 2:
         raise UsageError(
-            f"the columns {listing(names)} all hold text; leave one, or two for pairs, with --drop"
+            f"the columns {listing([labels[at] for at in kept])} all hold text; leave one, or two "
+            "for pairs, with --drop"
         )
-    notes = list(source.notes)
-    if len(kept) == 2:
+    return {at: labels[at] for at in kept}
+
+
+def _from_table(source: Source, columns: dict[int, Any]) -> Source:
+    names, notes = list(columns.values()), list(source.notes)
+    if len(names) == 2:
         notes.append(f"the columns {names[0]!r} and {names[1]!r} are read as a pair of texts")
-    elif len(cells) > 1:
+    elif len(source.names or ()) != 1 and next(source.chunks()).shape[1] > 1:
         notes.append(f"the texts are the column {names[0]!r}, and no other column is used")
 
-    def chunks() -> Iterator[np.ndarray]:
+    def chunks() -> Iterator[Any]:
         start = 0
         for chunk in source.chunks():
-            yield _checked(np.asarray(chunk, dtype=object)[:, kept], start)
+            texts = _checked(np.asarray(chunk, dtype=object)[:, list(columns)], start, names)
+            yield _with_labels(texts, labels_of(chunk))
             start += len(chunk)
 
     return Source(chunks, source.names, notes)
@@ -152,6 +178,10 @@ def _from_table(source: Source) -> Source:
 
 def _listed(data: Any) -> np.ndarray:
     if isinstance(data, str):
+        if is_file(data):
+            raise UsageError(
+                f"{data!r} is also a file's name; give a Path to read it, or a list to explain it"
+            )
         data = [data]
     if isinstance(data, dict) or not isinstance(data, Iterable):
         raise UsageError(f"the model takes a list of texts, not {type(data).__name__}")
@@ -167,11 +197,18 @@ def _listed(data: Any) -> np.ndarray:
     return texts
 
 
-def _checked(texts: np.ndarray, start: int) -> np.ndarray:
-    for (row, _), cell in np.ndenumerate(texts):
-        if isinstance(cell, str) and cell.strip():
+def _is_text(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(cell.strip())
+
+
+def _checked(texts: np.ndarray, start: int, columns: list[Any] | None = None) -> np.ndarray:
+    for (row, part), cell in np.ndenumerate(texts):
+        if _is_text(cell):
             continue
         empty = isinstance(cell, str) or str(cell) in ("None", "nan", "<NA>")
         fault = "is empty; remove it" if empty else f"is of type {type(cell).__name__}, not str"
-        raise UsageError(f"text {start + row} (counting from 0) {fault}")
+        where = f" in column {columns[part]!r}" if columns else ""
+        if columns and len(columns) == 2:
+            fault += f", or if {columns[0]!r} and {columns[1]!r} are no pair, --drop one"
+        raise UsageError(f"text {start + row} (counting from 0){where} {fault}")
     return texts

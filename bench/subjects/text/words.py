@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
+from typing import SupportsInt
 
 Span = tuple[int, int]
 
@@ -30,13 +33,35 @@ def _kind(character: str) -> str:
     return "w" if (category[0] in "LN" or character == "_") and not unspaced else "s"
 
 
-def opening(text: str, words: int) -> str:
-    """The text up to the end of so many words."""
-    found = spans(text[:400])[:words]
-    return text[: found[-1][1]] if found else text[:400]
+@dataclass(frozen=True)
+class Split:
+    """A text as its words, the white space before each, and that after the last."""
+
+    words: list[str]
+    gaps: list[str]
+    end: str
+
+    @classmethod
+    def of(cls, text: str) -> "Split":
+        found = spans(text)
+        ends = [0, *(end for _, end in found)]
+        gaps = [text[end:start] for end, (start, _) in zip(ends, found, strict=False)]
+        return cls([text[start:end] for start, end in found], gaps, text[ends[-1] :])
+
+    def keeping(self, present: Sequence[bool]) -> str:
+        pieces: list[str] = []
+        for at, word in enumerate(self.words):
+            if not present[at]:
+                continue
+            gap = self.gaps[at] if pieces else self.gaps[0]
+            # Without its comma, "good,bad" must not become one word.
+            if pieces and not gap and not present[at - 1]:
+                gap = " " * (len(spans(pieces[-1] + word)) == 1)
+            pieces += [gap, word]
+        return "".join(pieces) + self.end
 
 
-def quoted(text: str, position: int) -> str:
-    """A text as messages name it."""
-    start = opening(text, 6)[:60]
-    return f"text {position} (counting from 0), {start + '...' * (start != text)!r},"
+def quoted(text: str, position: SupportsInt) -> str:
+    """A text as messages name it: by its first six words."""
+    start = text[: max((end for _, end in spans(text[:60])[:6]), default=60)]
+    return f"text {int(position)} (counting from 0), {start + '...' * (start != text)!r},"

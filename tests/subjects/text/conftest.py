@@ -63,6 +63,7 @@ def tiny(pieces, byte_pairs):
         "bert": ("BertForSequenceClassification", bert | {"intermediate_size": 32}),
         "distilbert": ("DistilBertForSequenceClassification", bert | {"hidden_dim": 32}),
         "masked": ("BertForMaskedLM", bert | {"intermediate_size": 32}),
+        "roberta": ("RobertaForSequenceClassification", bert | {"intermediate_size": 32}),
         "gpt2": ("GPT2LMHeadModel", gpt2),
         "gpt2-classifier": ("GPT2ForSequenceClassification", gpt2 | labels),
     }

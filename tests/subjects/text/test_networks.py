@@ -1,5 +1,7 @@
 """Networks with a tokenizer, against the same networks called by hand on one text at a time."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -265,3 +267,130 @@ def test_a_single_logit_is_told_from_a_probability(pieces, squashed):
     found = bench.Explainer(model, tokenizer=pieces, output="probability")("good")
     own = model(torch.tensor([pieces("good").input_ids]))
     assert found.output == pytest.approx([(own if squashed else own.sigmoid()).item()])
+
+
+def test_a_wrapper_that_reads_one_position_is_given_only_real_texts(tiny):
+    tagger, tokenizer = tiny("masked")
+
+    class Seventh(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tagger = tagger
+
+        def forward(self, input_ids, attention_mask=None):
+            return self.tagger(input_ids, attention_mask=attention_mask).logits[:, 7, :3]
+
+    text = "the film was dull , slow and bad"
+    logits = Seventh()(tokenizer(text, return_tensors="pt").input_ids)[0].detach()
+    explainer = bench.Explainer(Seventh(), tokenizer=tokenizer, target=2)
+    assert explainer(text).output == pytest.approx([float(logits[2] - logits.mean())], abs=1e-4)
+    with pytest.raises(bench.UsageError, match=r"text 1 .* has 3 tokens, and the model fails"):
+        explainer([text, "good"])
+
+
+def test_a_function_around_a_classifier_without_padding_gets_one_text_at_a_time(tiny, texts):
+    model, tokenizer = tiny("gpt2-classifier")
+    found = bench.Explainer(lambda ids: model(ids).logits, tokenizer=tokenizer, target=1)(texts)
+    expected = [margin(model, tokenizer(text).input_ids, 1) for text in texts]
+    assert found.output == pytest.approx(expected, abs=1e-4)
+
+
+def test_roberta_is_told_its_limit_where_the_tokenizer_states_none(tiny):
+    model, tokenizer = tiny("roberta", pad_token_id=0)  # 32 positions, of which the first is unused
+    explainer = bench.Explainer(model, tokenizer=tokenizer)
+    assert explainer("bad " * 29).values.shape == (1, 29)
+    with pytest.raises(bench.UsageError, match="has 32 tokens, and the model takes at most 31"):
+        explainer("bad " * 30)
+
+
+@pytest.mark.parametrize(("side", "kept"), [("right", slice(3)), ("left", slice(-3, None))])
+@pytest.mark.parametrize("method", ["deeplift-complete", "shapley-gp"])
+def test_words_that_a_pipeline_cuts_off_get_zero(tiny, side, kept, method):
+    from transformers import pipeline
+
+    model, tokenizer = tiny("bert")
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.truncation_side = side
+    settings = {"truncation": True, "max_length": 5, "padding": "max_length"}
+    piped = pipeline("text-classification", model=model, tokenizer=tokenizer, **settings)
+    words = ["the", "film", "was", "slow", "and", "bad"] * 8
+    with pytest.warns(UserWarning, match="words that are cut off get 0"):
+        found = bench.Explainer(piped, method=method, target=1)([" ".join(words), "good"])
+    short = bench.Explainer(model, method=method, tokenizer=tokenizer, target=1)
+    expected = np.zeros(len(words))
+    expected[kept] = short(" ".join(words[kept]))[0].values
+    assert found[0].feature_names == words
+    np.testing.assert_allclose(found[0].values, expected, atol=1e-4)
+
+
+def test_a_generating_pipelines_prefix_is_read_and_stays_fixed(tiny):
+    from transformers import pipeline
+
+    model, tokenizer = tiny("gpt2")
+    piped = pipeline(
+        "text-generation", model, tokenizer=copy.deepcopy(tokenizer), prefix="the film "
+    )
+    one = bench.Explainer(piped, target=7)("was good")[0]
+    assert one.feature_names == ["was", "good"]
+    assert one.output == pytest.approx(
+        margin(model, tokenizer("the film was good").input_ids, 7), abs=1e-4
+    )
+
+
+@pytest.mark.filterwarnings("ignore:the model's own settings cut")
+@pytest.mark.parametrize("activation", [None, nn.Identity(), nn.Tanh()])
+@pytest.mark.parametrize("prompt", [None, "the"])
+def test_a_cross_encoder_is_explained_as_it_predicts(tiny, tmp_path, activation, prompt):
+    from sentence_transformers import CrossEncoder
+
+    for part in tiny("bert", id2label={0: "score"}):
+        part.save_pretrained(tmp_path)
+    prompts = {"prompts": {"ask": prompt}, "default_prompt_name": "ask"} if prompt else {}
+    encoder = CrossEncoder(str(tmp_path), max_length=8, activation_fn=activation, **prompts)
+    pairs = [("good", "bad food"), ("a film", "the slow dull story was bad")]
+    found = bench.Explainer(encoder)(pairs)
+    assert found.method == ("shapley-gp" if prompt else "deeplift-complete")
+    assert found.output == pytest.approx(encoder.predict(pairs), abs=1e-5)
+    np.testing.assert_allclose(found.values.sum(1), found.output - found.base_value, atol=1e-4)
+    if not prompt:
+        assert list(found[1].values != 0) == [True] * 5 + [False] * 3
+
+
+TEMPLATES = {
+    "roles": "<end>{% if messages[0].role != 'system' %}system\nthe film<end>{% endif %}"
+    "{% for m in messages %}{{ m.role }}\n{{ m.content }}<end>{% endfor %}"
+    "{% if add_generation_prompt %}assistant\n{% endif %}",
+    "brackets": "<end>{% for m in messages %}{% if m.role == 'user' %}[I] {{ m.content }} [/I]"
+    "{% else %} {{ m.content }}<end>{% endif %}{% endfor %}",
+}
+
+
+@pytest.mark.parametrize("baseline", ["mask", "delete"])
+@pytest.mark.parametrize(("template", "reply"), [("roles", "good"), ("brackets", " good")])
+def test_of_a_chat_prompt_only_the_users_words_are_features(tiny, template, reply, baseline):
+    from tokenizers.processors import TemplateProcessing
+
+    model, tokenizer = tiny("gpt2", n_positions=128)
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(
+        "<end> $A", None, [("<end>", 0)]
+    )
+    tokenizer.chat_template = TEMPLATES[template]
+    turns = [("user", "the food"), ("assistant", "bad"), ("user", "a story!")]
+    chat = [{"role": role, "content": content} for role, content in turns]
+    prompt = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True).input_ids
+    explainer = bench.Explainer(model, tokenizer=tokenizer, target="good", baseline=baseline)
+    one, plain = explainer([prompt, "the film was"])
+    assert one.feature_names == ["the", "food", "a", "story", "!"]
+    assert (one.target, plain.target) == (reply, " good")
+    assert one.output == pytest.approx(margin(model, ids, tokenizer(reply).input_ids[1]), abs=1e-4)
+    assert one.values.sum() == pytest.approx(one.output - one.base_value, abs=1e-3)
+
+
+def test_the_users_tokenizer_keeps_its_truncation(tiny):
+    model, tokenizer = tiny("bert")
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer("good", truncation=True, max_length=4)
+    bench.explain(model, ["the film was good"], tokenizer=tokenizer)
+    assert tokenizer.backend_tokenizer.truncation["max_length"] == 4

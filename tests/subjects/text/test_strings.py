@@ -1,7 +1,9 @@
 """Estimators and functions of strings, and texts as people save them."""
 
 import gzip
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,10 +13,11 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import bench
+from bench.cli import main
 from bench.running.study import Study
 from bench.subjects.options import Options
 from bench.subjects.text import words
-from bench.subjects.text.strings import Strings
+from bench.subjects.text.subject import Strings
 
 LINES = ["the food was good", "a slow, bad café", 'not "good" at all', "good film, good story"]
 
@@ -75,7 +78,7 @@ def test_words(text, expected):
 
 def read(model, path, **options):
     sample = Study.of(model, path, Options(**options)).first.recipe.sample
-    return sample.in_order().rows.tolist(), list(sample.notes)
+    return np.asarray(sample.in_order().rows).tolist(), list(sample.notes)
 
 
 @pytest.mark.parametrize(
@@ -84,17 +87,20 @@ def read(model, path, **options):
         ("a.txt", "\n".join(LINES).encode(), {}),
         ("a.TXT", ("\r\n".join(LINES) + "\r\n\r\n").encode("utf-8-sig"), {}),
         ("a.txt", "\r".join(LINES).encode("cp1252"), {"encoding": "cp1252"}),
+        ("Messages", "\n".join(LINES).encode(), {}),
         ("a.txt.gz", gzip.compress("\n".join(LINES).encode()), {}),
         ("a.csv", pd.DataFrame({"text": LINES}).to_csv(index=False).encode(), {}),
     ],
-    ids=["plain", "windows", "cp1252", "gzip", "csv"],
+    ids=["plain", "windows", "cp1252", "no suffix", "gzip", "csv"],
 )
 def test_a_file_gives_its_texts(counting, tmp_path, name, content, options):
     (tmp_path / name).write_bytes(content)
     assert read(counting, tmp_path / name, **options) == ([[line] for line in LINES], [])
 
 
-@pytest.mark.parametrize(("name", "separator"), [("a.csv", ","), ("a.txt", "\t")])
+@pytest.mark.parametrize(
+    ("name", "separator"), [("a.csv", ","), ("a.txt", "\t"), ("a", "\t"), ("a", ",")]
+)
 def test_labels_beside_the_texts_are_left_out_with_a_note(counting, tmp_path, name, separator):
     frame = pd.DataFrame({"stars": [5, 1, 2, 4], "review": LINES, "label": "very good"})
     frame.to_csv(tmp_path / name, sep=separator, index=False)
@@ -133,3 +139,65 @@ def test_a_bad_file_gets_one_line(counting, tmp_path, content, options, message)
     (tmp_path / "a.txt").write_bytes(content)
     with pytest.raises(bench.UsageError, match=message):
         read(counting, tmp_path / "a.txt", **options)
+
+
+def test_a_path_is_never_explained_as_a_text(counting, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("good food").write_text("a slow film\n")
+    explainer = bench.Explainer(counting)
+    assert explainer(Path("good food"))[0].feature_names == ["a", "slow", "film"]
+    assert explainer(["good food"])[0].feature_names == ["good", "food"]
+    with pytest.raises(bench.UsageError, match="'good food' is also a file's name"):
+        explainer("good food")
+    with pytest.raises(bench.UsageError, match="bad food"):
+        bench.run(model=counting, data="bad food", out=tmp_path / "run")
+
+
+def test_texts_in_a_table_are_read_as_written(counting, tmp_path):
+    texts = [*LINES, "NA", "None", "007", " so  slow ", '"Keep smiling, and see you', *LINES]
+    lines = [f"{at % 2}\t{text}\n" for at, text in enumerate(texts)]
+    (tmp_path / "a.tsv").write_text("label\ttext\n" + "".join(lines), encoding="utf-8")
+    assert read(counting, tmp_path / "a.tsv")[0] == [[text] for text in texts]
+
+
+def test_a_second_column_of_text_with_gaps_is_left_out_or_named(counting, tmp_path):
+    path, remark = tmp_path / "a.csv", "seen by the owner"
+    pd.DataFrame({"text": LINES, "remark": [None, remark, None, None]}).to_csv(path, index=False)
+    notes = ["the texts are the column 'text', and no other column is used"]
+    assert read(counting, path) == ([[line] for line in LINES], notes)
+    pd.DataFrame({"text": LINES, "remark": [remark] * 3 + [None]}).to_csv(path, index=False)
+    with pytest.raises(
+        bench.UsageError, match=r"text 3 .* is empty.* 'text' and 'remark' .*--drop"
+    ):
+        read(counting, path)
+
+
+def test_as_text_chooses_the_columns_of_texts(tmp_path):
+    frame = pd.DataFrame({"query": ["food", "42", "NA", "film"], "passage": LINES, "other": LINES})
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    rows, _ = read(length, tmp_path / "a.csv", by="word", as_text="query,passage")
+    assert rows == frame[["query", "passage"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words", "column", "expected"),
+    [
+        ("a.txt", "\ngood food\n\n\nslow film\n", [], "line", ["2", "5"]),
+        (
+            "a.csv",
+            "key,text\n007,so very good\nx,a slow film\n",
+            ["--id", "key"],
+            "key",
+            ["007", "x"],
+        ),
+    ],
+)
+def test_ids_and_lines_reach_the_output(counting, tmp_path, name, content, words, column, expected):
+    joblib.dump(counting, tmp_path / "model.joblib")
+    (tmp_path / name).write_text(content)
+    files = {"--model": "model.joblib", "--data": name, "--out": "out.csv"}
+    assert not main(
+        ["explain", *(f"{flag}={tmp_path / file}" for flag, file in files.items()), *words]
+    )
+    found = pd.read_csv(tmp_path / "out.csv", dtype=str).set_index("feature")
+    assert list(found.loc[["good", "slow"], column]) == expected

@@ -143,7 +143,7 @@ def is_cross_encoder(model: Any) -> bool:
 
 def needs_predict(model: Any) -> bool:
     """Whether it is a CrossEncoder with a prompt or with further modules, which only it can run."""
-    if not is_cross_encoder(model) or not isinstance(model, nn.Sequential):
+    if not is_cross_encoder(model) or not hasattr(model, "default_prompt_name"):
         return False
     return len(model) > 1 or bool(model.default_prompt_name or model.tokenizer.chat_template)
 

@@ -55,8 +55,10 @@ class Network(Around):
             ids, lengths, types = self._closed_up(rows.long(), lengths, types)
 
         def in_parts(parts: Sequence[Tensor]) -> Tensor:
-            given = (ids, lengths, types, vectors)
-            answers = [self._pass(*(_taken(values, some) for values in given)) for some in parts]
+            answers = [
+                self._pass(ids[some], lengths[some], _taken(types, some), _taken(vectors, some))
+                for some in parts
+            ]
             return torch.cat(answers)[torch.cat(list(parts)).argsort()]
 
         # Some models refuse a batch, as BART does where its texts differ in their end tokens.
@@ -94,7 +96,14 @@ class Network(Around):
                 return
         self.ignores_padding = False
 
-    def _pass(self, ids: Any, lengths: Any, types: Any, vectors: Any, width: int = 0) -> Tensor:
+    def _pass(
+        self,
+        ids: Tensor,
+        lengths: Tensor,
+        types: Tensor | None,
+        vectors: Tensor | None,
+        width: int = 0,
+    ) -> Tensor:
         width = width or int(lengths.max())  # padding that all rows have is trimmed
         mask = torch.arange(width, device=ids.device) < lengths[:, None]
         inputs = {"input_ids": ids[:, :width], "attention_mask": mask.long()}
@@ -169,23 +178,21 @@ def restored(model: Any) -> Iterator[list[Setting]]:
 
     On a short text, BigBird switches to another attention for good.
     """
-    before = [
-        (part, name, value)
-        for part in _parts(model)
-        for name, value in (vars(part) | part._modules | part._buffers).items()
-    ]
+    before = _attributes(model)
     made: list[Setting] = []
     try:
         yield made
     finally:
-        made += _set([(part, name, old) for part, name, old in before if _differs(part, name, old)])
+        after = _attributes(model)
+        made += _set([(*key, old) for key, old in before.items() if after.get(key, old) is not old])
 
 
-def _differs(part: nn.Module, name: str, old: Any) -> bool:
-    own, layers = vars(part), part._modules
-    return (own if name in own else layers if name in layers else part._buffers).get(
-        name
-    ) is not old
+def _attributes(model: Any) -> dict[tuple[nn.Module, str], Any]:
+    return {
+        (part, name): value
+        for part in _parts(model)
+        for name, value in (vars(part) | part._modules | part._buffers).items()
+    }
 
 
 def _set(settings: list[Setting]) -> list[Setting]:
@@ -224,7 +231,7 @@ def _in_vocabulary(_: nn.Module, given: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(ids.clamp(min=0) if isinstance(ids, Tensor) else ids for ids in given)
 
 
-def _parts(model: Any) -> Iterator[nn.Module]:
+def _parts(model: Any) -> Iterator[Any]:
     return model.modules() if isinstance(model, nn.Module) else iter(())
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from math import inf
+from sys import maxsize
 from typing import Any
 
 import numpy as np
@@ -116,7 +116,7 @@ class Tokenizer:
     def _row(self, texts: list[str], by_word: bool) -> tuple[Any, ...]:
         """One row's ids, groups and types, its features' names, and whether it was cut."""
         settings = self.settings_for(texts) | {"return_special_tokens_mask": True}
-        spoken = self.turns(texts) or [(len(self.prefix), inf)] * bool(self.prefix)
+        spoken = self.turns(texts) or [(len(self.prefix), maxsize)] * bool(self.prefix)
         texts[0] = self.prefix + texts[0]
         whole = self.own(*texts, **settings | _UNCUT, return_offsets_mapping=self.own.is_fast)
         ids, parts, offsets = whole["input_ids"], _parts(whole), whole.get("offset_mapping")
@@ -127,7 +127,7 @@ class Tokenizer:
             part, special = parts[token], self.special.get(ids[token])
             if part is None or (special and any(special in text for text in texts)):
                 return None
-            start, end = offsets[token] if offsets else (0, inf)
+            start, end = offsets[token] if offsets else (0, maxsize)
             if spoken and not any(start < until and end > since for since, until in spoken):
                 return None
             return (part, bisect_right(ends[part], start)) if by_word else token

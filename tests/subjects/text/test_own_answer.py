@@ -202,6 +202,7 @@ def test_padding_that_a_pipeline_adds_and_its_model_reads_is_refused():
     settings = {"padding": "max_length", "max_length": 8, "truncation": True}
     pipeline = hf.pipeline("text-classification", model, tokenizer=tokenizer, **settings)
     explainer = bench.Explainer(pipeline, method="perturbation")
-    explainer(["the film was very good and not dull"])
+    with pytest.warns(UserWarning, match="cut off"):
+        explainer(["the film was very good and not dull"])
     with pytest.raises(bench.UsageError, match=r"for row 0 .* the model's own call gives"):
         explainer(["good"])

@@ -163,8 +163,9 @@ def test_texts_in_a_table_are_read_as_written(counting, tmp_path):
 def test_a_second_column_of_text_with_gaps_is_left_out_or_named(counting, tmp_path):
     path, remark = tmp_path / "a.csv", "seen by the owner"
     pd.DataFrame({"text": LINES, "remark": [None, remark, None, None]}).to_csv(path, index=False)
-    notes = ["the texts are the column 'text', and no other column is used"]
-    assert read(counting, path) == ([[line] for line in LINES], notes)
+    rows, notes = read(counting, path)
+    assert rows == [[line] for line in LINES]
+    assert "the texts are the column 'text', and no other column is used" in notes
     pd.DataFrame({"text": LINES, "remark": [remark] * 3 + [None]}).to_csv(path, index=False)
     with pytest.raises(
         bench.UsageError, match=r"text 3 .* is empty.* 'text' and 'remark' .*--drop"

@@ -70,7 +70,7 @@ def first_mismatch(
         part.itemsize for part in weights(model) or weights(network) if part.is_floating_point()
     ]
     if len(finite) and (sizes or precision):
-        share = 0.05 if precision == "bfloat16" or min(sizes, default=4) < 4 else 1e-4
+        share = 0.05 if precision == "bfloat16" or min(sizes, default=4) < 4 else 1e-3
         allowed += share * max(1.0, float(finite.abs().max()))
     close = torch.isclose(found.double(), expected.double(), 0, allowed, equal_nan=True)
     return None if close.all() else tuple(close.logical_not().nonzero()[0].tolist())

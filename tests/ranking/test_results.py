@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import bench
 from bench.cli import main
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "run-format-1"
+FORMAT_2 = FORMAT_1.with_name("run-format-2")  # with the model and the rows that it was run on
 
 
 def test_a_run_of_format_1_opens_whole(tmp_path):
@@ -22,6 +24,20 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
     assert set(results.cells.status) == {"ok", "skipped", "failed"}
     cell = results.records["diabetes", "ig", 0]
     assert cell.curves["deletion"] and cell.importance
+
+
+def test_a_run_of_format_2_opens_whole_and_gives_its_explainer(tmp_path, monkeypatch):
+    folder = shutil.copytree(FORMAT_2, tmp_path / "run")
+    monkeypatch.chdir(folder)
+    assert main(["report", str(folder)]) == 0
+    for name in ("results.csv", "cells.csv", "facts.csv", "leaderboard.md"):
+        assert (folder / name).read_text("utf-8") == (FORMAT_2 / name).read_text("utf-8")
+    assert "rent" in (folder / "examples.html").read_text("utf-8")
+    rows = pd.read_csv("rows.csv")
+    explanation = bench.load(folder).explainer()(rows)
+    assert explanation.method == "perturbation"
+    assert explanation.base_value[0] == pytest.approx(15.58, abs=0.005)
+    assert explanation.output.tolist() == runpy.run_path("model.py")["model"](rows).tolist()
 
 
 def test_the_boards_of_format_1_open_as_tiles(tmp_path):

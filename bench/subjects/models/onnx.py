@@ -36,7 +36,7 @@ def load(source: Path | bytes, session: Any = None) -> Any:
         import onnxruntime  # noqa: F401
     except ImportError as error:
         raise UsageError(
-            f"{name} needs onnx and onnxruntime: pip install 'attribution-bench[onnx]' ({error})"
+            f'{name} needs onnx and onnxruntime: pip install ".[onnx]" ({error})'
         ) from error
     try:
         stored = onnx.load(source) if isinstance(source, Path) else onnx.load_from_string(source)

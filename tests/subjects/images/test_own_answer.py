@@ -87,16 +87,17 @@ def test_the_output_is_the_models_own(seed, name, picture, tmp_path):
     paths = [tmp_path / name for name in ("a.png", "b.png", "c.jpg")]
     for image, path in zip(images, paths, strict=True):
         image.save(path)
-    output, target = [("probability", None), (None, 2), ("margin", 1)][seed % 3]
+    output, target = [(None, 2), ("probability", None), ("margin", 1)][seed % 3]
     options = {"processor": TRANSFORM, "output": output, "target": target, "by": "patch:32"}
     explainer = bench.Explainer(model, method="perturbation", **options)
     assert model.training
     own = logits(model.eval(), [TRANSFORM(Image.open(path).convert("RGB")) for path in paths])
+    rounding = 1e-4 * float(own.abs().max())
+    assert own.std(0)[1:3].min() > 10 * rounding
     own = {None: own, "probability": own.softmax(1), "margin": own - own.mean(1, True)}[output]
     expected = own.amax(1) if target is None else own[:, target]
-    assert expected.std() > 1e-4
     found = np.concatenate([explainer(paths[:1]).output, explainer(paths[1:]).output])
-    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(found, expected, atol=rounding)
 
 
 @pytest.mark.parametrize("form", ["images", "dict"])

@@ -36,6 +36,9 @@ class Problem:
     generator: seeded, and always on the CPU: draw there, then move to the inputs' device.
     averaged: the reference is the whole background in place of the baseline. A removed feature
         takes its value in each of those rows, and the outputs are averaged.
+    population: (n, ...), all the rows that an averaged background was chosen to stand for. A method
+        that can afford it explains against these, and returns their mean output as its base value.
+    population_total: how many rows there are, where the population is itself a random sample.
     groups: the feature that each number belongs to, as integers that broadcast to the inputs.
         -1 is for a number that equals its reference and belongs to no feature, such as padding.
         Without groups, each number is a feature.
@@ -52,6 +55,8 @@ class Problem:
     background: Tensor
     generator: torch.Generator = field(compare=False)
     averaged: bool
+    population: Tensor | None
+    population_total: int | None
     groups: Tensor | None
     group_count: int | None
     codes: tuple[str, ...]
@@ -68,6 +73,8 @@ class Problem:
         generator: torch.Generator | None = None,
         *,
         averaged: bool = False,
+        population: Tensor | None = None,
+        population_total: int | None = None,
         groups: Any = None,
         group_count: int | None = None,
         codes: Sequence[str] = (),
@@ -96,6 +103,8 @@ class Problem:
             background=background,
             generator=generator or torch.Generator().manual_seed(0),
             averaged=averaged,
+            population=population if averaged else None,
+            population_total=population_total if averaged else None,
             groups=groups,
             group_count=None if groups is None else group_count or max(1, int(groups.max()) + 1),
             codes=tuple(codes),
@@ -233,12 +242,14 @@ class Attribution:
         on the reference.
     notes: caveats that reports show beside the method, one line each.
     detail: where features are groups, finer values of the inputs' shape, such as a map of pixels.
+    errors: the values' standard errors, with the reference's share; 0 where exact. None if unknown.
     """
 
     values: Tensor
     base_value: Tensor | float | None = None
     notes: tuple[str, ...] = ()
     detail: Tensor | None = None
+    errors: Tensor | None = None
 
 
 def has_gradients(problem: Problem) -> bool:

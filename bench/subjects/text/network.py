@@ -73,12 +73,10 @@ class Network(Around):
     ) -> None:
         """Keep the layers that look up one text's ids, if the words reach the model only so."""
         with suppress(Exception):
-            # Two rows of ids, since one may equal the positions or the types by chance.
-            found, again = (
-                embeddings.lookups_of(self.model, partial(self, row, **given), row)
-                for row in (ids, masked)
-            )
-            self.lookups = [lookup for lookup in found if lookup in again]
+            self.lookups = embeddings.lookups_of(self.model, partial(self, ids, **given), ids)
+            if len(self.lookups) > 1:  # the ids may equal the positions or the types by chance
+                again = embeddings.lookups_of(self.model, partial(self, masked, **given), masked)
+                self.lookups = [lookup for lookup in self.lookups if lookup in again]
             vectors = embeddings.vectors_of(self.model, self.lookups, ids)
             if embeddings.agree(self(vectors, ids=masked, **given), own):
                 return

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsInt
 from zlib import crc32
 
 import numpy as np
@@ -42,6 +42,7 @@ from .tokens import Tokens
 
 ESTIMATOR_BATCH = 1024
 FUNCTION_BATCH = 64  # a function may hide a large network
+_IN_CALL = 64  # texts; a call holds their embeddings, and later ones may be longer
 _DELETION = "the text with its words deleted"
 _NO_GRADIENTS = (
     "the model does not read its words through embedding layers alone, so it gives no gradients"
@@ -53,8 +54,7 @@ _CHAT = "in a chat prompt only the user's turns are features, and the rest stays
 class Texts(Subject):
     """Rows are strings (rows, 1), or (rows, 2) for pairs, in an array or a DataFrame."""
 
-    judged_rows = 3
-    most_in_call = 64  # a call holds its embeddings, and later texts may be longer
+    most_in_call = _IN_CALL
     removal: Filling
 
     @classmethod
@@ -129,17 +129,18 @@ class Tokenised(Texts):
         self.padded: list[tuple[int, int]] = []
         self.bases: dict[str, Tensor] = {}
         # The shortest of some real texts shows how the model is to be called.
-        rows, positions = recipe.sample.first(4 * EVIDENCE_ROWS)
-        order = np.argsort([len("".join(row)) for row in _cells(rows)], kind="stable")
-        texts, positions = _cells(rows)[order[:EVIDENCE_ROWS]], positions[order[:EVIDENCE_ROWS]]
-        found = self._tokens(texts[:1], positions)
-        answer = self._own_logits(texts[0], positions[0], found.lengths[0])
-        self.longest = int(found.lengths[0])
-        masked = self._beside_vectors(found)
-        network.find_lookups(found.ids, masked, found.arguments(), _last(answer))
-        evidence = partial(self._evidence, texts, positions)
+        rows, positions = recipe.sample.first(_IN_CALL)
+        texts = _cells(rows)
+        found = self._tokens(texts, positions)
+        short = found.lengths.argsort(stable=True)[:EVIDENCE_ROWS].tolist()
+        one = self._tokens(texts[short[:1]], positions[short])
+        answer = self._own_logits(texts[short[0]], positions[short[0]], one.lengths[0])
+        self.longest = int(one.lengths[0])
+        network.find_lookups(one.ids, self._beside_vectors(one), one.arguments(), _last(answer))
+        evidence = partial(self._evidence, texts[short], positions[short])
         self.scaled, self.outputs = scaled(network, own, answer, evidence, self.options)
         self.model = in_precision(self.scaled, self.options.precision)
+        self._check_lengths(found, texts, positions, _baseline(self.options) == "delete")
 
     def removal_of(self, options: Options) -> Filling:
         if _baseline(options) == "delete":
@@ -162,13 +163,7 @@ class Tokenised(Texts):
         texts = _cells(rows)
         positions = torch.arange(len(texts)) if positions is None else positions
         found = self._tokens(texts, positions)
-        row = int(found.lengths.argmax())
-        if self.limit == calls.NO_LIMIT and found.lengths[row] > self.longest:
-            self._own_logits(
-                texts[row], positions[row], found.lengths[row]
-            )  # it may still have one
-            self.longest = int(found.lengths[row])
-        self._check_padding(found, texts, positions)
+        self._check_lengths(found, texts, positions, self.removal.code == DELETED)
         problem = self._problem(self.model, found, self.removal.code)
         batch = self.options.batch or self._batch(problem, found.lengths)
         if _CHAT not in self.notes and any(map(self.tokenizer.turns, texts)):
@@ -213,7 +208,7 @@ class Tokenised(Texts):
             )
         return found
 
-    def _own_logits(self, texts: Sequence[str], position: Tensor, length: Tensor) -> Tensor:
+    def _own_logits(self, texts: Sequence[str], position: Tensor, length: SupportsInt) -> Tensor:
         try:
             return self.own.answer(texts)
         except UsageError:
@@ -225,10 +220,14 @@ class Tokenised(Texts):
                 f"fails on it ({describe(error)}); {'change its length' if self.longest else fix}"
             ) from error
 
-    def _check_padding(self, found: Tokens, texts: np.ndarray, positions: Tensor) -> None:
-        """Whether padding matters can depend on the lengths, so each wider range is checked."""
-        network, order = self.network, found.lengths.argsort().tolist()
-        deleting, width = self.removal.code == DELETED, found.ids.shape[1]
+    def _check_lengths(
+        self, found: Tokens, texts: np.ndarray, positions: Tensor, deleting: bool
+    ) -> None:
+        """Try each wider range of lengths: the model may have a limit, and padding may matter."""
+        network, order, width = self.network, found.lengths.argsort().tolist(), found.ids.shape[1]
+        if self.limit == calls.NO_LIMIT and width > self.longest:
+            self._own_logits(texts[order[-1]], positions[order[-1]], width)
+            self.longest = width
         shortest = 0 if deleting else int(found.lengths.min())
         library_pads = bool(self.tokenizer.settings.get("padding"))
         if any(low <= shortest and width <= high for low, high in self.padded):

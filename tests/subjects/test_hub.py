@@ -19,6 +19,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import bench
 from bench.subjects.models import hub, parcel
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*(tie_word|save_embedding)")
+
 LOAD = """
 import sys, time
 from bench.subjects.models import hub
@@ -193,10 +195,11 @@ def lora(folder, tokenizer, task, **settings):
     """An adapter on a pretrained base, as its user holds it. It is saved in `folder`/adapter."""
     import peft
 
-    llama = hf.LlamaForCausalLM(hf.LlamaConfig(**SIZES))
+    llama = hf.LlamaForCausalLM(hf.LlamaConfig(**SIZES, tie_word_embeddings=True))
     base = saved(folder / "base", bert(hf.BertForPreTraining) if settings else llama, tokenizer)
     auto = hf.AutoModelForSequenceClassification if settings else hf.AutoModelForCausalLM
-    config = peft.LoraConfig(task_type=task, init_lora_weights=False)
+    layers = ["query", "value"] if settings else ["q_proj", "lm_head"]  # which shares its weights
+    config = peft.LoraConfig(task_type=task, target_modules=layers, init_lora_weights=False)
     model = peft.get_peft_model(auto.from_pretrained(base, **settings), config).eval()
     return model, saved(folder / "adapter", model)
 

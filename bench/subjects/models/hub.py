@@ -1,8 +1,9 @@
 """Pretrained models from the Hugging Face hub or a folder. Their own code is never run."""
 
-import json
+import copy
 import logging
 import re
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -109,7 +110,7 @@ def load(address: str) -> Pretrained:
     with _quiet(transformers), _named(address):
         repository = _Repository.at(address)
         if adapter := repository.file("adapter_config.json"):
-            return _merged(repository, json.loads(adapter.read_bytes()))
+            return _merged(repository, adapter.parent)
         if Path(address).is_dir() and not repository.file("config.json"):
             raise UsageError("the folder has no config.json; save the model with save_pretrained")
         config = repository.read("AutoConfig")
@@ -183,32 +184,38 @@ def _tokenizer(repository: _Repository) -> Any:
     return tokenizer if any(map(repository.file, files)) else None
 
 
-def _merged(repository: _Repository, settings: dict[str, Any]) -> Pretrained:
+def _merged(repository: _Repository, folder: Path) -> Pretrained:
     """A peft adapter, merged into the weights of its base model."""
     peft = _needed("peft", "it is an adapter, which needs peft", "peft")
-    folder = Path(str(repository.file("adapter_config.json"))).parent
-    if peft.PeftConfig.from_pretrained(str(folder)).is_prompt_learning:
-        raise UsageError(f"a {settings['peft_type']} adapter cannot be merged; load it in FILE.py")
-    _ = repository.file("adapter_model.safetensors") or repository.file("adapter_model.bin")
+    own = peft.PeftConfig.from_pretrained(str(folder))
+    if own.is_prompt_learning:
+        raise UsageError("an adapter of learnt prompts cannot be merged; load it in FILE.py")
+    if not any(map(repository.file, ("adapter_model.safetensors", "adapter_model.bin"))):
+        raise UsageError("it has no adapter_model.safetensors")
     weights = peft.load_peft_weights(str(folder), device="cpu")
     saved = {key.removeprefix("base_model.model."): value for key, value in weights.items()}
-    if not (address := settings.get("base_model_name_or_path")):
+    if not (address := own.base_model_name_or_path):
         raise UsageError("its adapter_config.json names no base model")
-    address += f"@{settings['revision']}" if settings.get("revision") else ""
+    address += f"@{own.revision}" if own.revision else ""
     with _named(address):
         base = _Repository.at(address)
         config = (repository if repository.file("config.json") else base).read("AutoConfig")
-        loader = _ADAPTER_TASKS.get(settings.get("task_type") or "") or _loader(config)
+        loader = _ADAPTER_TASKS.get(own.task_type) or _loader(config)
         # An adapter saves its head, but not the number of classes that it was built with.
         for head in ("classifier.weight", "classifier.out_proj.weight", "score.weight"):
             if head in saved and len(saved[head]) != config.num_labels:
                 config.num_labels = len(saved[head])
         model, missing = _model(base, loader, config, ignore_mismatched_sizes=True)
     _require_trained(missing - saved.keys())
-    adapted = peft.get_peft_model(model, peft.PeftConfig.from_pretrained(str(folder)))
-    if unused := peft.set_peft_model_state_dict(adapted, weights).unexpected_keys:
-        raise UsageError(f"its base model has no place for {unused[0]}")
-    return _with_preparer(adapted.merge_and_unload().eval(), loader, repository, base)
+    with warnings.catch_warnings(action="ignore"):  # of the tied weights that are parted here
+        adapted = peft.get_peft_model(model, own)
+        if unused := peft.set_peft_model_state_dict(adapted, weights).unexpected_keys:
+            raise UsageError(f"its base model has no place for {unused[0]}")
+        # A head that shares the embeddings' weights would otherwise be merged into those too.
+        for layer in adapted.modules():
+            if hasattr(layer, "base_layer") and hasattr(layer.base_layer, "weight"):
+                layer.base_layer.weight = copy.deepcopy(layer.base_layer.weight)
+        return _with_preparer(adapted.merge_and_unload().eval(), loader, repository, base)
 
 
 def _from_timm(repository: _Repository, config: Any) -> Pretrained:

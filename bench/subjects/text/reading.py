@@ -23,6 +23,7 @@ from bench.subjects.rows import LINE, is_pandas, labels_of, listing
 
 _TABLE = re.compile(r".*\.(csv|tsv|tab|data|dat|xls[xm]?|parquet|pq|jsonl?|np[yz])(\.gz)?", re.I)
 _LINES = re.compile(r".*\.txt(\.gz)?", re.I)
+_WORD = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]|\S+")  # Chinese and Japanese have no spaces
 _CHUNK = 10_000
 _HEAD = 20  # lines that show what a file holds
 _SENTENCE = 3  # words
@@ -133,7 +134,7 @@ def _with_labels(texts: np.ndarray, labels: dict[Any, Any]) -> Any:
 
 
 def _holds_sentences(cells: Iterable[Any]) -> bool:
-    words = [len(cell.split()) for cell in cells if isinstance(cell, str) and cell.strip()]
+    words = [len(_WORD.findall(cell[:200])) for cell in cells if _is_text(cell)]
     return bool(words) and float(np.median(words)) >= _SENTENCE
 
 
@@ -149,7 +150,8 @@ def _text_columns(source: Source, reading: Reading, pairs: bool) -> dict[int, An
     if named := [at for at in kept if str(labels[at]) in ",".join(reading.as_text).split(",")]:
         kept = named
     elif not pairs or len(kept) > 2:
-        kept = [at for at in kept if _holds_sentences(cells[at])] or kept
+        varied = [at for at in kept if 2 * len(set(map(str, cells[at]))) > len(cells[at])]
+        kept = [at for at in kept if _holds_sentences(cells[at])] or varied or kept
         kept = [at for at in kept if filled[at] > 0.5] or kept  # the others hold remarks
     if len(kept) > 2:
         raise UsageError(

@@ -202,3 +202,13 @@ def test_ids_and_lines_reach_the_output(counting, tmp_path, name, content, words
     )
     found = pd.read_csv(tmp_path / "out.csv", dtype=str).set_index("feature")
     assert list(found.loc[["good", "slow"], column]) == expected
+
+
+@pytest.mark.parametrize(
+    "texts", [["这部电影很好", "故事太慢了", "不好看啊", "很好吃啊"], ["Ann", "Bo Li", "Cy", "Di"]]
+)
+def test_labels_are_not_paired_with_texts_that_have_few_spaces(counting, tmp_path, texts):
+    pd.DataFrame({"label": ["yes", "no"] * 2, "text": texts}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert read(counting, tmp_path / "a.csv")[0] == [[text] for text in texts]

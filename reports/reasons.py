@@ -32,10 +32,12 @@ def render(calls: list[Explained], skipped: list[str]) -> str:
     rows.append(["base value", "", *(f"{one.base_value:#.4g}" for one in explanations)])
     totals = [one.base_value + one.values.sum() for one in explanations]
     rows.append(["sum", "", *(f"{total:#.4g}" for total in totals)])
+    differing = [call for call in calls if call.reference != calls[0].reference]
     notes = [*subject.notes, *(note for call in calls for note in call.warnings), *skipped]
+    notes += [f"{call.method}: the reference is {call.reference}" for call in differing]
     section = Section(
         _title(calls[0], first),
-        f"Attributions and their ranks; the reference is {subject.removal.about}",
+        f"Attributions and their ranks; the reference is {calls[0].reference}",
         table([*labels, *(one.method for one in explanations)], rows),
         left=2,
         notes=list(dict.fromkeys(notes)),

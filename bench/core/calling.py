@@ -166,7 +166,7 @@ def _checked(answer: Any, problem: Problem) -> Attribution:
             raise BadAttribution(f"returned {len(base)} base values for {len(inputs)} rows")
         base = base.expand(len(inputs))
     notes = (result.notes,) if isinstance(result.notes, str) else tuple(result.notes)
-    return Attribution(values, base, notes, result.detail, result.errors)
+    return replace(result, values=values, base_value=base, notes=notes)
 
 
 def _finite(answer: Any, inputs: Tensor, what: str) -> Tensor:

@@ -38,6 +38,7 @@ class Problem:
         takes its value in each of those rows, and the outputs are averaged.
     population: (n, ...), all the rows that an averaged background was chosen to stand for. A method
         that can afford it explains against these, and returns their mean output as its base value.
+        They are in random order, unless they are the background itself, and are only to be read.
     population_total: how many rows there are, where the population is itself a random sample.
     groups: the feature that each number belongs to, as integers that broadcast to the inputs.
         -1 is for a number that equals its reference and belongs to no feature, such as padding.
@@ -103,7 +104,7 @@ class Problem:
             background=background,
             generator=generator or torch.Generator().manual_seed(0),
             averaged=averaged,
-            population=population if averaged else None,
+            population=population.to(inputs) if averaged and population is not None else None,
             population_total=population_total if averaged else None,
             groups=groups,
             group_count=None if groups is None else group_count or max(1, int(groups.max()) + 1),
@@ -243,6 +244,7 @@ class Attribution:
     notes: caveats that reports show beside the method, one line each.
     detail: where features are groups, finer values of the inputs' shape, such as a map of pixels.
     errors: the values' standard errors, with the reference's share; 0 where exact. None if unknown.
+    on_population: the values are against `Problem.population`, and not `Problem.reference`.
     """
 
     values: Tensor
@@ -250,6 +252,7 @@ class Attribution:
     notes: tuple[str, ...] = ()
     detail: Tensor | None = None
     errors: Tensor | None = None
+    on_population: bool = False
 
 
 def has_gradients(problem: Problem) -> bool:

@@ -14,9 +14,13 @@ BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 @dataclass(frozen=True)
 class Removal(ABC):
-    """about: in words that follow "the reference is"."""
+    """about: `Problem.reference`, in words that follow "the reference is"."""
 
     about: str
+
+    def used(self, on_population: bool) -> "Removal | Population":
+        """What a method explained against, by its `Attribution.on_population`."""
+        return self
 
     @abstractmethod
     def applied(self, problem: Problem) -> Problem:
@@ -24,15 +28,39 @@ class Removal(ABC):
 
 
 @dataclass(frozen=True)
+class Population:
+    """A table's whole background, or a random sample of its `total` rows.
+
+    positions: (rows,), where each lies in the user's data.
+    """
+
+    about: str
+    rows: Tensor
+    positions: Tensor
+    total: int
+
+
+@dataclass(frozen=True)
 class FromRows(Removal):
-    """A feature takes its value from given rows. The fields are those of `Problem`."""
+    """A feature takes its value from given rows. The first fields are those of `Problem`.
+
+    positions: where the background's rows lie in the user's data, if they are some of its rows.
+    """
 
     baseline: Tensor | None = None
     background: Tensor | None = None
     averaged: bool = False
+    population: Population | None = None
+    positions: Tensor | None = None
+
+    def used(self, on_population: bool) -> "Removal | Population":
+        return self.population if on_population and self.population is not None else self
 
     def applied(self, problem: Problem) -> Problem:
         given: dict = {"baseline": self.baseline, "background": self.background}
+        if (whole := self.population) is not None:
+            total = whole.total if whole.total > len(whole.rows) else None
+            given |= {"population": whole.rows, "population_total": total}
         return replace(problem, averaged=self.averaged, **given)
 
 

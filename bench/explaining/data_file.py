@@ -145,7 +145,7 @@ def every_row(
     every = [
         trial.caveat,
         f"{trial.method} explains {subject.outputs.describe(subject.options.target)}",
-        f"the reference is {subject.removal.about}",
+        f"the reference is {trial.reference}",
         *subject.notes,
         *subject.recipe.sample.notes,
         *notes,

@@ -14,6 +14,7 @@ from bench.core.calling import BadAttribution, attribute, require
 from bench.core.case import Case
 from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.problem import Attribution
+from bench.core.removal import Population, Removal
 from bench.core.seeding import stream
 from bench.errors import Skip
 from bench.registry.entries import METHODS, Bound, Method
@@ -44,6 +45,11 @@ class Explained:
     caveat: str | None
 
     @property
+    def reference(self) -> str:
+        """The reference that the method used, in words that follow "the reference is"."""
+        return self.subject.removal.used(self.answer.on_population).about
+
+    @property
     def warnings(self) -> list[str]:
         """What the caller should hear of without asking."""
         of_method = [f"{self.method}: {note}" for note in self.answer.notes]
@@ -54,12 +60,15 @@ class Engine:
     """The first call checks the model and settles the method. Later calls only explain.
 
     method: if None, the first of PREFERRED that takes the first rows.
+    reference: what the method explains against. Where it has a choice, None until it has run.
     """
 
     def __init__(self, subject: Subject, method: Bound[Method] | None, seed: int) -> None:
         self.subject = subject
         self.method = method
         self.seed = seed
+        has_choice = subject.removal.used(True).about != subject.removal.about
+        self.reference: Removal | Population | None = None if has_choice else subject.removal
         self._settled = False
         self._on_gpu = torch.cuda.is_initialized()  # until the first rows show where it runs
         self._setups = Setups()
@@ -81,6 +90,7 @@ class Engine:
             elif base is None:
                 base = subject.base_values(case)
         assert self.method is not None
+        self.reference = subject.removal.used(answer.on_population)
         answer, caveat = replace(answer, base_value=base), subject.outputs.caveat(target)
         return Explained(self.method.label, subject, rows, case, answer, outputs, caveat)
 

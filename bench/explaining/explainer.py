@@ -76,6 +76,18 @@ class Explainer:
         method = self._method if self._engine is None else self._engine.method
         return None if method is None else method.label
 
+    @property
+    def reference_rows(self) -> np.ndarray | None:
+        """The positions in the background, from 0, of the rows that values are explained against.
+
+        None where the reference is not rows of the background. It needs a first call, which shows
+        whether the method takes the whole background, unless the baseline is "sample:N".
+        """
+        if self._engine is None or self._engine.reference is None:
+            raise UsageError("the first call settles the reference; explain a row first")
+        positions = getattr(self._engine.reference, "positions", None)
+        return None if positions is None else np.sort(positions.numpy())
+
     def __call__(self, rows: Any, target: Any = None) -> Explanation:
         """Explain a table, tensors, strings or images. `target` replaces the explainer's own."""
         with _TURNS.taken(self), torch.inference_mode(False):
@@ -127,8 +139,12 @@ class Explainer:
             return partial(_unpickled, type(self)), (parcel.pack(state),)
 
     def __repr__(self) -> str:
-        against = "" if self._engine is None else f", against {self._engine.subject.removal.about}"
-        return f"<Explainer by {self.method or 'the method that suits the model'}{against}>"
+        method, engine = self.method or "the method that suits the model", self._engine
+        if engine is None:
+            return f"<Explainer by {method}>"
+        if engine.reference is None:
+            return f"<Explainer by {method}, given {engine.subject.removal.used(True).about}>"
+        return f"<Explainer by {method}, against {engine.reference.about}>"
 
 
 def _unpickled(kind: type[Explainer], content: bytes) -> Explainer:
@@ -162,8 +178,8 @@ def explain(
         whole = Engine(subject, named, seed).explain(recipe.sample.rows, target)
     for note in whole.warnings:
         warnings.warn(note, stacklevel=2)
-    if subject.recipe.reference_rows is not None and background is not None:
-        warnings.warn(f"the reference is {subject.removal.about}", stacklevel=2)
+    if subject.recipe.reference_rows and background is not None and not whole.answer.on_population:
+        warnings.warn(f"the reference is {whole.reference}", stacklevel=2)
     return subject.in_form_of(whole.rows, whole.answer.values)
 
 

@@ -107,7 +107,7 @@ class Explanation:
             cells=lambda positions: subject.cells(take(rows, positions)),
             show=case.show,
         )
-        notes = [*filter(None, [whole.caveat]), f"the reference is {subject.removal.about}"]
+        notes = [*filter(None, [whole.caveat]), f"the reference is {whole.reference}"]
         notes += dict.fromkeys([*subject.notes, *case.notes, *answer.notes])
         return cls(
             whole.method, problem.kind, notes, found, np.arange(len(found.output)), case.notes

@@ -19,7 +19,7 @@ from bench.errors import UsageError
 from bench.registry import identity
 from bench.registry.entries import TASKS, Bound, Task
 from bench.subjects import checks, reference, setup
-from bench.subjects.files.sample import Sample
+from bench.subjects.files.sample import Sample, Size, WithPopulation
 from bench.subjects.models import loading
 from bench.subjects.options import Options, is_file, is_path
 from bench.subjects.rows import take
@@ -51,13 +51,17 @@ class Study:
             wanted = min(options.rows or _default_rows(width), MAX_VALUES // width + 1)
             return max(wanted, *(reference.pool_size(one.word, width) for one in each.values()))
 
-        recipe, source, reading = setup.of_sample(loaded, data, first, size)
+        sampled = any(one.word == "sample" and one.wants_population for one in each.values())
+        sizes: Size = WithPopulation(size) if sampled and options.background is None else size
+        recipe, source, reading = setup.of_sample(loaded, data, first, sizes)
         reading.close()
         _require_size(recipe.sample, options.rows)
         with threadpool_limits(1):  # so that outputs, and what they decide, ignore the cores
             subjects = {label: (subject := recipe.build())}
             for label, one in others:
-                read = replace(recipe.options, baseline=one.baseline)
+                # A background is read again if this baseline takes more of it than the first.
+                is_read = first.wants_population or not one.wants_population
+                read = replace(recipe.options, baseline=one.baseline) if is_read else one
                 subjects[label] = subject.under(subject.with_references(loaded.model, data, read))
         _refuse_column(options.target, source.names, subject)
         return cls(subjects)

@@ -31,8 +31,9 @@ class Own:
     output
         Explain a classifier's probability, or its margin (log-odds).
     baseline
-        What a removed feature becomes. Tables: sample (the default), mean, median, zero, a number
-        or a file of one row. Text: mask or delete. Images: also blur. In run, several are compared.
+        What a removed feature becomes. Tables: by default its value in every row of the data; or
+        sample:N for N of those rows, mean, median, zero, a number or a file of one row. Text: mask
+        or delete. Images: also blur. In run, several are compared.
     background
         A file of rows to take the reference from, such as the training set.
     by

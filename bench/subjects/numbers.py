@@ -20,7 +20,7 @@ from bench.errors import UsageError
 
 from . import features, reference
 from .files.opening import open_file
-from .files.sample import Sample, Size, draw
+from .files.sample import Sample, Size, WithPopulation, draw
 from .files.source import Reading, Source, from_object
 from .names import columns_in
 from .options import Options, is_file, is_path
@@ -40,6 +40,7 @@ class Numbers(Subject):
     places: tuple[int, ...] | None = None
     by_position: bool = False
     batch: int | None = None
+    _rows_note = ""  # on the rows of a sample:N, which another baseline does not share
 
     @classmethod
     def reading(cls, model: Any, options: Options) -> Reading:
@@ -59,6 +60,8 @@ class Numbers(Subject):
     def sampled(
         cls, model: Any, data: Any, options: Options, size: Size, stack: ExitStack
     ) -> tuple[Source, Sample]:
+        if options.background is None and options.wants_population:
+            size = WithPopulation(size)
         return cls.read(model, data, cls.reading(model, options), "the data", size, stack)
 
     @classmethod
@@ -98,7 +101,8 @@ class Numbers(Subject):
                 )
             baseline = found
         if is_path(background) or (selects and len(getattr(background, "shape", ())) == 2):
-            size = partial(reference.pool_size, options.word, least=reference.USED_WHOLE)
+            size: Size = partial(reference.pool_size, options.word, least=reference.USED_WHOLE)
+            size = WithPopulation(size) if options.wants_population else size
             background = sample_of(background, "the background", size)
         return replace(options, baseline=baseline, background=background)
 
@@ -144,6 +148,10 @@ class Numbers(Subject):
             self, data, options, default, groups, recipe.reference_rows
         )
         self.recipe = replace(recipe, reference_rows=chosen)
+        self.notes = [note for note in self.notes if note != self._rows_note]
+        if options.sample_size and isinstance(removal, FromRows):
+            self._rows_note = reference.rows_note(removal)
+            self.notes.append(self._rows_note)
         return removal
 
     def reference_sources(self, options: Options) -> tuple[Sample, Options]:

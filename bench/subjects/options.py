@@ -8,7 +8,11 @@ from typing import Any, Literal, Self
 
 from bench.errors import UsageError, unknown
 
-_CHOICES = {"output": ("probability", "margin"), "precision": ("float32", "tf32", "bfloat16")}
+_CHOICES = {
+    "output": ("probability", "margin"),
+    "precision": ("float32", "tf32", "bfloat16"),
+    "defaults": ("0.2",),
+}
 _LEAST = {"rows": 2, "batch": 1}
 
 
@@ -43,6 +47,7 @@ class Options:
     baseline, background: as given or, in a recipe, with files read into a `Sample`.
     group: "NAME=PATTERN" texts. groups: patterns by name, or integers in a row's shape.
     device: where the model is to run; by default, where it is.
+    defaults: "0.2" for the reference and the output of that release, as its stored runs have them.
     """
 
     target: Any = None
@@ -65,6 +70,7 @@ class Options:
     decimal: str | None = None
     tokenizer: Any = None
     processor: Any = None
+    defaults: Literal["0.2"] | None = None
 
     @classmethod
     def of(cls, given: Mapping[str, Any], others: Sequence[str] = ()) -> Self:
@@ -96,6 +102,10 @@ class Options:
             raise UsageError(f"shape must be several numbers, such as (1, 8, 8), not {self.shape}")
         if self.group and self.groups is not None:
             raise UsageError("give group or groups, not both")
+        if self.sample_size == 0:
+            raise UsageError(
+                f"write the baseline as sample:N, with at least 1 row, not {self.baseline!r}"
+            )
 
     @property
     def dropped(self) -> list[str]:
@@ -111,8 +121,23 @@ class Options:
 
     @property
     def word(self) -> str | None:
-        """The baseline, where it is a word such as "mean"."""
-        return self.baseline.strip().lower() if isinstance(self.baseline, str) else None
+        """The baseline, where it is a word such as "mean". That of "sample:N" is "sample"."""
+        word = self.baseline.strip().lower() if isinstance(self.baseline, str) else None
+        return "sample" if word and word.startswith("sample:") else word
+
+    @property
+    def sample_size(self) -> int | None:
+        """N, where the baseline is "sample:N"."""
+        if self.word != "sample" or ":" not in self.baseline:
+            return None
+        number = self.baseline.partition(":")[2].strip()
+        return int(number) if number.isdecimal() else 0
+
+    @property
+    def wants_population(self) -> bool:
+        """Whether a table's reference is all its rows, or a sample:N of them all."""
+        is_sample = self.baseline is None or self.word == "sample"
+        return is_sample and self.shape is None and self.defaults is None
 
     def refuse(self, kind: str, *names: str) -> None:
         """Options that mean nothing for this kind of data are refused, never ignored."""

@@ -11,10 +11,10 @@ from torch import Tensor
 from bench.core import batching
 from bench.core.models import Model
 from bench.core.problem import Problem
-from bench.core.removal import Blur, FromRows, Removal
+from bench.core.removal import Blur, FromRows, Population, Removal
 from bench.errors import UsageError, describe
 
-from . import representatives
+from . import population, representatives
 from .features import PATCHES_ACROSS, image_axes
 from .files.sample import Sample
 from .names import find
@@ -28,6 +28,7 @@ USED_WHOLE = 100  # a background of up to so many rows
 POOL_ROWS = 1000  # of a file, to choose a reference among
 MEDIAN_ROWS = 10_000
 POOL_VALUES = 2**21
+LISTED_ROWS = 200  # of a sample:N, in its note
 
 
 class Encoding(Protocol):
@@ -89,9 +90,11 @@ def removal_of(
     baseline = options.baseline
     if baseline is None:
         baseline = default if given is None else "sample"
-    word = baseline.strip().lower() if isinstance(baseline, str) else None
+    word = baseline if options.baseline is None else options.word
     if word == "sample":
-        return _sample(encoding, source, whose, chosen)
+        # Adapting the model passed the data's sample through it, and a worker repeats no check.
+        checked = chosen is not None or (source.rows is data.rows and source.larger is None)
+        return _sample(encoding, source, whose, options, chosen, checked)
     background = None if given is None else _encoded(encoding, source.rows, whose)
     if word == "blur":
         return _blur(encoding.shape, background), None
@@ -161,7 +164,8 @@ def as_row(given: Any) -> Any:
 def _rows_like(given: Any, like: Any, what: str) -> Sample:
     """Rows in a form like the data's: a list or an array takes the names of its columns."""
     if isinstance(given, Sample):
-        return replace(given, rows=_rows_like(given.rows, like, what).rows)
+        larger = None if given.larger is None else _rows_like(given.larger, like, what)
+        return replace(given, rows=_rows_like(given.rows, like, what).rows, larger=larger)
     if hasattr(given, "to_pandas"):  # a table of Arrow's or Polars'
         given = given.to_pandas()
     if is_pandas(given, "Series") or isinstance(given, dict):
@@ -189,10 +193,10 @@ def _array_like(given: Any, like: Any, what: str) -> Any:
     return pd.DataFrame(values, columns=like.columns).infer_objects()
 
 
-def _encoded(encoding: Encoding, rows: Any, what: str) -> Tensor:
-    encoded = encoding.encode(rows, what)
+def _encoded(encoding: Encoding, rows: Any, what: str, positions: Tensor | None = None) -> Tensor:
+    encoded = encoding.encode(rows, what, positions)
     if what != "the data":  # whose rows were checked when the model was adapted
-        encoding.check(encoded, None, what)
+        encoding.check(encoded, positions, what)
     return encoded
 
 
@@ -201,6 +205,8 @@ def _with_sets(encoding: Encoding, data: Sample, options: Options) -> Removal:
     sets = as_tensor(options.background, "the background")
     background = _encoded(encoding, sets.flatten(0, 1), "the background")
     background = background.unflatten(0, sets.shape[:2])
+    if options.sample_size:
+        raise UsageError("sample:N takes one background for all rows, and each has its own")
     if options.baseline is None or options.word == "sample":
         return FromRows("each row's own background", None, background, averaged=True)
     row, about = _given(encoding, data.rows, options.baseline)
@@ -208,31 +214,101 @@ def _with_sets(encoding: Encoding, data: Sample, options: Options) -> Removal:
 
 
 def _sample(
-    encoding: Encoding, source: Sample, whose: str, chosen: tuple[int, ...] | None
+    encoding: Encoding,
+    source: Sample,
+    whose: str,
+    options: Options,
+    chosen: tuple[int, ...] | None,
+    checked: bool,
 ) -> tuple[Removal, tuple[int, ...] | None]:
-    if whose == "the data" and len(source) < LEAST_TO_SAMPLE:
+    """checked: the model is known to take all of the rows."""
+    if whose == "the data" and len(source) < LEAST_TO_SAMPLE and not options.sample_size:
         raise UsageError(
             "the reference is by default a sample of the data, which takes at least "
             f"{LEAST_TO_SAMPLE} rows, not {len(source)}; give a background, such as the training "
             "rows, or a baseline"
         )
+    is_table = len(encoding.shape) == 1 and options.defaults is None
+    if options.sample_size:
+        drawn = _drawn(encoding, source, whose, options.sample_size, checked)
+        return _all_of(replace(drawn, total=len(drawn.rows)), is_table), None
     if whose != "the data" and source.total <= USED_WHOLE:
-        about = f"the background's {source.total:,} {'row' if source.total == 1 else 'rows'}"
-        return FromRows(about, None, _encoded(encoding, source.rows, whose), averaged=True), None
+        rows = _encoded(encoding, source.rows, whose, source.positions)
+        about = _all_rows(source.total, whose)
+        return _all_of(Population(about, rows, source.positions, source.total), is_table), None
+    whole = None
+    if is_table:  # first, so that its categories get the same codes in every process
+        size = min(population.size(encoding.shape[0]), len(source.larger or source))
+        whole = _drawn(encoding, source, whose, size, checked)
     if chosen is None:
-        positions = representatives.candidates(source.rows)
-        pool = _encoded(encoding, take(source.rows, positions), whose)
-        problem = Problem(encoding.model, pool, batch=encoding.batch)
-        try:
-            best = representatives.choose(batching.fitted(problem), encoding.names)
-        except Exception as error:
-            raise UsageError(
-                f"the model fails on rows that mix the cells of {whose}: {describe(error)}"
-            ) from error
-        chosen = tuple(positions[best].tolist())
-    rows = _encoded(encoding, take(source.rows, list(chosen)), whose)
+        cells = _used_columns(encoding, source.rows) if is_table else source.rows
+        chosen = _representatives(encoding, source, whose, representatives.by_content(cells))
+    positions = source.positions[list(chosen)]
+    rows = _encoded(encoding, take(source.rows, list(chosen)), whose, positions)
     about = f"{len(chosen)} real rows, chosen to stand for the {source.total:,} of {whose}"
-    return FromRows(about, None, rows, averaged=True), chosen
+    return FromRows(about, None, rows, True, whole, positions), chosen
+
+
+def rows_note(removal: FromRows) -> str:
+    """Which rows a sample holds."""
+    assert removal.positions is not None
+    numbers = removal.positions.sort().values.tolist()
+    note = f"the sample's rows, counting from 0, are {', '.join(map(str, numbers[:LISTED_ROWS]))}"
+    if (more := len(numbers) - LISTED_ROWS) > 0:
+        note += f" and {more:,} more, which `bench.Explainer` gives as `reference_rows`"
+    return note
+
+
+def _all_of(whole: Population, is_table: bool) -> FromRows:
+    """Every method gets all of these rows."""
+    return FromRows(
+        whole.about, None, whole.rows, True, whole if is_table else None, whole.positions
+    )
+
+
+def _all_rows(total: int, whose: str) -> str:
+    return f"{whose}'s {total:,} {'row' if total == 1 else 'rows'}"
+
+
+def _used_columns(encoding: Encoding, rows: Any) -> Any:
+    """So that a column which the model ignores, such as an id, changes no choice of rows."""
+    if len(encoding.shape) > 1:
+        return rows
+    return population.used_columns(rows, encoding.names, encoding.places)
+
+
+def _drawn(encoding: Encoding, source: Sample, whose: str, count: int, checked: bool) -> Population:
+    """So many of the rows, or all if there are no more, in a fixed random order."""
+    held, count = source.larger or source, min(count, source.total)
+    if count > len(held):
+        raise UsageError(f"a sample of {whose} can have at most {len(held):,} rows, not {count:,}")
+    if source.larger is not None and len(held) < held.total:
+        order = torch.arange(count)  # they were drawn in random order
+    else:
+        by_content = representatives.by_content(_used_columns(encoding, held.rows))
+        order = population.shuffled(by_content)[:count]
+    positions = held.positions[order]
+    rows = encoding.encode(take(held.rows, order), whose, positions)
+    if not checked:
+        encoding.check(rows, positions, whose)
+    about = f"a random sample of {count:,} of {_all_rows(held.total, whose)}"
+    about = about if count < held.total else _all_rows(count, whose)
+    return Population(about, rows, positions, held.total)
+
+
+def _representatives(
+    encoding: Encoding, source: Sample, whose: str, order: Tensor
+) -> tuple[int, ...]:
+    places = representatives.candidates(order)
+    pool = _encoded(encoding, take(source.rows, places), whose, source.positions[places])
+    problem = Problem(encoding.model, pool, batch=encoding.batch)
+    try:
+        best = representatives.choose(batching.fitted(problem), encoding.names)
+    except Exception as error:
+        raise UsageError(
+            f"the model fails on rows that mix the cells of {whose}: {describe(error)}"
+        ) from error
+    return tuple(places[best].tolist())
 
 
 def _typical(
@@ -298,7 +374,8 @@ def _given(encoding: Encoding, like: Any, baseline: Any) -> tuple[Tensor, str]:
             baseline = 0.0 if word in ("zero", "zeros") else float(word)
     if isinstance(baseline, str):
         raise UsageError(
-            f"the baseline must be sample, mean, median, zero, a number or a file, not {baseline!r}"
+            f"the baseline must be sample, mean, median, zero, sample:N, a number or a file, "
+            f"not {baseline!r}"
         )
     about = "a given row"
     made_up = _is_number(baseline)

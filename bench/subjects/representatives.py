@@ -26,9 +26,13 @@ _BATCHES = 16  # at most so many are spent, since a small batch means a costly m
 _OUTPUTS = 8  # beyond this many, only the one that is largest on the input counts
 
 
-def candidates(rows: Any) -> Tensor:
-    """The positions of the rows to choose among. The rows' and columns' order does not matter."""
-    order = torch.from_numpy(_hashes(rows).argsort(kind="stable"))
+def by_content(rows: Any) -> Tensor:
+    """The rows' positions in an order that depends on neither their own nor the columns'."""
+    return torch.from_numpy(_hashes(rows).argsort(kind="stable"))
+
+
+def candidates(order: Tensor) -> Tensor:
+    """The positions of the rows to choose among, from all of them `by_content`."""
     # Evenly through that order and not its start, so that repeated rows keep their share.
     return order[torch.linspace(0, len(order) - 1, min(CANDIDATES, len(order))).round().long()]
 

@@ -46,7 +46,7 @@ def credit(
     # Each worker fits the model again, which is quick, and on one thread gives the same trees.
     with threadpool_limits(1):
         model.fit(training, defaults[HELD_OUT:])
-        subject = setup.subject_of(model, training, output="margin")
+        subject = setup.subject_of(model, training, output="margin", defaults="0.2")
         case, _ = subject.aimed(held_out[:rows], target=True)
         area = roc_auc_score(defaults[:HELD_OUT], model.decision_function(held_out))
     yield replace(

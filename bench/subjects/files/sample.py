@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bench.core import seeding
 from bench.errors import UsageError
+from bench.subjects import population
 from bench.subjects.rows import is_pandas, is_sparse, joined, take
 
 from .source import Source, as_floats
@@ -23,6 +24,16 @@ _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", 
 
 
 @dataclass(frozen=True)
+class WithPopulation:
+    """A `Size` under which a table also keeps a larger sample, as `Sample.larger`."""
+
+    size: Size
+
+    def __call__(self, width: int) -> int:
+        return self.size(width)
+
+
+@dataclass(frozen=True)
 class Sample:
     """Some of the data's rows, and what is known of them all.
 
@@ -32,6 +43,7 @@ class Sample:
         None where `rows` are all of the data.
     total: how many rows the data has.
     notes: what reading it left out or assumed.
+    larger: more of the data, with these rows among them, for a table's reference.
     """
 
     rows: Any
@@ -39,6 +51,7 @@ class Sample:
     mean: Tensor | None
     total: int
     notes: tuple[str, ...] = ()
+    larger: "Sample | None" = None
 
     @classmethod
     def of(cls, rows: Any) -> "Sample":
@@ -68,7 +81,10 @@ def draw(source: Source, size_for: Size) -> Sample:
     for chunk in source.chunks():
         count, *row = chunk.shape
         if not total:
-            size, mean = size_for(math.prod(row)), _Mean(row)
+            size = wanted = size_for(math.prod(row))
+            if isinstance(size_for, WithPopulation) and len(row) == 1:
+                size = max(wanted, population.size_to_read(row[0]))
+            mean = _Mean(row)
         mean.add(chunk)
         lots = torch.rand(count, generator=generator, dtype=torch.float64)
         (lucky,) = (lots < bar).nonzero(as_tuple=True)
@@ -81,7 +97,11 @@ def draw(source: Source, size_for: Size) -> Sample:
     if not total:
         raise UsageError("there are no rows")
     _, positions, rows = _smallest(parts, size)
-    return Sample(rows, positions, mean.value(), total, tuple(source.notes))
+    drawn = Sample(rows, positions, mean.value(), total, tuple(source.notes))
+    if len(drawn) <= wanted:
+        return drawn
+    rows, positions = drawn.first(wanted)
+    return replace(drawn, rows=rows, positions=positions.clone(), larger=drawn)
 
 
 def _smallest(parts: list[tuple[Tensor, Tensor, Any]], size: int) -> tuple[Tensor, Tensor, Any]:

@@ -17,6 +17,7 @@ TREE = np.dtype(
         ("margin", "i8"),  # the first that it adds to
         ("depth", "i8"),
         ("width", "i8"),  # the most players on a path
+        ("entries", "f8"),  # in its tables: for each split, the sets of the players on its path
         ("joint", "?"),  # whether a split reads several players
     ]
 )
@@ -34,6 +35,10 @@ class Part:
 
     def __len__(self) -> int:
         return len(self.trees)
+
+    def among(self, trees: np.ndarray) -> "Part":
+        """Those of its trees that are also in `trees`."""
+        return self.take(np.isin(self.trees["first"], trees["first"]))
 
     def take(self, chosen: np.ndarray) -> "Part":
         edges, sets, spans, values = self.arrays
@@ -96,10 +101,11 @@ class Layout:
             leaves = np.where(own["leaf"], tree.value[own["node"]].T, 0)
             values[:, first:last] = leaves
             reach[tree.margin : tree.margin + len(leaves)] += np.abs(leaves).max(1)
-            sizes = own["depth"].max(), own["width"].max()
+            entries = np.exp2(own["width"][own["left"]].clip(max=64)).sum()
+            sizes = own["depth"].max(), own["width"].max(), entries
             trees[index] = first, last, tree.margin, *sizes, is_joint[own["column"]].any()
             first = last
-        self.values = values
+        self.trees, self.values = trees, values
         self.edges = edges[:first]  # pruning leaves nodes behind that no path reaches
         self.reach = reach.max()  # no margin is larger
 
@@ -115,6 +121,14 @@ class Layout:
         """Every margin's trees, one margin after another, and where each margin's begin."""
         starts = np.cumsum([0, *map(len, self.parts)])
         return np.concatenate([part.arrays[2] for part in self.parts]), starts
+
+    @cached_property
+    def member_table(self) -> np.ndarray:
+        """(columns, most): the players that each column reads, and then -1."""
+        table = np.full((len(self.members), max(map(len, self.members))), -1)
+        for column, players in enumerate(self.members):
+            table[column, : len(players)] = players
+        return table
 
     def _nodes(self, tree: Tree, starts: dict[int, int]) -> np.ndarray:
         nodes = np.zeros(len(tree.left), edge_kernels.NODE)

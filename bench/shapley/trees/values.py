@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,6 +55,14 @@ class Block:
     first: int
     others: np.ndarray
     shares: np.ndarray
+
+
+class Pairs(NamedTuple):
+    """For each pair: its row, its reference row, and the column of the result that it adds to."""
+
+    rows: np.ndarray
+    others: np.ndarray
+    places: np.ndarray
 
 
 def against(
@@ -173,7 +182,9 @@ def _add_by_pairs(
             *plain.arrays, layout.weights, plain.depth, rows, words, partners, shares, found
         )
     if any(part.trees["joint"].any() for part, _ in weighted):
-        _add_by_joints(layout, weighted, rows, block, found)
+        own, other = block.shares.nonzero()
+        columns = np.arange(len(layout.members))
+        add_by_joints(layout, weighted, columns, rows, block.others, Pairs(own, other, own), found)
     result[:, block.rows] += found
 
 
@@ -192,39 +203,45 @@ def _paired(
     return rows, words, partners, found
 
 
-def _add_by_joints(
+def add_by_joints(
     layout: Layout,
     weighted: list[tuple[Part, np.ndarray]],
+    columns: np.ndarray,
     rows: np.ndarray,
-    block: Block,
+    others: np.ndarray,
+    paired: Pairs,
     result: np.ndarray,
 ) -> None:
-    members = np.full((len(layout.members), max(map(len, layout.members))), -1)
-    for column, players in enumerate(layout.members):
-        members[column, : len(players)] = players
-    starts = np.cumsum([0, *(2 ** len(players) for players in layout.members)])
-    pair_rows, pair_others = (np.ascontiguousarray(index) for index in block.shares.nonzero())
+    """Add the values of the trees with joint splits, which read no more than these `columns`."""
+    sizes = np.zeros(len(layout.members) + 1, np.int64)
+    sizes[columns + 1] = 2 ** (layout.member_table[columns] >= 0).sum(1)
+    starts = sizes.cumsum()
     step = max(1, MIXTURES // starts[-1])
-    for first in range(0, len(pair_rows), step):
-        own, other = pair_rows[first : first + step], pair_others[first : first + step]
-        mixtures = _mixtures(layout, rows[:, own], block.others[:, other])
+    for first in range(0, len(paired.rows), step):
+        own, other, places = (np.ascontiguousarray(each[first : first + step]) for each in paired)
+        mixtures = _mixtures(layout, columns, rows, others, Pairs(own, other, places))
         for part, shares in weighted:
-            arrays = *part.take(part.trees["joint"]).arrays, layout.weights
-            joints.add_values(*arrays, members, starts, mixtures, own, shares[own, other], result)
+            arrays = *part.take(part.trees["joint"]).arrays, layout.weights, layout.member_table
+            joints.add_values(*arrays, starts, mixtures, places, shares[own, other], result)
 
 
-def _mixtures(layout: Layout, rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+def _mixtures(
+    layout: Layout, columns: np.ndarray, rows: np.ndarray, others: np.ndarray, paired: Pairs
+) -> np.ndarray:
     """(pairs, entries): each column for each subset of its players, as the joint kernel has it."""
     entries = []
-    for column, members in enumerate(layout.members):
-        entries.append(others[column])
-        for subset in range(1, 2 ** len(members) - 1):
+    for column in columns.tolist():
+        members = layout.members[column]
+        entries.append(others[column, paired.others])
+        if len(members) > 1:
             joint = layout.joints[column - len(layout.plain)]
-            present = [player for bit, player in enumerate(members) if subset >> bit & 1]
-            parts = [
-                rows[part] if layout.player_of[part] in present else others[part]
-                for part in layout.place[list(joint.parts)]
-            ]
-            entries.append(joint.combine(parts))
-        entries.append(rows[column])
+            subsets = np.arange(1, 2 ** len(members) - 1)[:, None]
+            parts = []
+            for part in layout.place[list(joint.parts)]:
+                present = subsets >> members.index(layout.player_of[part]) & 1
+                parts.append(
+                    np.where(present, rows[part, paired.rows], others[part, paired.others])
+                )
+            entries.extend(joint.combine(parts))
+        entries.append(rows[column, paired.rows])
     return np.column_stack(entries)

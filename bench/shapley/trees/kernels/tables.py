@@ -1,0 +1,244 @@
+"""Values against any number of background rows, looked up in tables that are made once.
+
+A tree is a constant plus one term for each split: a step, which counts where the split's left
+child is reached. Take the players on the path to that child, and let q(T) be the share of the
+background that meets the conditions of all the players in T. A row that fails the players in A
+reaches the child if the absent players T hold all of A, and then with probability q(T). So
+
+    the value of player i = step · (Σ over T ⊇ A of a(T) q(T) − Σ over T ⊇ A + i of b(T) q(T)),
+
+where a is the Shapley weight of a present player, and b is that plus the weight of an absent one.
+A split's table holds both sums for each A. Sets of players are the bits of their slots.
+"""
+
+import numpy as np
+from numba import uint32, uint64
+from numba.cpython.unsafe.numbers import trailing_zeros
+
+from .compiling import compiled, inlined
+from .edges import takes
+
+WORD = 64
+BLOCK = 512  # rows whose sums stay in the processor's cache
+
+
+@compiled
+def add_counts(
+    edges: np.ndarray,
+    sets: np.ndarray,
+    spans: np.ndarray,
+    starts: np.ndarray,
+    deepest: int,
+    widest: int,
+    others: np.ndarray,
+    tables: np.ndarray,
+) -> None:
+    """Add to `tables[:, 0]` how many of `others` meet each set T, for each split of these trees.
+
+    starts: where each tree's tables begin. They follow each other in the order of its edges.
+    """
+    count = others.shape[1]
+    words = -(-count // WORD)
+    # By depth on the current path, with rows as bits:
+    went_left = np.empty((deepest + 1, words), np.uint64)
+    meets = np.empty((deepest + 1, words), np.uint64)  # the conditions so far of the edge's player
+    depths = np.zeros((deepest + 1, widest), np.int64)  # of each slot's latest edge
+    counts = np.empty((deepest + 1, 1 << widest))  # by set
+    lefts = np.empty((deepest + 1, 1 << widest))  # those of the left edge at this depth
+    # By size: the rows that meet the latest set. That of one size less lacks its lowest player.
+    joint = np.empty((widest + 1, words), np.uint64)
+    meets[0] = 0
+    for row in range(count):
+        meets[0, row % words] |= uint64(1) << uint64(row // words)
+    counts[0, 0] = count
+
+    for tree in range(len(spans)):
+        start = starts[tree]
+        for at in range(spans[tree, 0], spans[tree, 1]):
+            edge = edges[at]
+            if edge.leaf and not edge.left:
+                continue
+            depth, own, size = edge.depth, 1 << edge.slot, 1 << edge.width
+            depths[depth] = depths[depth - 1]
+            depths[depth, edge.slot] = depth
+            if edge.left:
+                _fill_bits(edge, sets, others[edge.column], went_left[depth])
+            flipped = uint64(0) if edge.left else ~uint64(0)
+            for word in range(words):
+                meets[depth, word] = meets[edge.earlier, word] & (went_left[depth, word] ^ flipped)
+
+            # Only a left edge's sets with its own player need counting. The rest follow.
+            for subset in range(size):
+                if not subset & own:
+                    counts[depth, subset] = counts[depth - 1, subset]
+                elif not edge.left:
+                    above = counts[depth - 1, subset if edge.earlier else subset - own]
+                    counts[depth, subset] = above - lefts[depth, subset]
+                elif subset == own:
+                    counts[depth, subset] = _both(meets[depth], meets[0], joint[1])
+                else:
+                    lowest, held = depths[depth, trailing_zeros(subset - own)], _size(subset)
+                    counts[depth, subset] = _both(joint[held - 1], meets[lowest], joint[held])
+            if edge.left:
+                for subset in range(size):
+                    lefts[depth, subset] = counts[depth, subset]
+                    tables[start + subset, 0] += counts[depth, subset]
+                start += size
+
+
+@compiled
+def _fill_bits(edge: np.record, sets: np.ndarray, numbers: np.ndarray, bits: np.ndarray) -> None:
+    """Which rows take a left edge. Neighbours go to different words, so the loop is vectorised."""
+    words = len(bits)
+    bits[:] = 0
+    threshold, missing_left = edge.threshold, edge.missing_left
+    for place in range(WORD):
+        some, bit = numbers[place * words : (place + 1) * words], uint64(1) << uint64(place)
+        if edge.set_words:
+            for word in range(len(some)):
+                bits[word] |= bit * uint64(takes(edge, sets, some[word]))
+        else:
+            for word in range(len(some)):
+                left = (some[word] <= threshold) | (np.isnan(some[word]) & missing_left)
+                bits[word] |= bit if left else uint64(0)
+
+
+@inlined
+def _both(first: np.ndarray, second: np.ndarray, both: np.ndarray) -> int:
+    """Write the bits that are in both, and count them."""
+    count = 0
+    for word in range(len(both)):
+        both[word] = first[word] & second[word]
+        count += _size(first[word] & second[word])
+    return count
+
+
+@inlined
+def _size(bits: int) -> int:
+    """How many bits are set. The compiler knows this loop, and makes one instruction of it."""
+    bits, count = uint64(bits), 0
+    while bits:
+        bits &= bits - uint64(1)
+        count += 1
+    return count
+
+
+@compiled
+def finish(
+    edges: np.ndarray,
+    spans: np.ndarray,
+    starts: np.ndarray,
+    weights: np.ndarray,
+    count: int,
+    tables: np.ndarray,
+    reached: np.ndarray,
+) -> None:
+    """Turn the counts over `count` rows into the sums. `reached` gets each left edge's share."""
+    for tree in range(len(spans)):
+        start = starts[tree]
+        for at in range(spans[tree, 0], spans[tree, 1]):
+            if not edges[at].left:
+                continue
+            width = edges[at].width
+            table = tables[start : start + (1 << width)]
+            start += len(table)
+            reached[at] = table[-1, 0] / count
+            for subset in range(len(table)):
+                absent = _size(subset)
+                share, present = table[subset, 0] / count, width - absent
+                table[subset, 0] = share * weights[present, absent]
+                table[subset, 1] = share * (weights[present, absent] + weights[absent, present])
+            for slot in range(width):
+                for subset in range(len(table)):
+                    if not subset >> slot & 1:
+                        table[subset, 0] += table[subset | 1 << slot, 0]
+                        table[subset, 1] += table[subset | 1 << slot, 1]
+
+
+@inlined
+def _step(edges: np.ndarray, values: np.ndarray, at: int) -> float:
+    """Of a left edge: the last leaf below it, less the last leaf below its sibling."""
+    sibling = edges[at].end
+    return values[sibling - 1] - values[edges[sibling].end - 1]
+
+
+@compiled
+def mean(edges: np.ndarray, spans: np.ndarray, values: np.ndarray, reached: np.ndarray) -> float:
+    """The background's mean of the sum of these trees."""
+    total = 0.0
+    for tree in range(len(spans)):
+        total += values[spans[tree, 1] - 1]
+        for at in range(spans[tree, 0], spans[tree, 1]):
+            if edges[at].left:
+                total += _step(edges, values, at) * reached[at]
+    return total
+
+
+@compiled
+def add_values(
+    edges: np.ndarray,
+    sets: np.ndarray,
+    spans: np.ndarray,
+    values: np.ndarray,
+    starts: np.ndarray,
+    deepest: int,
+    tables: np.ndarray,
+    rows: np.ndarray,
+    result: np.ndarray,
+) -> None:
+    """Add these trees' values to `result`. Unsigned indices spare the loops a test of the sign."""
+    block = min(BLOCK, rows.shape[1])
+    failed = np.zeros((deepest + 1, block), np.uint32)  # by depth on the current path: the sets A
+    players = np.empty(deepest, np.uint64)  # by slot
+    by_set = np.empty(block)
+    for begin in range(0, rows.shape[1], block):
+        first, count = uint64(begin), uint64(min(block, rows.shape[1] - begin))
+        for tree in range(len(spans)):
+            start = uint64(starts[tree])
+            for at in range(spans[tree, 0], spans[tree, 1]):
+                edge = edges[at]
+                if edge.leaf and not edge.left:
+                    continue
+                players[edge.slot] = edge.player
+                _mark_failures(edge, sets, rows, first, count, failed)
+                if not edge.left:
+                    continue
+
+                step = _step(edges, values, at)
+                depth, size = uint64(edge.depth), uint64(1 << edge.width)
+                for slot in range(edge.width):
+                    player, own = players[slot], uint32(1 << slot)
+                    if size < count:  # with more rows than sets, work each set out once
+                        for subset in range(size):
+                            by_set[subset] = step * _value(tables, start, subset, own)
+                        for row in range(count):
+                            result[player, first + row] += by_set[failed[depth, row]]
+                    else:
+                        for row in range(count):
+                            value = step * _value(tables, start, failed[depth, row], own)
+                            result[player, first + row] += value
+                start += size
+
+
+@inlined
+def _mark_failures(
+    edge: np.record, sets: np.ndarray, rows: np.ndarray, first: int, count: int, failed: np.ndarray
+) -> None:
+    """Fill the edge's depth of `failed`. A threshold has a loop without branches."""
+    depth, above, column = uint64(edge.depth), uint64(edge.depth - 1), uint64(edge.column)
+    own, none = uint32(1 << edge.slot), uint32(0)
+    if edge.set_words:
+        for row in range(count):
+            met = takes(edge, sets, rows[column, first + row])
+            failed[depth, row] = failed[above, row] | (none if met else own)
+    else:
+        threshold, missing_left, left = edge.threshold, edge.missing_left, edge.left
+        for row in range(count):
+            number = rows[column, first + row]
+            met = ((number <= threshold) | (np.isnan(number) & missing_left)) == left
+            failed[depth, row] = failed[above, row] | (none if met else own)
+
+
+@inlined
+def _value(tables: np.ndarray, start: int, failed: int, own: int) -> float:
+    return tables[start + failed, 0] - tables[start + (failed | own), 1]

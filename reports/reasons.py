@@ -1,9 +1,11 @@
 """One row's top reasons under several methods, side by side."""
 
 import numpy as np
+import pandas as pd
 
 from bench.explaining.engine import Explained
 from bench.explaining.explanation import Explanation
+from bench.explaining.reasons import Sign
 
 from .overview import Section, table
 from .tables import sections_text
@@ -43,6 +45,29 @@ def render(calls: list[Explained], skipped: list[str]) -> str:
         notes=list(dict.fromkeys(notes)),
     )
     return sections_text([section], "table")
+
+
+def render_top(
+    calls: list[Explained], skipped: list[str], top: int, sign: Sign | None, errors: bool
+) -> str:
+    """The row's reason codes, under each method."""
+    sections = []
+    for call in calls:
+        one = Explanation.of(call)[0]
+        frame = one.reasons(top, sign, errors=errors, as_text=True).iloc[:, 1:]
+        rows = [[_shown(cell) for cell in line] for line in frame.astype(object).to_numpy()]
+        notes = [*call.warnings, *([*call.subject.notes, *skipped] if call is calls[-1] else [])]
+        about = f"Reasons by {call.method}; the reference is {call.reference}"
+        sections.append(
+            Section(_title(call, one), about, table(list(frame), rows), left=3, notes=notes)
+        )
+    return sections_text(sections, "table")
+
+
+def _shown(cell: object) -> str:
+    if isinstance(cell, float):
+        return "unknown" if np.isnan(cell) else f"{cell:#.4g}"
+    return "" if cell is pd.NA else str(cell)
 
 
 def _title(call: Explained, one: Explanation) -> str:

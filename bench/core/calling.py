@@ -15,6 +15,7 @@ from .declarations import Takes
 from .models import Output, RowCounter
 from .problem import Attribution, Problem, has_gradients
 from .seeding import own_generator, seeded
+from .torch_names import copy_on_write
 
 Explain = Callable[[Problem], Attribution]
 
@@ -84,6 +85,7 @@ def attribute(
                     inputs=part.inputs.detach().clone(),
                     baseline=part.baseline.detach().clone(),
                     background=part.background.detach().clone(),
+                    population=part.population if method.entry.builtin else _own(part.population),
                     generator=generator,
                 )
                 # Also undoes whatever the method does to the gradient mode.
@@ -99,16 +101,22 @@ def attribute(
     return batching.shrinking(replace(problem, model=model), attempt)
 
 
+def _own(population: Tensor | None) -> Tensor | None:
+    """A copy for a plugin, which may write to it. It shares the memory until then."""
+    return None if population is None else copy_on_write(population)
+
+
 def _on_numbers(method: Declared, explain: Explain, problem: Problem) -> Attribution:
     """For a method that takes numbers: its answer on each baseline, averaged and summed."""
     problem.require_quantities()
 
     def on_reference(part: Problem) -> Attribution:
-        if not part.averaged:
-            return explain(replace(part, groups=None))
-        if not method.averages:
-            return explain(replace(part, baseline=part.reference.mean(1), groups=None))
-        return _averaged(explain, part)
+        if part.averaged and method.averages:
+            return _averaged(explain, part)
+        baseline = part.reference.mean(1) if part.averaged else part.baseline
+        answer = explain(replace(part, baseline=baseline, groups=None))
+        # The errors of a group's numbers do not tell that of their sum.
+        return answer if part.groups is None else replace(answer, errors=None)
 
     kinds = views.alike_rows(problem) if method.takes == "numbers" else []
     if len(kinds) > 1:
@@ -126,22 +134,52 @@ def _averaged(explain: Explain, problem: Problem) -> Attribution:
     count, size = len(problem.inputs), problem.reference.shape[1]
     total, bases = torch.zeros_like(problem.inputs), []
     notes: dict[str, None] = {}
+    spread = _Spread(problem) if problem.is_sampled else None
     for part in views.on_several_baselines(problem):
         answer = explain(part)
         total += answer.values.unflatten(0, (-1, count)).sum(0)
+        if spread is not None:
+            spread.add(answer.values)
         bases.append(answer.base_value)
         notes.update(dict.fromkeys(answer.notes))
     base = _all_or_none(bases)
     mean_base = None if base is None else base.view(size, count).mean(0)
-    return Attribution(total / size, mean_base, tuple(notes))
+    errors = None if spread is None else spread.errors()
+    return Attribution(total / size, mean_base, tuple(notes), errors=errors)
+
+
+class _Spread:
+    """How values vary over the rows of a reference that is a sample of the population."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        shape = (2, len(problem.inputs), *problem.feature_shape)
+        self.total, self.squares = problem.inputs.new_zeros(shape, dtype=torch.float64)
+
+    def add(self, values: Tensor) -> None:
+        """`values` are for whole copies of the rows, each on one row of the reference."""
+        each = self.problem.by_feature(values).double().unflatten(0, (-1, len(self.total)))
+        self.total += each.sum(0)
+        self.squares += each.square().sum(0)
+
+    def errors(self) -> Tensor:
+        """The standard errors of their mean, as those of a random sample."""
+        problem, size = self.problem, self.problem.reference.shape[1]
+        assert problem.population is not None
+        variance = (self.squares - self.total.square() / size).clamp(min=0) / (size - 1)
+        unseen = 1 - size / (problem.population_total or len(problem.population))
+        return (variance * unseen / size).sqrt().to(problem.inputs.dtype)
 
 
 def _joined(answers: list[Attribution], order: Tensor) -> Attribution:
     base = _all_or_none([answer.base_value for answer in answers])
+    errors = [answer.errors for answer in answers if answer.errors is not None]
     return Attribution(
         torch.cat([answer.values for answer in answers])[order],
         None if base is None else base[order],
         tuple(dict.fromkeys(note for answer in answers for note in answer.notes)),
+        errors=torch.cat(errors)[order] if len(errors) == len(answers) else None,
+        on_population=all(answer.on_population for answer in answers),
     )
 
 
@@ -166,7 +204,19 @@ def _checked(answer: Any, problem: Problem) -> Attribution:
             raise BadAttribution(f"returned {len(base)} base values for {len(inputs)} rows")
         base = base.expand(len(inputs))
     notes = (result.notes,) if isinstance(result.notes, str) else tuple(result.notes)
-    return replace(result, values=values, base_value=base, notes=notes)
+    errors = None if result.errors is None else _errors(result.errors, values)
+    return replace(result, values=values, base_value=base, notes=notes, errors=errors)
+
+
+def _errors(given: Any, values: Tensor) -> Tensor:
+    errors = torch.as_tensor(given, dtype=values.dtype, device=values.device).detach()
+    if errors.shape != values.shape:
+        raise BadAttribution(
+            f"returned errors of shape {tuple(errors.shape)} for values of {tuple(values.shape)}"
+        )
+    if (errors < 0).any():
+        raise BadAttribution("returned negative errors")
+    return errors
 
 
 def _finite(answer: Any, inputs: Tensor, what: str) -> Tensor:

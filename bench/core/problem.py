@@ -134,6 +134,11 @@ class Problem:
         return self.background.ndim > self.inputs.ndim
 
     @property
+    def is_sampled(self) -> bool:
+        """Whether the reference is a sample of a larger population."""
+        return self.population is not None and len(self.population) > self.reference.shape[1]
+
+    @property
     def reference(self) -> Tensor:
         """(1 or rows, n, ...): the rows that removed features take their values from."""
         if not self.averaged:

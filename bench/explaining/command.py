@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -22,6 +22,9 @@ def explain(
     method: Annotated[
         list[str] | None, Parameter(alias="--methods", consume_multiple=True), What
     ] = None,
+    top: Annotated[int | None, What] = None,
+    sign: Annotated[Literal["positive", "negative"] | None, What] = None,
+    errors: Annotated[bool, What] = False,
     own: Own = NO_MODEL,
     plugin: Annotated[list[str] | None, How] = None,
     seed: Annotated[int, How] = 0,
@@ -37,8 +40,15 @@ def explain(
     row
         Print the top reasons of this row, counting from 0.
     method
-        A spec, such as 'ig[steps=16]'; by default treeshap, else deeplift-complete, else
-        shapley-gp. With --row, several; by default the first four that run would compare.
+        A spec, such as 'ig[steps=16]'; by default the first that suits the model of treeshap,
+        linearshap, deeplift-complete, shapley-surrogate and shapley-gp. With --row, several; by
+        default the first four that run would compare.
+    top
+        Write each row's K largest reasons, a line for each, in place of every attribution.
+    sign
+        With --top, only the reasons that raise the output, or only those that lower it.
+    errors
+        Also write each attribution's standard error.
     plugin
         A Python file or module that registers methods. It will be run.
     seed
@@ -55,10 +65,17 @@ def explain(
     for name, value in (("row", row), ("seed", seed), ("jobs", jobs)):
         if value is not None and value < 0:
             raise UsageError(f"--{name} must be a whole number from 0, not {value}")
+    if top is not None and top < 1:
+        raise UsageError(f"--top must be a whole number from 1, not {top}")
+    if sign and top is None:
+        raise UsageError("--sign chooses among the top reasons; add --top K")
+    if errors and top is None and row is not None:
+        raise UsageError("--errors is for the file of --out, or for the reasons of --top K")
+    layout = {"top": top, "sign": sign, "errors": errors}
     if out is not None:
-        _every_row(own, out, method or (), plugin or (), seed, jobs, quiet)
+        _every_row(own, out, method or (), plugin or (), seed, jobs, layout, quiet)
     if row is not None:
-        _one_row(own, row, method or (), plugin or (), seed, jobs)
+        _one_row(own, row, method or (), plugin or (), seed, jobs, layout)
 
 
 def _every_row(
@@ -68,27 +85,39 @@ def _every_row(
     plugin: Sequence[str],
     seed: int,
     jobs: int | None,
+    layout: dict[str, Any],
     quiet: bool,
 ) -> None:
     from .writing import new_table
 
-    with new_table(out) as write, redirect_stdout(sys.stderr):
+    mixed = ["value", "_value"] if layout["top"] else []
+    with new_table(out, mixed) as write, redirect_stdout(sys.stderr):
         from . import data_file
+        from .pieces import Layout
 
         methods = data_file.methods(specs, plugin)
         if len(methods) > 1:
             raise UsageError(f"a file holds one method's values, and {len(methods)} are named")
         with data_file.opened(own.given(), methods) as data:
             method = next(iter(methods), None)
-            notes = data_file.every_row(data, method, seed, jobs, write, quiet=quiet)
+            notes = data_file.every_row(
+                data, method, seed, jobs, write, Layout(**layout), quiet=quiet
+            )
     if not quiet:
         print(*(f"Note: {note}." for note in notes), sep="\n", file=sys.stderr)
         rows = "1 row" if data.total == 1 else f"{data.total:,} rows"
+        rows = f"the reasons of {rows}" if layout["top"] else rows
         print(f"Wrote {rows} to {out}", file=sys.stderr)
 
 
 def _one_row(
-    own: Own, row: int, specs: Sequence[str], plugin: Sequence[str], seed: int, jobs: int | None
+    own: Own,
+    row: int,
+    specs: Sequence[str],
+    plugin: Sequence[str],
+    seed: int,
+    jobs: int | None,
+    layout: dict[str, Any],
 ) -> None:
     from bench.registry.plugins import by_name
 
@@ -98,4 +127,7 @@ def _one_row(
         methods = data_file.methods(specs, plugin)
         with data_file.opened(own.given(), methods) as data:
             explanations, skipped = data_file.one_row(data, row, methods, seed, jobs)
-    print(by_name("bench.reports.reasons:render")(explanations, skipped), end="")
+    if layout["top"] is None:
+        print(by_name("bench.reports.reasons:render")(explanations, skipped), end="")
+    else:
+        print(by_name("bench.reports.reasons:render_top")(explanations, skipped, **layout), end="")

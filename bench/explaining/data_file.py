@@ -33,7 +33,7 @@ from bench.workers.supervisor import default_jobs
 
 from . import pieces
 from .engine import Engine, Explained, Known
-from .pieces import Lines, Piece
+from .pieces import Layout, Lines, Piece
 
 DEFAULT_METHODS = 4  # for one row
 WORTH_WORKERS = 10.0  # seconds of work; they take about half as long to start
@@ -103,6 +103,7 @@ def every_row(
     seed: int,
     jobs: int | None,
     write: Callable[[pd.DataFrame], None],
+    layout: Layout,
     *,
     quiet: bool,
 ) -> list[str]:
@@ -131,15 +132,15 @@ def every_row(
             advance(done.count)
 
         began, first = time.monotonic(), next(waiting)
-        keep(pieces.lines_of(engine, first))
+        keep(pieces.lines_of(engine, first, layout))
         seconds_left = (time.monotonic() - began) * (data.total / len(first) - 1)
         wanted = seconds_left > (WORTH_WORKERS if jobs is None else 0)
         if wanted and (build := _for_workers(engine, trial, _cores(jobs))):
             count = _cores(jobs or default_jobs(1))
             opened.append(stack.enter_context(closing(pools.open_pool(count))))
-            rest = pieces.lines_from_workers(opened[0], build, waiting, ahead=2 * count)
+            rest = pieces.lines_from_workers(opened[0], build, waiting, layout, ahead=2 * count)
         else:
-            rest = (pieces.lines_of(engine, piece) for piece in waiting)
+            rest = (pieces.lines_of(engine, piece, layout) for piece in waiting)
         for done in rest:
             keep(done)
     every = [

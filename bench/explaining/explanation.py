@@ -13,9 +13,10 @@ from bench.core.case import Shown, row_title, unlike
 from bench.registry.plugins import by_name
 from bench.subjects.features import maps_of
 from bench.subjects.files.source import MAX_COLUMNS
-from bench.subjects.rows import Label, is_pandas, take
+from bench.subjects.rows import Label, as_array, is_pandas, take
 
 from .engine import Explained
+from .reasons import Sign, cells_of, largest, texts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +28,7 @@ SHOWN = 10  # features, where one row is printed
 class _Rows:
     """The rows of one call. Each array has an entry for each of them.
 
+    errors: None where all are unknown.
     names: of the features, unless each row has its own, as texts do.
     labels: the columns that tell rows apart. index: of the user's DataFrame.
     shape, groups: of one row's numbers, as in `Problem`. detail: as in `Attribution`.
@@ -35,6 +37,7 @@ class _Rows:
     """
 
     values: np.ndarray
+    errors: np.ndarray | None
     base_value: np.ndarray
     output: np.ndarray
     target: np.ndarray | None
@@ -45,12 +48,12 @@ class _Rows:
     shape: tuple[int, ...]
     groups: Tensor | None
     detail: Tensor | None
-    cells: Callable[[np.ndarray], np.ndarray | None]
+    cells: Callable[[np.ndarray], Any]
     show: Callable[[int], Shown]
 
     def own_copy(self, positions: np.ndarray) -> "_Rows":
         """These rows, with nothing of the other rows, the background or the model."""
-        cells = self.cells(positions)
+        cells = _own_cells(self.cells(positions))
         shown = [] if cells is not None else [self.show(row) for row in positions.tolist()]
         values, chosen = self.values[positions], torch.from_numpy(positions)
         if self.names is None:  # the padding would tell the other texts' lengths
@@ -58,6 +61,7 @@ class _Rows:
         return replace(
             self,
             values=values,
+            errors=None if self.errors is None else self.errors[positions, : values.shape[1]],
             base_value=self.base_value[positions],
             output=self.output[positions],
             target=None if self.target is None else self.target[positions],
@@ -94,6 +98,7 @@ class Explanation:
         is_text = problem.kind == "text"
         found = _Rows(
             values=_array(answer.values),
+            errors=None if answer.errors is None else _array(answer.errors),
             base_value=_array(answer.base_value),
             output=_array(whole.outputs),
             target=subject.outputs.labels(case.targets, len(whole.outputs)),
@@ -140,9 +145,18 @@ class Explanation:
     @property
     def values(self) -> np.ndarray:
         """(rows, features). Texts are padded with zeros to the longest; one text alone is not."""
-        values = self._rows.values[self._positions]
+        return self._own_part(self._rows.values)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The standard errors of `values`, in their shape: 0 where exact, NaN where unknown."""
+        errors = self._rows.errors
+        return np.full_like(self.values, np.nan) if errors is None else self._own_part(errors)
+
+    def _own_part(self, every: np.ndarray) -> np.ndarray:
+        part = every[self._positions]
         is_one_text = self._is_one and self._rows.names is None
-        return values[: len(self.feature_names)] if is_one_text else values
+        return part[: len(self.feature_names)] if is_one_text else part
 
     @property
     def feature_names(self) -> list[Any]:
@@ -183,7 +197,8 @@ class Explanation:
 
     def cells(self) -> np.ndarray | None:
         """For a table, (rows, features): each feature's value as the user gave it."""
-        return self._rows.cells(self._positions.reshape(-1))
+        cells = self._rows.cells(self._positions.reshape(-1))
+        return None if cells is None else as_array(cells)
 
     def shown(self) -> list[Shown]:
         """Each row as a person sees it."""
@@ -203,20 +218,69 @@ class Explanation:
             return maps_of(rows.detail.cpu()[positions], rows.shape, None)
         return maps_of(torch.from_numpy(rows.values[positions]), rows.shape, rows.groups)
 
-    def to_frame(self) -> "pd.DataFrame":
-        """A line for each row or, for texts and very wide rows, for each feature."""
+    def reasons(
+        self,
+        top: int = 4,
+        sign: Sign | None = None,
+        *,
+        errors: bool = False,
+        as_text: bool = False,
+    ) -> "pd.DataFrame":
+        """Each row's `top` largest attributions, a line for each. A zero is never a reason.
+
+        The columns are row (or the id), rank, feature, value, attribution and sure. A reason is
+        sure if the errors could not push it out of the top, and never where they are unknown.
+
+        sign: "positive" or "negative", for only those that raise or lower the output.
+        errors: add each attribution's `error`.
+        as_text: give the values as text, as the command's files do.
+        """
+        import pandas as pd
+
+        every, rows = self.as_rows(), self._rows
+        values, all_errors = _flat(every.values), _flat(every.errors)
+        found = largest(values, all_errors, top, sign)
+        lines, names = (found.rows, found.features), every.feature_names
+        if rows.names is None:
+            starts = np.cumsum([0, *map(len, names)])
+            words = np.array([word for text in names for word in text], dtype=object)
+            features = cells = words[starts[found.rows] + found.features]
+        else:
+            features = np.array(names, dtype=object)[found.features]
+            cells = np.full(len(features), None)
+            if (table := rows.cells(every._positions)) is not None:
+                cells = cells_of(table, found, as_text=as_text)
+        if as_text:
+            features, cells = texts(features), texts(cells)
+        ours = {"rank": found.ranks, "feature": features, "value": cells}
+        ours["attribution"] = values[lines]
+        ours |= {"error": all_errors[lines]} if errors else {}
+        ours["sure"] = found.sure
+        label = rows.id_name or "row"
+        keys = rows.labels[rows.id_name or next(iter(rows.labels))][every._positions[found.rows]]
+        return pd.DataFrame({label: keys} | {unlike(name, [label]): ours[name] for name in ours})
+
+    def to_frame(self, *, errors: bool = False) -> "pd.DataFrame":
+        """A line for each row or, for texts and very wide rows, for each feature.
+
+        errors: add a column NAME_error for each feature, or `error` to each feature's line.
+        """
         import pandas as pd
 
         every, rows, positions = self.as_rows(), self._rows, self._positions.reshape(-1)
-        names, values = every.feature_names, every.values
-        values = values.reshape(len(every), int(np.prod(values.shape[1:])))
+        names, values = every.feature_names, _flat(every.values)
         is_long = rows.names is None or len(names) > MAX_COLUMNS
         about: dict[str, Any] = {name: column[positions] for name, column in rows.labels.items()}
         taken = [*about, *([] if is_long else names)]
         ours = {"target": every.target, "output": every.output, "base_value": every.base_value}
         frame = pd.DataFrame(about | {unlike(name, taken): ours[name] for name in ours})
         if not is_long:
-            frame = pd.concat([frame, pd.DataFrame(values, columns=names)], axis=1)
+            parts = [frame, pd.DataFrame(values, columns=names)]
+            if errors:
+                used = set(taken)
+                columns = [unlike(f"{name}_error", used) for name in names]
+                parts.append(pd.DataFrame(_flat(every.errors), columns=columns))
+            frame = pd.concat(parts, axis=1)
             return frame if rows.index is None else frame.set_axis(_users(rows.index[positions]))
         if rows.names is None:
             kept = np.arange(values.shape[1]) < np.array([len(words) for words in names])[:, None]
@@ -227,6 +291,7 @@ class Explanation:
             features = np.array(names, dtype=object)[kept.nonzero()[1]]
         owners, places = kept.nonzero()
         ours = {"position": places, "feature": features, "attribution": values[kept]}
+        ours |= {"error": _flat(every.errors)[kept]} if errors else {}
         frame = frame.iloc[owners].reset_index(drop=True)
         return frame.assign(**{unlike(name, taken): ours[name] for name in ours})
 
@@ -267,8 +332,21 @@ def _array(values: Tensor) -> np.ndarray:
     return (values.float() if values.itemsize < 4 else values).numpy(force=True)
 
 
-def _part(cells: np.ndarray | None, positions: np.ndarray) -> np.ndarray | None:
-    return None if cells is None else cells[positions]
+def _flat(values: np.ndarray) -> np.ndarray:
+    return values.reshape(len(values), int(np.prod(values.shape[1:])))
+
+
+def _part(cells: Any, positions: np.ndarray) -> Any:
+    return None if cells is None else take(cells, positions)
+
+
+def _own_cells(cells: Any) -> Any:
+    """Without an index, or the categories of other rows."""
+    if not is_pandas(cells):
+        return cells
+    cells = cells.set_axis(range(cells.shape[1]), axis=1).reset_index(drop=True)
+    listed = (at for at, dtype in cells.dtypes.items() if dtype.kind == "O")
+    return cells.astype(dict.fromkeys(listed, object))
 
 
 def _users(index: Any) -> Any:

@@ -25,6 +25,7 @@ from bench.workers.shipping import Parcel
 
 from .engine import Engine, Explained, Known
 from .explanation import Explanation
+from .reasons import Sign
 
 PIECE_BATCHES = 32  # about so many passes of the model make a piece
 LEAST_PIECES = 64  # where each still fills a batch, so that every worker has some
@@ -64,6 +65,20 @@ class Lines:
     count: int
     frame: pd.DataFrame
     notes: list[str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a file holds: every attribution or, with `top`, each row's reasons."""
+
+    top: int | None = None
+    sign: Sign | None = None
+    errors: bool = False
+
+    def frame(self, explanation: Explanation) -> pd.DataFrame:
+        if self.top is None:
+            return explanation.to_frame(errors=self.errors)
+        return explanation.reasons(self.top, self.sign, errors=self.errors, as_text=True)
 
 
 def size_for(engine: Engine, trial: Explained, total: int) -> int:
@@ -115,19 +130,20 @@ def explained(engine: Engine, piece: Piece) -> Explained:
         raise UsageError(f"{error} (in {piece.where}); choose another --method") from None
 
 
-def lines_of(engine: Engine, piece: Piece) -> Lines:
+def lines_of(engine: Engine, piece: Piece, layout: Layout) -> Lines:
     whole = explained(engine, piece)
-    return Lines(len(piece), Explanation.of(whole).to_frame(), whole.warnings)
+    return Lines(len(piece), layout.frame(Explanation.of(whole)), whole.warnings)
 
 
 def lines_from_workers(
-    pool: Pool, build: Callable[[], Engine], pieces: Iterable[Piece], ahead: int
+    pool: Pool, build: Callable[[], Engine], pieces: Iterable[Piece], layout: Layout, ahead: int
 ) -> Iterator[Lines]:
     """In order, with only so many pieces read `ahead`. Each worker builds its engine once."""
     shared = pool.share(build)
     running: deque[Future[JobResult]] = deque()
     for piece in pieces:
-        running.append(pool.submit(Job(partial(_in_worker, shared, piece), group=piece.start)))
+        job = Job(partial(_in_worker, shared, piece, layout), group=piece.start)
+        running.append(pool.submit(job))
         if len(running) >= ahead:
             yield _awaited(running.popleft())
     while running:
@@ -147,8 +163,8 @@ def _awaited(future: Future[JobResult]) -> Lines:
 _engines: dict[str, Engine] = {}  # in a worker, by the parcel's token
 
 
-def _in_worker(shared: Parcel[Callable[[], Engine]], piece: Piece) -> Lines:
+def _in_worker(shared: Parcel[Callable[[], Engine]], piece: Piece, layout: Layout) -> Lines:
     with threads.pinned(1):
         if shared.token not in _engines:
             _engines[shared.token] = shared.open()()
-        return lines_of(_engines[shared.token], piece)
+        return lines_of(_engines[shared.token], piece, layout)

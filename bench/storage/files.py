@@ -6,7 +6,7 @@ import socket
 import stat
 import uuid
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import datetime
 from itertools import count
@@ -20,6 +20,7 @@ from bench.errors import UsageError
 if TYPE_CHECKING:
     import pandas as pd
 
+_NEGATIVE_NUMBER = r"-\d+(\.\d+)?(e[-+]?\d+)?"
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
@@ -99,8 +100,11 @@ def csv_text(frame: "pd.DataFrame") -> str:
     return str(guarded(frame).to_csv(index=False, lineterminator="\n"))
 
 
-def guarded(frame: "pd.DataFrame") -> "pd.DataFrame":
-    """For CSV in which text stays text: what a spreadsheet would run gets a leading apostrophe."""
+def guarded(frame: "pd.DataFrame", mixed: Collection[str] = ()) -> "pd.DataFrame":
+    """For CSV in which text stays text: what a spreadsheet would run gets a leading apostrophe.
+
+    mixed: columns of text that also hold numbers. A negative number there is left as it is.
+    """
 
     def guard(value: Any) -> Any:
         risky = isinstance(value, str) and value.startswith(_FORMULA_STARTS)
@@ -108,8 +112,17 @@ def guarded(frame: "pd.DataFrame") -> "pd.DataFrame":
 
     safe = frame.copy()
     for index, dtype in enumerate(frame.dtypes):
-        if dtype.kind not in "biuf":
-            safe.isetitem(index, frame.iloc[:, index].map(guard))
+        if dtype.kind in "biuf":
+            continue
+        cells = frame.iloc[:, index]
+        if dtype.name not in ("str", "string"):
+            safe.isetitem(index, cells.map(guard))
+            continue
+        risky = cells.str.startswith(_FORMULA_STARTS, na=False)
+        if cells.name in mixed:
+            risky &= ~cells.str.fullmatch(_NEGATIVE_NUMBER, na=False)
+        if risky.any():
+            safe.isetitem(index, cells.mask(risky, "'" + cells))
     return safe.rename(columns=guard)
 
 

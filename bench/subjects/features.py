@@ -177,6 +177,29 @@ def _by_number(groups: Any, shape: tuple[int, ...], names: Names | None) -> Feat
     return Features(numbers, tuple(own), f"the numbers of a row form {len(own):,} groups")
 
 
+def cells_of_groups(table: Any, groups: Tensor, names: Names | None) -> Any:
+    """A DataFrame with a column for each feature, from the cells (rows, columns) of a table.
+
+    A group shows its one filled column, as when one-hot, or else how many it holds.
+    """
+    import pandas as pd
+
+    frame = pd.DataFrame(table).reset_index(drop=True)
+    labels = np.array(names or range(frame.shape[1]), dtype=object)
+    owners = groups[0].expand(len(labels)).numpy()
+    shown = {}
+    for group in range(owners.max() + 1):
+        (members,) = (owners == group).nonzero()
+        some = frame.iloc[:, members]
+        if len(members) == 1:
+            shown[group] = some.iloc[:, 0]
+            continue
+        filled = ~some.isin([0, False, "0"]).to_numpy(bool)
+        one = labels[members][filled.argmax(1)]
+        shown[group] = np.where(filled.sum(1) == 1, one, f"{len(members)} columns")
+    return pd.DataFrame(shown)
+
+
 def pixels_of(values: Tensor) -> Tensor | None:
     """An image's numbers, stretched to bytes for display."""
     if (axes := image_axes(tuple(values.shape))) is None:

@@ -24,7 +24,7 @@ from .files.sample import Sample, Size, WithPopulation, draw
 from .files.source import Reading, Source, from_object
 from .names import columns_in
 from .options import Options, is_file, is_path
-from .rows import Names, is_pandas, is_sparse, joined, names_of, take
+from .rows import Names, as_array, is_pandas, is_sparse, joined, names_of, take
 from .subject import Subject
 
 _BINARY_FILES = (".parquet", ".pq", ".npy", ".npz")
@@ -230,28 +230,17 @@ class Numbers(Subject):
     def name_rejected_cell(self, inputs: Tensor, positions: Tensor) -> None:
         self.check(inputs, positions.tolist(), "the data")
 
-    def cells(self, rows: Any) -> np.ndarray | None:
-        """A group shows its one filled column, as when one-hot, or else how many it holds."""
+    def cells(self, rows: Any) -> Any:
         if len(self.shape) > 1:
             return None
-        if self.codes and is_pandas(rows):
-            values = self._used_columns(rows).to_numpy(object)
+        if is_pandas(rows):
+            table = self._used_columns(rows)
         else:
-            values = self.encode(rows).double().numpy(force=True)
-        if (groups := self.features.groups) is None:
-            return values
-        names = np.array(self.names or range(values.shape[1]), dtype=object)
-        shown = np.empty((len(values), len(self.features.names or ())), dtype=object)
-        for group in range(shown.shape[1]):
-            members = (groups[0] == group).expand(len(names)).numpy()
-            some = values[:, members]
-            if some.shape[1] == 1:
-                shown[:, group] = some[:, 0]
-                continue
-            filled = ~np.isin(some.astype(str), ("0", "0.0", "False"))
-            one = names[members][filled.argmax(1)]
-            shown[:, group] = np.where(filled.sum(1) == 1, one, f"{some.shape[1]} columns")
-        return shown
+            table = as_array(rows).reshape(rows.shape[0], -1)
+            if self.places and table.shape[1] > self.shape[0]:
+                table = table[:, list(self.places)]
+        groups = self.features.groups
+        return table if groups is None else features.cells_of_groups(table, groups, self.names)
 
     def _used_columns(self, frame: Any) -> Any:
         if self.names and (own := names_of(frame)):
@@ -264,9 +253,7 @@ class Numbers(Subject):
         names = self.features.names or tuple(map(str, range(problem.features)))
         if len(self.shape) > 1:
             return Shown(names, pixels=self.pixels(problem.inputs[row]))
-        cells = self.cells(take(rows, [row]))
-        assert cells is not None
-        return Shown.of_cells(names, cells[0])
+        return Shown.of_cells(names, as_array(self.cells(take(rows, [row])))[0])
 
     def pixels(self, inputs: Tensor) -> Tensor | None:
         """(height, width, 3) bytes, where one row's inputs are an image."""

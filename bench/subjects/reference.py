@@ -288,7 +288,8 @@ def _drawn(encoding: Encoding, source: Sample, whose: str, count: int, checked: 
         by_content = representatives.by_content(_used_columns(encoding, held.rows))
         order = population.shuffled(by_content)[:count]
     positions = held.positions[order]
-    rows = encoding.encode(take(held.rows, order), whose, positions)
+    # In torch's own memory, which a plugin's copy can share.
+    rows = encoding.encode(take(held.rows, order), whose, positions).clone()
     if not checked:
         encoding.check(rows, positions, whose)
     about = f"a random sample of {count:,} of {_all_rows(held.total, whose)}"

@@ -95,6 +95,16 @@ def joined(pieces: tuple[Any, ...]) -> Any:
     return np.concatenate(pieces)
 
 
+def as_array(rows: Any) -> np.ndarray:
+    """The cells as they are. A DataFrame gives float64 if it holds only numbers, else objects."""
+    if isinstance(rows, Tensor):
+        return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy(force=True)
+    if is_pandas(rows):
+        plain = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in rows.dtypes)
+        return np.asarray(rows.to_numpy(np.float64 if plain else object))
+    return np.asarray(rows.toarray() if is_sparse(rows) else rows)
+
+
 def as_tensor(rows: Any, what: str) -> Tensor:
     """Real numbers, sharing memory with `rows` where that can be done."""
     if isinstance(rows, Tensor):

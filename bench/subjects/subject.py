@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -179,8 +178,8 @@ class Subject(ABC):
         """Like `whole`, for the rows of a later call."""
         return self.whole(self.recipe.loaded.model, rows, self.options)
 
-    def cells(self, rows: Any) -> np.ndarray | None:
-        """For a table, (rows, features): each feature's value as the user gave it."""
+    def cells(self, rows: Any) -> Any:
+        """For a table, an array or a DataFrame (rows, features) of the user's own values."""
         return None
 
     def base_values(self, case: Case) -> Tensor:

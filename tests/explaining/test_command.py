@@ -102,6 +102,7 @@ def test_a_file_of_one_row(saved_pipeline, raw, loans, pipeline, capsys):
 def test_a_late_bad_cell_is_named_by_its_row(jobs, capsys, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_NUMBERS", 2000)
     monkeypatch.setattr("bench.subjects.reference.POOL_ROWS", 20)  # so that the sample misses it
+    monkeypatch.setattr("bench.subjects.population.MOST_ROWS", 100)  # and the reference too
     frame = pd.DataFrame({"home": ["own", "rent"] * 2000, "job": ["a", "a", "b", "b"] * 1000})
     model = make_pipeline(OneHotEncoder(), LinearRegression()).fit(frame, np.arange(4000) % 4)
     joblib.dump(model, "model.joblib")

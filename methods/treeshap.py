@@ -19,7 +19,7 @@ def _passes(problem: bench.Problem, players: int, *, paths: bool, stock: bool) -
     takes="features",
     procedure=trees.PROCEDURE,
     passes=_passes,
-    suits=trees.applies,
+    suits=trees.suits,
     reads_reference=lambda *, paths, stock: not paths,
     threaded=True,
 )
@@ -27,6 +27,8 @@ def treeshap(
     problem: bench.Problem, *, paths: bool = False, stock: bool = False
 ) -> bench.Attribution:
     """Exact Shapley values of XGBoost, LightGBM, CatBoost and scikit-learn's trees.
+
+    They are against the whole background. Deep trees take a sample of it, and report their errors.
 
     paths: in place of the reference, a removed feature follows the training data's paths.
     stock: use SHAP's TreeExplainer.

@@ -57,5 +57,13 @@ def kept(key: Hashable, make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
     return make() if setups is None else setups.get(key, make)
 
 
+def same_rows(kept: Tensor, rows: Tensor) -> bool:
+    """Whether what was worked out for the population `kept` holds for `rows`."""
+    if kept is rows:
+        return True
+    alike = (kept.shape, kept.dtype, kept.device) == (rows.shape, rows.dtype, rows.device)
+    return alike and kept.allclose(rows, rtol=0, atol=0, equal_nan=True)
+
+
 def _size(parts: tuple[Any, ...]) -> int:
     return sum(getattr(part, "nbytes", 0) for part in parts)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 
 from torch import Tensor
 
@@ -37,14 +38,27 @@ def applies(problem: Problem) -> bool:
     return True
 
 
-def exact(problem: Problem) -> Tensor | None:
-    """(rows, features): the Shapley values on the problem's reference, if the trees give them."""
+def suits(problem: Problem) -> bool:
+    """Whether `treeshap` applies, and its values need no rescaling through a link."""
     if not applies(problem):
-        return None
+        return False
     from .reading import reading_of
 
+    return not reading_of(problem).rescaled
+
+
+def exact(problem: Problem) -> Tensor | None:
+    """(rows, features): the Shapley values, if the trees give them without a sample.
+
+    They are against the problem's population, or its reference where it has none.
+    """
+    if not suits(problem):
+        return None
+    from .explaining import takes_sample
+
+    problem = replace(problem, population_total=None)
     try:
-        return None if reading_of(problem).rescaled else explain(problem).values
+        return None if takes_sample(problem) else explain(problem).values
     except Skip:
         return None
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,9 +13,10 @@ from torch import Tensor
 from bench.core.problem import Attribution, Problem
 from bench.errors import Skip
 
-from . import values
+from . import tables, values
 from .layout import Layout
 from .links import IDENTITY, centred
+from .population import Population
 from .reading import Reading, reading_of
 
 # A power of two would put a row's numbers, which lie this far apart, in one set of the cache.
@@ -21,8 +24,17 @@ CHUNK_ROWS = 4000
 CHUNK_NUMBERS = 2**22
 THREAD_ROWS = 250  # fewer are not worth a thread
 FEW_ROWS = 8  # for each output; with fewer, a call for each output costs more than its work
+FEW_OTHERS = 128  # so few background rows cost less pair by pair than tables take to make
 
 BY_PATHS = "a removed feature follows the training data's paths, and the reference is not used"
+
+
+class Found(NamedTuple):
+    """Some rows' values (players, rows) and base values, and the variances of a sample's values."""
+
+    shares: np.ndarray
+    bases: np.ndarray
+    variances: np.ndarray | None = None
 
 
 def attribution(problem: Problem, paths: bool, known: Tensor | None = None) -> Attribution:
@@ -30,25 +42,52 @@ def attribution(problem: Problem, paths: bool, known: Tensor | None = None) -> A
     reading = reading_of(problem)
     if known is not None and len(known) != len(problem.inputs):
         known = None
+    whole = None if paths or reading.rescaled else problem.population
+    if whole is not None and len(whole) <= FEW_OTHERS:
+        problem = replace(problem, background=whole)
     found = problem.inputs.new_zeros(len(problem.inputs), problem.features)
-    bases = problem.inputs.new_empty(len(problem.inputs))
+    errors, bases = None, problem.inputs.new_empty(len(problem.inputs))
+    notes = [BY_PATHS] if paths else []
     for features, rows in _chunks(problem, len(reading.origins) + len(reading.forest.joints)):
         part, layout = problem.take(rows), reading.layout(features)
-        shares, base = _explained(reading, layout, part, paths)
+        if whole is None or (len(whole) <= FEW_OTHERS and not problem.population_total):
+            shares, base, variances = _explained(reading, layout, part, paths)
+        else:
+            population = reading.population(layout, whole)
+            shares, base, variances = _on_population(reading, population, part)
+            notes = population.notes or notes
         totals = base + shares.sum(0)
         if known is None or reading.mismatch(totals, known[rows].cpu().double().numpy()):
             with torch.no_grad():
                 reading.check(totals, part.model(part.inputs).cpu().double().numpy())
-        # Numbers of no feature equal their reference, so their player's values are zeros.
-        named = layout.players >= 0
-        by_feature = np.zeros((len(rows), problem.features))
-        by_feature[:, layout.players[named]] = shares[named].T
-        found[rows] = torch.from_numpy(by_feature).to(found)
+        found[rows] = _by_feature(layout, shares, problem.features).to(found)
         bases[rows] = torch.from_numpy(base).to(found)
-    notes = [BY_PATHS] if paths else []
+        if variances is not None:
+            errors = torch.zeros_like(found) if errors is None else errors
+            errors[rows] = _by_feature(layout, np.sqrt(variances), problem.features).to(found)
     if reading.rescaled:
-        notes.append(rescaling_note(problem))
-    return Attribution(found, bases, tuple(notes))
+        return Attribution(found, bases, (*notes, rescaling_note(problem)))
+    if errors is None:
+        errors = found.new_zeros(()).expand_as(found)
+    return Attribution(found, bases, tuple(notes), errors=errors, on_population=whole is not None)
+
+
+def takes_sample(problem: Problem) -> bool:
+    """Whether the population is too large for some of the trees."""
+    if problem.population is None or len(problem.population) <= FEW_OTHERS:
+        return False
+    reading = reading_of(problem)
+    layouts = (reading.layout(features) for features, _ in _chunks(problem, 1))
+    return not all(tables.fitting(layout.trees).all() for layout in layouts)
+
+
+def _by_feature(layout: Layout, shares: np.ndarray, features: int) -> Tensor:
+    """(rows, features), from (players, rows)."""
+    # Numbers of no feature equal their reference, so their player's values are zeros.
+    named = layout.players >= 0
+    by_feature = np.zeros((shares.shape[1], features))
+    by_feature[:, layout.players[named]] = shares[named].T
+    return torch.from_numpy(by_feature)
 
 
 def rescaling_note(problem: Problem) -> str:
@@ -73,12 +112,32 @@ def _chunks(problem: Problem, columns: int) -> Iterator[tuple[np.ndarray, Tensor
             yield features, some
 
 
-def _explained(
-    reading: Reading, layout: Layout, problem: Problem, paths: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values (players, rows), and each row's base value."""
-    count = len(problem.inputs)
-    targets = np.zeros(count, int) if problem.targets is None else problem.targets.cpu().numpy()
+def _targets(problem: Problem) -> np.ndarray:
+    if problem.targets is None:
+        return np.zeros(len(problem.inputs), int)
+    return problem.targets.cpu().numpy()
+
+
+def _on_population(reading: Reading, population: Population, problem: Problem) -> Found:
+    numbers_of = partial(reading.numbers, population.layout)
+    targets, numbers = _targets(problem), numbers_of(problem.inputs)
+    shares = np.empty((len(population.layout.players), len(targets)))
+    variances = np.zeros_like(shares)
+
+    def fill(output: int, rows: np.ndarray) -> None:
+        shares[:, rows], variances[:, rows] = population.values(numbers.take(rows, axis=1), output)
+
+    for output in np.unique(targets).tolist():
+        rows = np.flatnonzero(targets == output)
+        _on_threads(partial(fill, output), rows)
+        if total := problem.population_total:
+            variances[:, rows] += population.sampling_variances(output, total, numbers_of)[:, None]
+    return Found(shares, population.means[targets], variances if variances.any() else None)
+
+
+def _explained(reading: Reading, layout: Layout, problem: Problem, paths: bool) -> Found:
+    """By paths, or against the problem's reference."""
+    count, targets = len(problem.inputs), _targets(problem)
     numbers = reading.numbers(layout, problem.inputs)
     if paths:
         _require_paths(layout)
@@ -120,7 +179,7 @@ def _explained(
             _on_threads(partial(fill, output), np.flatnonzero(outputs == output))
     if reading.mirrored:
         shares[:, targets == 0] *= -1
-    return shares, bases
+    return Found(shares, bases)
 
 
 def _on_threads(work: Callable[[np.ndarray], None], rows: np.ndarray) -> None:

@@ -2,6 +2,7 @@
 
 import weakref
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,19 @@ from torch import Tensor
 
 from bench.core.problem import Problem
 from bench.errors import Skip, UsageError, describe
+from bench.shapley.setups import same_rows
 
 from . import TRIAL_ROWS, readers, steps
 from .forest import Forest
 from .layout import Layout
 from .links import IDENTITY, SOFTMAX, Link, centred
+from .population import Population
+from .tables import COUNTED_ROWS
 from .values import Reference
 
 # Libraries add their trees up in float32. This is relative to the largest sum that there can be.
 TOLERANCE = 1e-5
+CHECKED_ROWS = 1024  # of a population, one by one; the rest count in its mean
 
 _readings: dict[int, "Reading"] = {}  # by the adapter's id
 
@@ -47,7 +52,7 @@ def _with_centred_leaves(forest: Forest) -> Forest:
 class Reading:
     """The trees of `adapter.original`, checked against its outputs on some rows.
 
-    It keeps the last layout and the last shared reference that it was asked for.
+    It keeps the last layout, shared reference and population that it was asked for.
     """
 
     def __init__(self, adapter: Any, rows: Tensor) -> None:
@@ -77,6 +82,7 @@ class Reading:
             self.origins = self.origins[self.forest.origins]
         self._layout: tuple[np.ndarray, Layout] | None = None
         self._reference: tuple[Layout, np.ndarray, Reference] | None = None
+        self._population: Population | None = None
 
         layout = self.layout(np.arange(rows.shape[1]))
         margins, outputs = layout.margins(self.numbers(layout, rows)), self._real_outputs(rows)
@@ -121,6 +127,22 @@ class Reading:
         if reference.shared:
             self._reference = layout, cells.copy(), reference
         return reference
+
+    def population(self, layout: Layout, rows: Tensor) -> Population:
+        """From (n, columns). The link must be the identity."""
+        kept = self._population
+        if kept is not None and kept.layout is layout and same_rows(kept.rows, rows):
+            return kept
+        first = rows[:CHECKED_ROWS]
+        ours = self.outputs(layout.margins(self.numbers(layout, first)))
+        self.check(ours, self._real_outputs(first))
+        real = sum(self._real_outputs(some).sum(0) for some in rows.split(COUNTED_ROWS)) / len(rows)
+        weights = self.outputs(np.eye(len(layout.parts))).T
+        population = Population(layout, rows, partial(self.numbers, layout), weights, real)
+        if population.sample is None:
+            self.check(population.bases[None], real[None])
+        self._population = population
+        return population
 
     def outputs(self, margins: np.ndarray) -> np.ndarray:
         """(rows, outputs), as the adapter has them."""

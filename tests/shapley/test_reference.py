@@ -141,6 +141,7 @@ def test_a_tree_models_reference_is_exact_on_every_row_and_names_treeshap(tmp_pa
     forest = RandomForestRegressor(5, random_state=0).fit(table, bent(table))
     methods = "treeshap,shapley-exact"
     options = {"metrics": "shapley_error", "jobs": 0, "quiet": True, "out": tmp_path / "run"}
+    options["baseline"] = "sample:16"  # the same rows for both methods
     results = bench.run(model=forest, data=table.numpy(), methods=methods, **options)
     errors = results.frame[results.frame.metric == "shapley_error"]
     assert errors[errors.method == "shapley-exact"].value.max() < 1e-10

@@ -59,7 +59,7 @@ class Explained:
 class Engine:
     """The first call checks the model and settles the method. Later calls only explain.
 
-    method: if None, the first of PREFERRED that takes the first rows.
+    method: if None, the first of PREFERRED that suits the model and takes the first rows.
     reference: what the method explains against. Where it has a choice, None until it has run.
     """
 
@@ -113,7 +113,8 @@ class Engine:
         *hopeful, last = [self.method] if self.method else [Bound(METHODS[n]) for n in PREFERRED]
         for method in hopeful:
             with suppress(Skip):
-                return self._settle_on(method, case)
+                if method.entry.suits(case.scored_problem):
+                    return self._settle_on(method, case)
         return self._settle_on(last, case)
 
     def _settle_on(self, method: Bound[Method], case: Case) -> Attribution:

@@ -191,6 +191,8 @@ def run_cell(
                 files[EXAMPLES] = content
             record.importance |= _importance(prepared, answer.values)
             notes += answer.attribution.notes
+            if bound.entry.reads_reference(**bound.resolved):
+                notes += _reference_notes(answer, bound.entry)
             if prepared.case.picture is not None:
                 record.figures.append(prepared.case.picture(label, answer.attribution.values.cpu()))
             if export:
@@ -222,10 +224,27 @@ def _answer(
         attribution, cost = measure(method, case, seed, cases)
 
     def again(problem: Problem) -> Tensor:
-        values = attribute(method, replace(problem, model=isolate(problem.model)), seed=seed).values
-        return on_players(values, problem) if case.players_only else values
+        problem = _on_own_reference(problem, case.problem)
+        found = attribute(method, replace(problem, model=isolate(problem.model)), seed=seed)
+        is_masked = case.players_only and not found.on_population
+        return on_players(found.values, problem) if is_masked else found.values
 
     return AttributedCase(prepared, attribution, method.entry.returns, again, cost)
+
+
+def _on_own_reference(problem: Problem, own: Problem) -> Problem:
+    """A metric's problem, with the method's reference in place of the rows drawn for metrics."""
+    if own.population is None or not problem.averaged:
+        return problem
+    names = ("baseline", "background", "population", "population_total")
+    return replace(problem, **{name: getattr(own, name) for name in names})
+
+
+def _reference_notes(answer: AttributedCase, method: Method) -> list[str]:
+    problem = answer.prepared.case.problem
+    if not problem.is_sampled or answer.attribution.on_population or method.control:
+        return []
+    return [f"explains against {problem.reference.shape[1]} rows that stand for the reference"]
 
 
 def _importance(prepared: PreparedCase, values: Tensor) -> dict[str, list[float]]:

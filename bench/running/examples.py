@@ -57,6 +57,8 @@ def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
         order.sort(key=lambda at: judged[at], reverse=metric.entry.better == "lower")
     chosen = dict.fromkeys(positions[order[at]] for at in (0, len(order) // 2, -1))
     output, start = answer.prepared.outputs
+    if answer.attribution.on_population and isinstance(answer.attribution.base_value, Tensor):
+        start = answer.attribution.base_value
     about = About(
         case=case.name,
         total=total,

@@ -15,9 +15,11 @@ from bench.core.case import Case, Reference, ShapleyPlan
 from bench.core.figures import Figure
 from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.problem import Problem, has_gradients
-from bench.core.seeding import seeded, stream
+from bench.core.seeding import generator, seeded, stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Metric, Task
+
+JUDGED_VALUES = 2**25  # in the rows that are drawn for a case's metrics
 
 
 @dataclass
@@ -26,11 +28,13 @@ class PreparedCase:
 
     missing: for a reference that could not be made, the reason.
     shared: the model's outputs that the metrics of all methods have in common.
+    drawn: (rows, n, ...), rows of the population that no method has seen as its reference.
     """
 
     case: Case
     missing: dict[str, str] = field(default_factory=dict)
     shared: dict[str, Tensor] = field(default_factory=dict)
+    drawn: Tensor | None = None
     _probed: dict[str, bool] = field(default_factory=dict)  # one for the case and its copies
 
     @property
@@ -58,6 +62,23 @@ class PreparedCase:
         if not (output.isfinite().all() and start.isfinite().all()):
             raise UsageError(f"the model of {self.case.name} gives NaN or infinite outputs")
         return output, start
+
+    @property
+    def judged(self) -> Problem:
+        """The problem that metrics score on, whose reference favours no method's own."""
+        problem = self.case.scored_problem
+        if self.drawn is None:
+            return problem
+        given: dict = {"baseline": None, "population": None, "population_total": None}
+        return replace(problem, background=self.drawn, **given)
+
+    @cached_property
+    def judged_start(self) -> Tensor:
+        """(rows,): the output on the reference of `judged`."""
+        if self.drawn is None:
+            return self.outputs[1]
+        with seeded(stream("outputs", self.case.name)):
+            return coalitions.base_values(self.judged)
 
     @property
     def gradients(self) -> bool:
@@ -107,6 +128,8 @@ class PreparedTask:
         problems = [prepared.case.problem for prepared in self.cases]
         models = [p.model for p in problems if isinstance(p.model, nn.Module)]
         tensors = [t for p in problems for t in (p.inputs, p.baseline, p.background)]
+        tensors += [p.population for p in problems if p.population is not None]
+        tensors += [prepared.drawn for prepared in self.cases if prepared.drawn is not None]
         return sum(t.nbytes for t in [*tensors, *(w for m in models for w in m.parameters())])
 
 
@@ -157,7 +180,17 @@ def _prepared_case(case: Case, device: str) -> PreparedCase:
     is_module = isinstance(case.problem.adapter, nn.Module)
     if device != "cpu" and (is_module or has_gradients(case.problem)):
         case = _on_gpu(case, device)
-    return PreparedCase(replace(case, problem=batching.fitted(case.problem)))
+    problem = batching.fitted(case.problem)
+    return PreparedCase(replace(case, problem=problem), drawn=_drawn(problem))
+
+
+def _drawn(problem: Problem) -> Tensor | None:
+    """For each row, as many random rows of the population as the reference has, if they fit."""
+    if problem.population is None or not problem.is_sampled:
+        return None
+    size = max(1, min(problem.reference.shape[1], JUDGED_VALUES // problem.inputs.numel()))
+    shape, draws = (len(problem.inputs), size), generator("judged rows")
+    return problem.population[torch.randint(len(problem.population), shape, generator=draws)]
 
 
 def _on_gpu(case: Case, device: str) -> Case:

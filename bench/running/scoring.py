@@ -52,7 +52,9 @@ class AttributedCase:
     @cached_property
     def values(self) -> Tensor:
         case, values = self.prepared.case, self.attribution.values
-        return on_players(values, case.problem) if case.players_only else values
+        # A feature that equals the reference's rows may still differ from the population's.
+        is_masked = case.players_only and not self.attribution.on_population
+        return on_players(values, case.problem) if is_masked else values
 
     @classmethod
     def by_no_method(cls, prepared: PreparedCase, values: Tensor) -> "AttributedCase":
@@ -69,10 +71,10 @@ class AttributedCase:
         base = self.attribution.base_value
         return Evaluation(
             case=self.prepared.case,
-            problem=replace(self.prepared.case.scored_problem, generator=torch.Generator()),
+            problem=replace(self.prepared.judged, generator=torch.Generator()),
             attributions=self.values,
             output=output,
-            baseline_output=start,
+            baseline_output=self.prepared.judged_start,
             base_value=base if isinstance(base, Tensor) else start,
             returns=self.returns,
             explain=self.explain,

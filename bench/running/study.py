@@ -10,7 +10,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from bench.core import devices
+from bench.core import coalitions, devices
 from bench.core.case import Case, ShapleyPlan
 from bench.core.models import weights
 from bench.core.problem import Problem
@@ -123,7 +123,13 @@ class Study:
                 rows = len(case.problem.baseline)
                 raise UsageError(f"the baseline must be one row, not {rows:,}")
             base = checks.checked(case, outputs)
-        problem, name, about = case.problem, _name(loaded), subject.removal.about
+        problem, name, about = case.problem, _name(loaded), subject.removal.used(True).about
+        references = [problem.baseline, problem.background]
+        if problem.population is not None and problem.is_sampled:
+            references.append(problem.population)
+            with threadpool_limits(1):
+                whole = replace(case.scored_problem, background=problem.population)
+                base = coalitions.base_values(whole)
         notes = [
             *filter(None, [subject.outputs.caveat(options.target)]),
             f"explains {count:,} of {sample.total:,} rows; "
@@ -157,7 +163,7 @@ class Study:
                 "drop": ",".join(sorted(options.dropped)),
                 "features": "none" if problem.groups is None else _hash(problem.groups),
                 "target": "none" if targets is None else _hash(targets),
-                "baseline": f"{about}, {_hash(problem.baseline, problem.background)}",
+                "baseline": f"{about}, {_hash(*references)}",
             },
         )
 

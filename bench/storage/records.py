@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, model_validator
 
 from bench.core.figures import Figure
 
-FORMAT = 2
+FORMAT = 3
 
 Status = Literal["ok", "skipped", "failed", "timeout"]
 Value = tuple[str, str, float]  # unit, metric, value
@@ -179,6 +179,13 @@ class Manifest(BaseModel):
     metrics: dict[str, MetricInfo]
     cells: list[tuple[str, str, int]]
     chosen: dict[str, Any] = {}
+
+    @model_validator(mode="after")
+    def _keep_old_defaults(self) -> "Manifest":
+        """Up to format 2, a table's reference was 16 rows, and a booster gave probabilities."""
+        if self.format < 3 and any(info.is_own_model for info in self.tasks.values()):
+            self.request["own"] = {**(self.request.get("own") or {}), "defaults": "0.2"}
+        return self
 
     @model_validator(mode="after")
     def _name_specs(self) -> "Manifest":

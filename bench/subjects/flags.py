@@ -29,7 +29,8 @@ class Own:
         The output to explain, by class name or position. By default the second of an estimator's
         two classes, and otherwise each row's largest output.
     output
-        Explain a classifier's probability, or its margin (log-odds).
+        Explain a classifier's probability, or its margin (log-odds). Boosted trees are explained on
+        their margin by default.
     baseline
         What a removed feature becomes. Tables: by default its value in every row of the data; or
         sample:N for N of those rows, mean, median, zero, a number or a file of one row. Text: mask

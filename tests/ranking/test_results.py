@@ -40,6 +40,14 @@ def test_a_run_of_format_2_opens_whole_and_gives_its_explainer(tmp_path, monkeyp
     assert explanation.output.tolist() == runpy.run_path("model.py")["model"](rows).tolist()
 
 
+def test_a_booster_of_format_2_keeps_its_probability_and_its_16_rows(tmp_path, monkeypatch):
+    """reasons.csv is what the release that made the run gave for the same rows."""
+    pytest.importorskip("lightgbm")
+    monkeypatch.chdir(shutil.copytree(FORMAT_2.with_name("run-format-2-booster"), tmp_path / "run"))
+    found = bench.load(".").explainer()(pd.read_csv("rows.csv")[:5]).to_frame()
+    pd.testing.assert_frame_equal(found, pd.read_csv("reasons.csv"), atol=1e-7)
+
+
 def test_the_boards_of_format_1_open_as_tiles(tmp_path):
     path = next((FORMAT_1 / "cells").glob("connect-four*_ig_*"))
     (old,) = json.loads(path.read_bytes())["figures"]
@@ -77,7 +85,7 @@ def test_a_run_of_format_1_is_told_which_question_it_answers(run_toy):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 3}', "format 3.*upgrade"), ('{"format": 1}', "damaged"), ("[1", "damaged")],
+    [('{"format": 4}', "format 4.*upgrade"), ('{"format": 1}', "damaged"), ("[1", "damaged")],
 )
 def test_a_newer_or_damaged_run_is_refused(tmp_path, content, message):
     (tmp_path / "run.json").write_text(content)

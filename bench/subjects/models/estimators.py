@@ -19,6 +19,7 @@ from .wrappers import as_outputs
 
 OUTPUTS = ("probability", "margin")
 FLOOR = 1e-9  # stands for a probability of exactly 0, such as a forest's, in a logarithm
+_BOOSTED = ("BaseGradientBoosting", "BaseHistGradientBoosting")
 _METHODS = {"predict_proba": "probability", "decision_function": "margin", "predict": "prediction"}
 
 
@@ -246,6 +247,25 @@ def own_margin(predictor: Predictor, answer: Callable[[Predictor], Tensor]) -> P
             if _implies(exact, answer(exact), shown):
                 return exact
     return replace(predictor, separate=separate)
+
+
+def boosted_margin(
+    model: Any, predictor: Predictor, answer: Callable[[Predictor], Tensor]
+) -> Predictor:
+    """The default for boosted trees: their margin, which is what their trees add up to.
+
+    Any other model keeps its `predictor`, and so does a bound method, which is the user's choice.
+    """
+    final = final_step(owner) if (owner := estimator_of(model)) is not None else None
+    is_boosted = boosters.library_of(final) or any(is_a(final, name) for name in _BOOSTED)
+    if not is_boosted or hasattr(model, "__self__") or predictor.output == "margin":
+        return predictor
+    try:
+        margin = own_margin(replace(predictor_of(model, "margin"), asked=False), answer)
+        is_same = answer(margin).equal(answer(predictor))
+    except Exception:  # it has no link, or a pipeline does not pass the booster's option on
+        return predictor
+    return predictor if is_same else margin
 
 
 def _exact_margins(predictor: Predictor, separate: bool) -> Iterator[Predictor]:

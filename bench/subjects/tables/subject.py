@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bench.subjects.files.source import INDEX_COLUMN, Reading
 from bench.subjects.models import boosters, networks
-from bench.subjects.models.estimators import estimator_of, is_estimator
+from bench.subjects.models.estimators import boosted_margin, estimator_of, is_estimator
 from bench.subjects.models.fitted import inputs_of, refuse_if_final
 from bench.subjects.models.wrappers import Function, as_outputs
 from bench.subjects.numbers import Numbers
@@ -57,6 +57,11 @@ class Table(Numbers):
         self.model = self.table = table = adapt(
             model, sample.rows, options.output, sample.positions
         )
+        if options.output is None and options.defaults is None:
+            trial = table.encode(take(sample.rows, slice(_COMPARED_ROWS)))
+            table.predictor = boosted_margin(
+                model, table.predictor, lambda one: replace(table, predictor=one)(trial)
+            )
         count, width = table(table.accepted).shape[1], table.accepted.shape[1]
         self.outputs = Outputs((count,), table.about, table.classes, table.predictor.default)
         self.shape, self.names, self.codes = (width,), table.names, tuple(table.codes)

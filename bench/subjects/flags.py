@@ -30,7 +30,7 @@ class Own:
         two classes, and otherwise each row's largest output.
     output
         Explain a classifier's probability, or its margin (log-odds). Boosted trees are explained on
-        their margin by default.
+        their margin by default, which for a Poisson model, say, is not its prediction.
     baseline
         What a removed feature becomes. Tables: by default its value in every row of the data; or
         sample:N for N of those rows, mean, median, zero, a number or a file of one row. Text: mask
@@ -61,7 +61,7 @@ class Own:
     id: str | None = None
     as_text: list[str] | None = None
     target: str | None = None
-    output: Literal["probability", "margin"] | None = None
+    output: Literal["probability", "margin", "prediction"] | None = None
     baseline: str | None = None
     background: str | None = None
     by: str | None = None

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 from bench.errors import UsageError, unknown
 
 _CHOICES = {
-    "output": ("probability", "margin"),
+    "output": ("probability", "margin", "prediction"),
     "precision": ("float32", "tf32", "bfloat16"),
     "defaults": ("0.2",),
 }
@@ -62,7 +62,7 @@ class Options:
     by: str | None = None
     group: str | Sequence[str] = ()
     groups: Any = None
-    output: Literal["probability", "margin"] | None = None
+    output: Literal["probability", "margin", "prediction"] | None = None
     batch: int | None = None
     precision: Literal["float32", "tf32", "bfloat16"] | None = None
     device: str | None = None

@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, Literal
 
+from bench.errors import UsageError
+
 from .files.sample import Sample, Size
 from .files.source import Source
 from .images.subject import Images
@@ -87,4 +89,7 @@ def _kind_of(model: Any, data: Any, options: Options) -> type[Subject]:
 def _settled(recipe: Recipe, data: Any) -> Recipe:
     is_polars = type(data).__module__.startswith("polars.dataframe")
     recipe = replace(recipe, from_file=is_path(data), polars=data.schema if is_polars else None)
-    return replace(recipe, kind=recipe.kind.kind_for(recipe))
+    kind = recipe.kind.kind_for(recipe)
+    if recipe.options.output == "prediction" and kind is not Table:
+        raise UsageError("output 'prediction' is for an estimator that is a regressor, on a table")
+    return replace(recipe, kind=kind)

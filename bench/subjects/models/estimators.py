@@ -17,7 +17,7 @@ from . import boosters, onnx, statsmodels
 from .fitted import final_step, is_a, unwrapped
 from .wrappers import as_outputs
 
-OUTPUTS = ("probability", "margin")
+OUTPUTS = ("probability", "margin", "prediction")
 FLOOR = 1e-9  # stands for a probability of exactly 0, such as a forest's, in a logarithm
 _BOOSTED = ("BaseGradientBoosting", "BaseHistGradientBoosting")
 _METHODS = {"predict_proba": "probability", "decision_function": "margin", "predict": "prediction"}
@@ -152,6 +152,8 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
     subject = f"{type(final).__name__}.{found.method}"
     if output == "probability":
         raise _inapplicable(output, f"{subject}, which gives no probabilities")
+    if output == "prediction":
+        raise _inapplicable(output, f"{subject}; it is for regressors")
     found_margin = replace(found, output="margin", about="the margin, on its link's scale")
     if isinstance(owner, statsmodels.Regression) and owner.has_link:
         return replace(found_margin, method="linear_predictor")

@@ -59,7 +59,7 @@ def test_every_row_has_the_reference_of_a_run(
     frame = getattr(pd, f"read_{suffix}")(f"new/reasons.{suffix}")
     assert list(frame) == ["row", "target", "output", "base_value", *loans]
     assert (list(frame.row), set(frame.target)) == (list(range(600)), {"late"})
-    assert np.allclose(frame.output, pipeline.predict_proba(loans)[:, 1])
+    assert np.allclose(frame.output, pipeline.decision_function(loans))
     assert np.allclose(frame.iloc[:, 3:].sum(axis=1), frame.output)
     own = {"model": saved_pipeline, "data": raw, "drop": "label", "rows": 5, "out": "run"}
     bench.run(None, "treeshap", "local_accuracy", jobs=0, quiet=True, save_attributions=True, **own)
@@ -95,7 +95,7 @@ def test_a_file_of_one_row(saved_pipeline, raw, loans, pipeline, capsys):
     for name, words in (("a", f"--background {raw}"), ("b", "--method treeshap[paths=true]")):
         assert explain(f"--out {name}.csv {words}", str(saved_pipeline)) == 0
         total = pd.read_csv(f"{name}.csv").iloc[0, 3:].sum()
-        assert total == pytest.approx(pipeline.predict_proba(loans[4:5])[0, 1])
+        assert total == pytest.approx(pipeline.decision_function(loans[4:5])[0])
 
 
 @pytest.mark.parametrize("jobs", [1, 2])

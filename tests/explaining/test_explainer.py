@@ -19,7 +19,7 @@ def totals(explanation):
 @pytest.mark.parametrize("method", [None, "treeshap[paths=true]", "shapley-gp", "kernelshap"])
 def test_a_table_adds_up_to_the_second_class(pipeline, loans, method):
     explanation = bench.Explainer(pipeline, loans[:10], method)(loans[:6])
-    expected = pipeline.predict_proba(loans[:6])[:, 1]
+    expected = pipeline.decision_function(loans[:6])
     assert np.allclose(totals(explanation), expected, atol=1e-6)
     assert np.allclose(explanation.output, expected)
     assert list(explanation.target) == ["late"] * 6
@@ -176,7 +176,7 @@ def test_a_reference_is_never_taken_from_the_rows(pipeline, loans, cnn):
 
 
 def test_a_caveat_is_a_warning_once_and_always_a_note(pipeline, loans, recwarn):
-    explainer = bench.Explainer(pipeline, loans[:4])
+    explainer = bench.Explainer(pipeline, loans[:4], "treeshap", output="probability")
     for _ in range(2):
         assert "rescaled" in explainer(loans[:1]).notes[-1]
     assert [caught.filename for caught in recwarn if "rescaled" in str(caught.message)] == [

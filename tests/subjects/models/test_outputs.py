@@ -247,7 +247,9 @@ def test_a_regressors_margin_is_its_links_scale(model, link, method, tmp_path):
     rows, score = drawn("amounts")
     predictions = model.fit(rows, 1 / (1 + np.exp(score / 2))).predict(rows)
     for form in forms(model, tmp_path):
-        assert_explains(form, rows, predictions)
+        assert_explains(form, rows, predictions, "prediction")
+        is_boosted = method == "treeshap"
+        assert_explains(form, rows, link(predictions) if is_boosted else predictions)
         assert_explains(
             form, rows, link(predictions), "margin", method if form is model else "perturbation"
         )

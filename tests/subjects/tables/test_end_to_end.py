@@ -72,10 +72,10 @@ def test_exact_values_on_a_csv_equal_brute_force_on_the_training_frame(
 ):
     people.loc[::3, "age in years"] = np.nan
     model, raw = fit(kind, people, score > 0), through_csv(people)
-    players, options = [[name] for name in people], {}
+    players, options = [[name] for name in people], {"output": "probability"}
     if grouped:
         players[3:5] = [["town", "plan"]]
-        options = {"groups": {"contract": ["town", "plan"]}}
+        options["groups"] = {"contract": ["town", "plan"]}
     for name, part in (("baseline", slice(9, 10)), ("background", slice(9, 16))):
         found = bench.explain(model, raw[:4], "shapley-exact", **{name: raw[part]}, **options)
         expected = brute_force(

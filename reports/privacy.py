@@ -20,6 +20,7 @@ _SAFE_NOTES = (
     "explains ",
     "the reference is ",
     "the output averages ",
+    "related columns can ",
     "to fit --time ",
     "Shapley values are ",
     "the model has no column names, so the columns are matched by position",

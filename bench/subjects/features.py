@@ -3,7 +3,8 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,14 +12,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench import terminal
+from bench.core.case import unlike
 from bench.errors import UsageError, describe, unknown
 
+from . import related
 from .names import spelt_as
 from .options import Options
 from .rows import Names, listing
 
 LARGE_IMAGE = 32 * 32  # pixels; beyond this, patches are the default
 PATCHES_ACROSS = 7
+NOTED_SETS = 8  # of related columns, in a note
+NOTED_LETTERS = 400  # of the columns of one such set
 
 
 @dataclass(frozen=True)
@@ -32,8 +38,8 @@ class Features:
 
 def choose(options: Options, shape: tuple[int, ...], names: Names | None) -> Features:
     """The features that the options ask for, of rows of this shape with these column names."""
-    groups = _parsed(options.group) if options.group else options.groups
-    if groups is not None and options.by is not None:
+    groups = _parsed(options.named_groups) if options.named_groups else options.groups
+    if (groups is not None or options.group) and options.by is not None:
         raise UsageError("give by or groups, not both")
     if isinstance(groups, Mapping):
         return _by_name(groups, shape, names)
@@ -111,12 +117,75 @@ def _by_axis(axis: int, shape: tuple[int, ...], names: Names | None) -> Features
     return Features(steps.view(1, *sizes), tuple(map(str, steps.tolist())), note)
 
 
-def _parsed(texts: str | Sequence[str]) -> dict[str, list[str]]:
+def related_sets(
+    features: Features, rows: Tensor, names: Names | None, codes: Names
+) -> dict[str, list[str]]:
+    """By a name for each, the related columns among those of `rows` that are in no group."""
+    columns = _columns(names, rows.shape[1])
+    alone = np.arange(len(columns))
+    if features.groups is not None:
+        owners = features.groups[0].expand(len(columns)).numpy()
+        alone = alone[np.bincount(owners)[owners] == 1]
+    own = [columns[at] for at in alone]
+    cells = rows[: related.rows_wanted(len(columns))].double().numpy(force=True)[:, alone]
+    found: dict[str, list[str]] = {}
+    taken = {*columns, *(features.names or ())}
+    for places in related.sets(cells, np.isin(own, codes), own) if own else ():
+        members = [own[at] for at in places]
+        found[name := unlike(related.title(members), taken)] = members
+        taken.add(name)
+    return found
+
+
+def with_sets(
+    options: Options, sets: dict[str, list[str]], width: int, names: Names | None
+) -> Features:
+    """The features of the options' own groups, with one more for each of the related `sets`."""
+    groups = _parsed(options.named_groups) | sets
+    if not groups:
+        return Features(None, names, "no columns are related enough to be grouped")
+    listed = [f"{name} is {listing(members, 8)}" for name, members in sets.items()]
+    more = [f"and {len(listed) - NOTED_SETS:,} more"] if len(listed) > NOTED_SETS else []
+    features = _by_name(groups, (width,), names)
+    return replace(features, note="; ".join([features.note, *listed[:NOTED_SETS], *more]))
+
+
+def related_note(sets: dict[str, list[str]], width: int, names: Names | None) -> str:
+    """With the options that group the first of the `sets`."""
+    columns, words, shown = _columns(names, width), [], 0
+    for name, members in sets.items():
+        patterns = _patterns(members, columns)
+        if shown < NOTED_SETS and sum(map(len, patterns)) <= NOTED_LETTERS:
+            words += [word for pattern in patterns for word in ("--group", f"{name}={pattern}")]
+            shown += 1
+    note = "related columns can get large values of opposite signs; to make one feature of each set"
+    if not shown:
+        return f"{note}, such as {listing(next(iter(sets.values())))}, add --group auto"
+    others = f", which also joins {len(sets) - shown:,} more" if shown < len(sets) else ""
+    return f"{note}, add {terminal.command_line(words)} (or --group auto{others})"
+
+
+def _patterns(members: list[str], columns: Names) -> list[str]:
+    """The fewest patterns that match just these columns."""
+    for pattern in (related.shared_start(members) + "*", ",".join(members)):
+        with suppress(UsageError):
+            if pattern != "*" and _matches(pattern, columns) == members:
+                return [pattern]
+    return members
+
+
+def _columns(names: Names | None, width: int) -> Names:
+    return names or tuple(map(str, range(width)))
+
+
+def _parsed(texts: Sequence[str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
-    for text in [texts] if isinstance(texts, str) else texts:
+    for text in texts:
         name, _, pattern = text.partition("=")
         if not name.strip() or not pattern:
-            raise UsageError(f"write a group as NAME=PATTERN, such as Home=Home_*, not {text!r}")
+            raise UsageError(
+                f"write a group as NAME=PATTERN, such as Home=Home_*, or auto, not {text!r}"
+            )
         groups.setdefault(name.strip(), []).append(pattern)
     return groups
 
@@ -124,7 +193,7 @@ def _parsed(texts: str | Sequence[str]) -> dict[str, list[str]]:
 def _by_name(groups: Mapping[Any, Any], shape: tuple[int, ...], names: Names | None) -> Features:
     if len(shape) > 1:
         raise UsageError("only a table's columns group by name; give integers in a row's shape")
-    columns = names or tuple(map(str, range(shape[0])))
+    columns = _columns(names, shape[0])
     owners: dict[str, str] = {}
     for group, patterns in groups.items():
         for pattern in [patterns] if isinstance(patterns, str | int) else patterns:
@@ -143,6 +212,8 @@ def _by_name(groups: Mapping[Any, Any], shape: tuple[int, ...], names: Names | N
 
 def _matches(pattern: str, columns: Names) -> list[str]:
     """The columns that a name stands for, or a pattern with * and ?, or several with commas."""
+    if pattern in columns:
+        return [pattern]
     if (name := spelt_as([pattern], columns)[0]) in columns:
         return [name]
     literal = pattern.replace("[", "[[]")  # brackets are common in names, as in age[years]

@@ -41,6 +41,7 @@ class Own:
         What a feature is: word or token, patch:N or pixel, or axis:N.
     group
         NAME=PATTERN, such as 'Home=Home_*', makes one feature of several columns. Repeatable.
+        auto makes one of each set of strongly related columns.
     shape
         The shape of a table's row, where it is an image: 1,8,8.
     batch

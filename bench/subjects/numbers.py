@@ -1,6 +1,7 @@
 """What tables, arrays and images share: rows of one shape, and a reference of such rows."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -18,7 +19,7 @@ from bench.core.problem import Kind, Problem
 from bench.core.removal import FromRows, Removal
 from bench.errors import UsageError
 
-from . import features, reference
+from . import features, reference, related
 from .files.opening import open_file
 from .files.sample import Sample, Size, WithPopulation, draw
 from .files.source import Reading, Source, from_object
@@ -40,7 +41,7 @@ class Numbers(Subject):
     places: tuple[int, ...] | None = None
     by_position: bool = False
     batch: int | None = None
-    _rows_note = ""  # on the rows of a sample:N, which another baseline does not share
+    _reference_notes: tuple[str, ...] = ()  # which another baseline does not share
 
     @classmethod
     def reading(cls, model: Any, options: Options) -> Reading:
@@ -124,10 +125,43 @@ class Numbers(Subject):
         if by and options.by is None and options.groups is None and not options.group:
             options = replace(options, by=by)
         self.features = features.choose(options, self.shape, self.names)
+        if options.groups_related:
+            self.features = self._with_related_sets()
         self.batch = options.batch or self.batch
         self.batch_fitted = self.batch is None
         if self.features.note:
             self.notes.insert(0, self.features.note)
+
+    def _with_related_sets(self) -> features.Features:
+        recipe, options, width = self.recipe, self.options, self.shape[0]
+        if len(self.shape) > 1 or width > related.MOST_COLUMNS:
+            raise UsageError(
+                f"the group auto is for tables of up to {related.MOST_COLUMNS:,} columns, "
+                f"and a row has shape {self.shape}"
+            )
+        if recipe.use == "explainer" and options.background is None:
+            raise UsageError("the group auto finds related columns in the background; give one")
+        rows = reference.some_rows(self, recipe.sample, options, related.rows_wanted(width))
+        if len(rows) < related.LEAST_ROWS:
+            raise UsageError(
+                f"the group auto takes at least {related.LEAST_ROWS} rows to find related columns, "
+                f"not {len(rows)}; give a larger background, or name the groups"
+            )
+        sets = features.related_sets(self.features, rows, self.names, self.codes)
+        return features.with_sets(options, sets, width, self.names)
+
+    def _notes_on(self, removal: FromRows, options: Options) -> Iterator[str]:
+        if options.sample_size:
+            yield reference.rows_note(removal)
+        # One call of `bench.explain` has no notes to show.
+        if removal.population is None or options.groups_related or self.recipe.use == "call":
+            return
+        rows = removal.population.rows
+        can_tell = len(rows) >= related.LEAST_ROWS and rows.shape[1] <= related.MOST_COLUMNS
+        if can_tell and (
+            sets := features.related_sets(self.features, rows, self.names, self.codes)
+        ):
+            yield features.related_note(sets, rows.shape[1], self.names)
 
     @property
     def kind(self) -> Kind:
@@ -148,10 +182,10 @@ class Numbers(Subject):
             self, data, options, default, groups, recipe.reference_rows
         )
         self.recipe = replace(recipe, reference_rows=chosen)
-        self.notes = [note for note in self.notes if note != self._rows_note]
-        if options.sample_size and isinstance(removal, FromRows):
-            self._rows_note = reference.rows_note(removal)
-            self.notes.append(self._rows_note)
+        others = [note for note in self.notes if note not in self._reference_notes]
+        notes = self._notes_on(removal, options) if isinstance(removal, FromRows) else ()
+        self._reference_notes = tuple(notes)
+        self.notes = [*others, *self._reference_notes]
         return removal
 
     def reference_sources(self, options: Options) -> tuple[Sample, Options]:

@@ -45,7 +45,7 @@ class Options:
     """The options of `run` and `explain`; docs/own-model.md describes each.
 
     baseline, background: as given or, in a recipe, with files read into a `Sample`.
-    group: "NAME=PATTERN" texts. groups: patterns by name, or integers in a row's shape.
+    group: "NAME=PATTERN" texts, or "auto". groups: patterns by name, or integers in a row's shape.
     device: where the model is to run; by default, where it is.
     defaults: "0.2" for the reference and the output of that release, as its stored runs have them.
     """
@@ -118,6 +118,16 @@ class Options:
     @property
     def id_column(self) -> str | None:
         return None if self.id is None else str(self.id)
+
+    @property
+    def named_groups(self) -> list[str]:
+        """The texts of `group`, but for "auto"."""
+        return [text for text in _names(self.group) if text.strip().lower() != "auto"]
+
+    @property
+    def groups_related(self) -> bool:
+        """Whether `group` holds "auto"."""
+        return len(self.named_groups) < len(_names(self.group))
 
     @property
     def word(self) -> str | None:

@@ -83,8 +83,7 @@ def removal_of(
     given = options.background
     if given is not None and np.ndim(getattr(given, "rows", given)) > len(encoding.shape) + 1:
         return _with_sets(encoding, data, options), None
-    source = data if given is None else _rows_like(given, data.rows, "the background")
-    whose = "the data" if given is None else "the background"
+    source, whose = _source(data, given)
     if encoding.by_position:
         _require_one_order(encoding.names or (), names_of(source.rows) or ())
     baseline = options.baseline
@@ -106,6 +105,19 @@ def removal_of(
         size = pool_size(None, row[0].numel())
         background = encoding.encode(take(data.rows, slice(min(size, USED_WHOLE))))
     return FromRows(about, row, background), None
+
+
+def _source(data: Sample, background: Any) -> tuple[Sample, str]:
+    """The rows that a reference is taken from, and what messages call them."""
+    if background is None:
+        return data, "the data"
+    return _rows_like(background, data.rows, "the background"), "the background"
+
+
+def some_rows(encoding: Encoding, data: Sample, options: Options, count: int) -> Tensor:
+    """Up to `count` encoded rows of the background or else the data: the population's first."""
+    source, whose = _source(data, options.background)
+    return _drawn(encoding, source, whose, min(count, len(source.larger or source)), True).rows
 
 
 def _blur(shape: tuple[int, ...], background: Tensor | None) -> Blur:

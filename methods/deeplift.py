@@ -5,7 +5,7 @@ These measure Captum, so they keep its values where those are wrong, and say why
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -63,12 +63,12 @@ def deepliftshap(
         repeats = for_repeats(problem, len(chosen))
         with run.watched(ReusableDeepLiftShap, repeats, cost=2 * len(chosen)) as captum:
             values = captum.attribute(leaf(problem.inputs), problem.background[chosen])
-        base = run.outputs[1].reshape(len(values), -1).mean(1)
+        found = bench.Attribution(values, run.outputs[1].reshape(len(values), -1).mean(1))
     else:
         if stock:
             check_memory(problem, 2 * len(chosen) * len(problem.inputs))
-        values, base = over_background(problem, chosen, run.explain, whole=stock)
-    return bench.Attribution(checked(problem, values), base, run.notes())
+        found = over_background(problem, chosen, run.explain, whole=stock)
+    return replace(found, values=checked(problem, found.values), notes=run.notes())
 
 
 @dataclass

@@ -1,7 +1,7 @@
 """DeepLIFT (Shrikumar et al. 2017) that sums to f(x) − f(baseline) on any model that it accepts."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
 import torch
@@ -46,12 +46,11 @@ def deeplift_complete(
     With `baselines` above 0, it averages over that many background rows instead of the reference.
     """
     explain = _Explainer(_RULES[rule])
-    base = None
     if baselines or problem.averaged:
-        values, base = over_background(problem, draw(problem, baselines or None), explain)
+        found = over_background(problem, draw(problem, baselines or None), explain)
     else:
-        values = by_chunks(problem, lambda part: explain(part)[0], cost=2)
-    return bench.Attribution(values, base, explain.notes())
+        found = bench.Attribution(by_chunks(problem, lambda part: explain(part)[0], cost=2))
+    return replace(found, notes=explain.notes())
 
 
 @dataclass

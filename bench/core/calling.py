@@ -15,6 +15,7 @@ from .declarations import Takes
 from .models import Output, RowCounter
 from .problem import Attribution, Problem, has_gradients
 from .seeding import own_generator, seeded
+from .spread import Spread
 from .torch_names import copy_on_write
 
 Explain = Callable[[Problem], Attribution]
@@ -115,8 +116,10 @@ def _on_numbers(method: Declared, explain: Explain, problem: Problem) -> Attribu
             return _averaged(explain, part)
         baseline = part.reference.mean(1) if part.averaged else part.baseline
         answer = explain(replace(part, baseline=baseline, groups=None))
-        # The errors of a group's numbers do not tell that of their sum.
-        return answer if part.groups is None else replace(answer, errors=None)
+        if answer.errors is None:
+            return answer
+        # A sum's error is at most the sum of the errors.
+        return replace(answer, errors=part.by_feature(answer.errors))
 
     kinds = views.alike_rows(problem) if method.takes == "numbers" else []
     if len(kinds) > 1:
@@ -134,7 +137,7 @@ def _averaged(explain: Explain, problem: Problem) -> Attribution:
     count, size = len(problem.inputs), problem.reference.shape[1]
     total, bases = torch.zeros_like(problem.inputs), []
     notes: dict[str, None] = {}
-    spread = _Spread(problem) if problem.is_sampled else None
+    spread = Spread(problem) if problem.is_sampled else None
     for part in views.on_several_baselines(problem):
         answer = explain(part)
         total += answer.values.unflatten(0, (-1, count)).sum(0)
@@ -146,29 +149,6 @@ def _averaged(explain: Explain, problem: Problem) -> Attribution:
     mean_base = None if base is None else base.view(size, count).mean(0)
     errors = None if spread is None else spread.errors()
     return Attribution(total / size, mean_base, tuple(notes), errors=errors)
-
-
-class _Spread:
-    """How values vary over the rows of a reference that is a sample of the population."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        shape = (2, len(problem.inputs), *problem.feature_shape)
-        self.total, self.squares = problem.inputs.new_zeros(shape, dtype=torch.float64)
-
-    def add(self, values: Tensor) -> None:
-        """`values` are for whole copies of the rows, each on one row of the reference."""
-        each = self.problem.by_feature(values).double().unflatten(0, (-1, len(self.total)))
-        self.total += each.sum(0)
-        self.squares += each.square().sum(0)
-
-    def errors(self) -> Tensor:
-        """The standard errors of their mean, as those of a random sample."""
-        problem, size = self.problem, self.problem.reference.shape[1]
-        assert problem.population is not None
-        variance = (self.squares - self.total.square() / size).clamp(min=0) / (size - 1)
-        unseen = 1 - size / (problem.population_total or len(problem.population))
-        return (variance * unseen / size).sqrt().to(problem.inputs.dtype)
 
 
 def _joined(answers: list[Attribution], order: Tensor) -> Attribution:

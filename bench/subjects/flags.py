@@ -54,6 +54,8 @@ class Own:
         Of a text file that is not UTF-8, such as cp1252 or utf-16.
     decimal
         The decimal mark, where a file's numbers do not show it.
+    defaults
+        0.2 for that release's reference of 16 rows, and its probability for boosted trees.
     """
 
     model: str | None = None
@@ -73,6 +75,7 @@ class Own:
     device: Annotated[str | None, Parameter(group="How to run")] = None
     encoding: str | None = None
     decimal: str | None = None
+    defaults: Literal["0.2"] | None = None
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self).items() if value is not None}

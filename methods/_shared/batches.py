@@ -8,6 +8,7 @@ from torch import Tensor
 
 import bench
 from bench.core.models import for_rows
+from bench.core.spread import Spread
 
 Explain = Callable[[bench.Problem], tuple[Tensor, Tensor]]
 """One batch → its attributions, and the output at each row's baseline."""
@@ -72,11 +73,13 @@ def copies(rows: Tensor, times: int) -> Tensor:
 
 def over_background(
     problem: bench.Problem, chosen: Tensor, explain: Explain, *, whole: bool = False
-) -> tuple[Tensor, Tensor]:
-    """DeepLIFT's mean attributions and base values, from the `chosen` background rows."""
+) -> bench.Attribution:
+    """DeepLIFT's mean attributions, base values and errors, from the `chosen` background rows."""
     # Made up front: small tensors kept between batches would fragment the heap.
     bases, done = problem.inputs.new_zeros(len(problem.inputs)), 0
     chosen = chosen.to(problem.inputs.device)
+    is_reference = problem.is_sampled and len(chosen) == problem.reference.shape[1]
+    spread = Spread(problem) if is_reference else None
 
     def paired(part: bench.Problem, some: range) -> Tensor:
         nonlocal done
@@ -92,9 +95,12 @@ def over_background(
             averaged=False,
         )
         values, outputs = explain(pairs)
+        if spread is not None:
+            spread.add(values, slice(done, done + rows))
         bases[done : done + rows] += outputs.reshape(-1, rows).sum(0)
         done += rows if some.stop == len(chosen) else 0
         return values
 
     values = averaged(problem, len(chosen), paired, cost=2, whole=whole)
-    return values, bases.div_(len(chosen))
+    errors = None if spread is None else spread.errors()
+    return bench.Attribution(values, bases.div_(len(chosen)), errors=errors)

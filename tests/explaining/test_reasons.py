@@ -91,16 +91,33 @@ def test_a_method_must_return_real_errors(errors, message):
         explained([[1.0, 2.0]], errors)
 
 
-@pytest.mark.parametrize("groups", [None, [0, 0, 1]])
-def test_a_method_on_16_rows_reports_the_error_of_that_sample(groups):
+@pytest.mark.parametrize(
+    ("method", "groups", "batch"),
+    [("ig", None, None), ("ig", [0, 0, 1], None), (None, None, None), (None, None, 8)],
+)
+def test_a_method_on_16_rows_reports_the_error_of_that_sample(method, groups, batch):
     rows = torch.randn(160, 3, generator=torch.Generator().manual_seed(0), dtype=torch.float64)
     weights = torch.tensor([1.0, -2.0, 0.0], dtype=torch.float64)
-    explainer = bench.Explainer(lambda x: x @ weights, rows, "ig", groups=groups)
+    explainer = bench.Explainer(
+        lambda x: (x @ weights).relu() - (-x @ weights).relu(),
+        rows,
+        method,
+        groups=groups,
+        batch=batch,
+    )
     errors = explainer(rows[:2]).errors
     terms = (rows[explainer.reference_rows] * weights).numpy()
     terms = terms if groups is None else np.stack([terms[:, :2].sum(1), terms[:, 2]], 1)
     expected = terms.std(0, ddof=1) / 4 * np.sqrt(1 - 16 / 160)
     np.testing.assert_allclose(errors, [expected] * 2, atol=1e-7)
+
+
+def test_a_rare_value_that_the_16_rows_lack_is_not_called_exact():
+    rows = torch.randn(1000, 2, generator=torch.Generator().manual_seed(0))
+    rows[:, 1] = (torch.arange(1000) % 200 == 7).float()
+    found = bench.Explainer(lambda x: x.sum(1), rows, "ig")(rows[:5])
+    assert not found.values[:, 1].any()
+    assert (found.errors[:, 1] > 0.0005).all()  # the true value is -0.005
 
 
 @pytest.fixture

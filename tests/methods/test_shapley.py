@@ -289,7 +289,8 @@ def test_values_too_large_to_add_up_are_refused(method):
 
 @pytest.mark.parametrize(("features", "each"), [(30, 512), (128, 512), (300, 1200)])
 def test_the_default_budget_grows_with_the_features(features, each):
-    assert model_rows("shapley-gp", normal(1, features)) == each
+    one_order = features + 1  # which shows that the model reads them all
+    assert model_rows("shapley-gp", normal(1, features)) == each + one_order
 
 
 @pytest.mark.parametrize("factor", [0, 0.5, 1, 1.5, -1])

@@ -10,7 +10,16 @@ from torch import Tensor
 
 import bench
 from bench.core import coalitions
-from bench.shapley import background, budgets, draws, enumeration, gp, gradients, orders
+from bench.shapley import (
+    background,
+    budgets,
+    draws,
+    enumeration,
+    gradients,
+    orders,
+    surrogate,
+    unread,
+)
 
 from ._shared.autograd import WITH_GRADIENT
 
@@ -41,7 +50,15 @@ def shapley_exact(problem: bench.Problem, *, limit: bench.Count = 100_000_000) -
 
 def _fitted_rows(problem: bench.Problem, players: int, *, budget: int | None, **_: bool) -> int:
     allowed = budget or budgets.default_rows(problem, players) * background.size(problem)
-    return min(allowed, _enumerated_rows(problem, players))
+    check = (
+        players + 1 if _checks_unread(problem, budget) and budgets.may_fit(problem, players) else 0
+    )
+    return min(allowed, _enumerated_rows(problem, players)) + check
+
+
+def _checks_unread(problem: bench.Problem, budget: int | None) -> bool:
+    """The check takes model rows of its own, which a given budget has no room for."""
+    return problem.kind == "table" and budget is None
 
 
 @_method("shapley-gp", default=True, passes=_fitted_rows)
@@ -56,11 +73,28 @@ def gaussian_process(
     """
     if adaptive is None:
         adaptive = problem.kind in budgets.COSTLY_KINDS
-    if not adaptive:
-        return budgets.estimate(problem, budget, gp.estimator)
-    from bench.shapley.adaptive import estimator  # it loads SciPy
+    if adaptive:
+        from bench.shapley.adaptive import estimator  # it loads SciPy
+    else:
+        from bench.shapley.gp import estimator
+    values = budgets.estimate(problem, budget, estimator)
+    return unread.zeroed(problem, values) if _checks_unread(problem, budget) else values
 
-    return budgets.estimate(problem, budget, estimator)
+
+def _surrogate_rows(problem: bench.Problem, players: int, *, budget: int | None) -> int:
+    return surrogate.model_rows(problem, budget)
+
+
+@_method("shapley-surrogate", passes=_surrogate_rows, suits=surrogate.suits)
+def shapley_surrogate(
+    problem: bench.Problem, *, budget: bench.Count | None = None
+) -> bench.Attribution:
+    """Shapley values against a table's whole background, with standard errors, for any model.
+
+    budget: model rows for each explained row; by default 2,048, or 32 for each feature if that is
+        more. The set-up takes up to 30 times as many, once.
+    """
+    return surrogate.explain(problem, budget)
 
 
 def _gradient_rows(problem: bench.Problem, budget: int | None) -> int:

@@ -144,7 +144,7 @@ class Game:
         """The number of players."""
         return self.features.shape[1]
 
-    def take(self, rows: slice) -> "Game":
+    def take(self, rows: slice | Tensor) -> "Game":
         return Game(self.problem.take(rows), self.rows[rows], self.features[rows])
 
     def reordered(self, order: Tensor) -> "Game":

@@ -58,6 +58,16 @@ def estimate(problem: Problem, budget: int | None, fit: Fit = gp.estimator) -> T
     return background.solve_within(problem, budget, lambda players: players + 1, estimator)
 
 
+def may_fit(problem: Problem, players: int) -> bool:
+    """Whether the default budget goes to a fit, for a row with up to so many players."""
+    count = background.size(problem)
+    allowed = {fewer: default_rows(problem, fewer) for fewer in range(1, players + 1)}
+    return any(
+        2**fewer > each and (count == 1 or each >= _least_for_a_fit(fewer, count))
+        for fewer, each in allowed.items()
+    )
+
+
 def _least_for_a_fit(players: int, count: int) -> float:
     """The model rows for each of `count` reference rows above which a fit beats pairs of orders.
 

@@ -3,6 +3,8 @@
 Rows with as many players share one design. Each row then takes its players in an order of its own.
 """
 
+import zlib
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,6 +23,11 @@ def seed_of(problem: Problem) -> int:
 def design_generator(seed: int, players: int) -> np.random.Generator:
     """The stream from which the design for so many players is drawn."""
     return np.random.default_rng([seed, players])
+
+
+def row_generator(seed: int, row: Tensor) -> np.random.Generator:
+    """The stream of one row alone."""
+    return np.random.default_rng([seed, zlib.crc32(_leading_bits(row).cpu().numpy().tobytes())])
 
 
 def row_keys(game: Game) -> Tensor:

@@ -14,21 +14,31 @@ from bench.core.problem import Problem
 from bench.core.seeding import generator
 from bench.storage.cache import cached
 
-from . import background, budgets, enumeration, trees
+from . import background, budgets, enumeration, surrogate, trees
 
 PROBES = 256  # model rows, at least, whose outputs stand for the model in the cache's key
-_SOURCES = (Path(coalitions.__file__), *sorted(Path(__file__).parent.glob("*.py")))
+_HERE = Path(__file__).parent
+_SOURCES = (
+    Path(coalitions.__file__),
+    *sorted(_HERE.glob("*.py")),
+    *sorted(_HERE.glob("surrogate/*.py")),
+)
 
 
 def reference(case: Case) -> Reference:
-    """Exact values on all rows where a model's trees give them, else what `case.shapley` plans."""
+    """Exact values on all rows where a model's trees give them, else what `case.shapley` plans.
+
+    They are against the problem's population, where it has one.
+    """
     if (values := trees.exact(case.scored_problem)) is not None:
         return Reference.per_row(values, procedure=trees.PROCEDURE)
     rows = sample_rows(case)
     problem, budget = case.take(rows).scored_problem, case.shapley.budget
+    if surrogate.suits(problem) and surrogate.enumerates(problem, budget):
+        problem = replace(problem, background=problem.population, population=None)
     evidence = list(_evidence(problem))
     key = budget, [(part.dtype, part.shape) for part in evidence], seeding.content_digest(evidence)
-    small = enumeration.model_rows(problem) <= budget
+    small = (enumeration.model_rows(problem) <= budget) & (not surrogate.suits(problem))
     stored = cached(
         "shapley", key, lambda: {"halves": _halves(problem, small, budget)}, sources=_SOURCES
     )
@@ -75,16 +85,23 @@ def _halves(problem: Problem, small: Tensor, budget: int) -> Tensor:
         for number, half in enumerate(halves):
             own = generator("shapley-reference", number)
             large = replace(problem.take(~small), generator=own)
-            half[~small] = budgets.estimate(large, budget // 2)
+            half[~small] = _estimate(large, budget // 2)
     if small.any():
         halves[:, small] = enumeration.exact(problem.take(small))
     return halves
 
 
+def _estimate(problem: Problem, budget: int) -> Tensor:
+    if surrogate.suits(problem):
+        return surrogate.explain(problem, budget).values
+    return budgets.estimate(problem, budget)
+
+
 def _evidence(problem: Problem) -> Iterator[Tensor]:
     """What the values depend on. Outputs stand in for code, and for models without weights."""
     yield from (problem.inputs, problem.reference)
-    yield from (known for known in (problem.targets, problem.groups) if known is not None)
+    optional = problem.targets, problem.groups, problem.population
+    yield from (known for known in optional if known is not None)
     yield from held_per_row(problem.model)
     yield from weights(problem.model)
     count = max(8, PROBES // (len(problem.inputs) * background.size(problem)))

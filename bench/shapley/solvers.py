@@ -35,18 +35,23 @@ def row_by_row(solver: Solver) -> Solver:
 
 def adding_up(game: Game, shares: Tensor, none: Tensor, everyone: Tensor) -> Tensor:
     """`shares` in the inputs' precision, or Skip if they do not then sum to everyone − none."""
-    rounded = shares.to(game.problem.inputs.dtype)
-    gap = (rounded.sum(1, dtype=torch.float64) - (everyone - none)).abs()
+    return rounded(shares, game.problem.inputs.dtype, none, everyone)
+
+
+def rounded(shares: Tensor, dtype: torch.dtype, none: Tensor, everyone: Tensor) -> Tensor:
+    """As `adding_up`, in a given precision."""
+    result = shares.to(dtype)
+    gap = (result.sum(1, dtype=torch.float64) - (everyone - none)).abs()
     # Both ends can be 0 by chance, so an output is taken to be at least of the order of 1.
     scale = torch.maximum(none.abs(), everyone.abs()).clamp(min=1)
-    off = gap > max(GAP, 16 * torch.finfo(rounded.dtype).eps) * scale
+    off = gap > max(GAP, 16 * torch.finfo(dtype).eps) * scale
     if off.any():
         raise Skip(
             f"removing features makes the output so large that values of up to "
             f"{float(shares[off].abs().max()):.2g} do not add up to a change of "
             f"{float((everyone - none)[off][0]):.3g}; use a baseline nearer the data, or float64"
         )
-    return rounded
+    return result
 
 
 def with_gap_shared(shares: Tensor, doubts: Tensor, change: Tensor) -> Tensor:

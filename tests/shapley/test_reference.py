@@ -147,3 +147,18 @@ def test_a_tree_models_reference_is_exact_on_every_row_and_names_treeshap(tmp_pa
     assert errors[errors.method == "shapley-exact"].value.max() < 1e-10
     lines = {line.split()[1]: line for line in results.text().splitlines() if "±" in line}
     assert "*" in lines["treeshap"] and "*" not in lines["shapley-exact"]
+
+
+@pytest.mark.parametrize(("budget", "estimated"), [(2**13, False), (2**10, True)])
+def test_it_is_against_the_population(budget, estimated):
+    table = rows(230, 5)
+    given = {"background": table[30:46], "averaged": True, "population": table[30:]}
+    problem = bench.Problem(bent, table[:30], **given)
+    known = reference(bench.Case("a", problem, shapley=ShapleyPlan(30, budget)))
+    exact = enumeration.exact(replace(problem, background=table[30:]))
+    real = (known.values - exact).square().sum()
+    assert real < (enumeration.exact(problem) - exact).square().sum() / 20
+    if estimated:
+        assert 0.5 < (known.yardstick - known.values).square().sum() / real < 2
+    else:
+        assert known.values.equal(exact)

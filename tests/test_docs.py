@@ -41,7 +41,9 @@ def run_line(line):
 @pytest.mark.parametrize("name", RUN)
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    made = shutil.ignore_patterns("accepted", "today", "reasons.csv")  # by a reader, in a checkout
+    made = shutil.ignore_patterns(
+        "accepted", "today", "reasons.csv", "codes.csv"
+    )  # by a reader, in a checkout
     shutil.copytree(ROOT / "examples", "examples", ignore=made)
     namespace = {}
     for language, code in blocks(name):

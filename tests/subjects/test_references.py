@@ -86,10 +86,8 @@ def test_a_background_is_used_whole_or_thinned_to_real_rows(save):
         assert set(map(tuple, found.problem.background.tolist())) <= set(
             map(tuple, training.values)
         )
-    assert "16 real rows, chosen to stand for the 300 of the background" in found.notes[2]
-    assert (
-        f"averages {found.problem.background.sum(1).mean():.4g} on the reference" in found.notes[3]
-    )
+    assert found.notes[2] == "the reference is the background's 300 rows"
+    assert f"averages {training.sum(axis=1).mean():.4g} on the reference" in found.notes[3]
     middle = case(MANY, background=training, baseline="mean").problem.baseline
     np.testing.assert_allclose(middle[0], training.mean())
 

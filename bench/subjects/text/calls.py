@@ -53,12 +53,9 @@ class Call:
             # RoBERTa and its kin count positions from just after the id of padding.
             if stated and name.endswith("position_embeddings") and layer.padding_idx is not None:
                 stated = layer.num_embeddings - layer.padding_idx - 1
-        asked = max(
-            self.tokenizer.own.model_max_length, self.tokenizer.settings.get("max_length") or 0
-        )
-        return min(
-            limit for limit in (stated, asked, NO_LIMIT) if isinstance(limit, int) and limit > 0
-        )
+        asked = self.tokenizer.settings.get("max_length") or 0
+        known = [stated, max(self.tokenizer.own.model_max_length, asked), NO_LIMIT]
+        return min(limit for limit in known if isinstance(limit, int) and limit > 0)
 
 
 class _Classifying(Call):
@@ -76,15 +73,14 @@ class _Classifying(Call):
         vars(self.pipeline).update(own)
 
     def _answer(self, texts: Sequence[str], scores: bool) -> Tensor:
-        given = dict(zip(("text", "text_pair"), texts, strict=False)) if texts[1:] else texts[0]
-        settings = self.tokenizer.settings_for(texts) | (
-            {} if scores else {"function_to_apply": "none"}
-        )
+        given = {"text": texts[0], "text_pair": texts[1]} if len(texts) == 2 else texts[0]
+        settings = self.tokenizer.settings_for(texts)
+        if not scores:
+            settings["function_to_apply"] = "none"
         self.pipeline.call_count = 0  # on a GPU, it would advise a dataset after ten calls
         found = {one["label"]: one["score"] for one in self.pipeline(given, top_k=None, **settings)}
-        return torch.tensor(
-            [[found[label] for _, label in sorted(self.model.config.id2label.items())]]
-        )
+        labels = self.model.config.id2label
+        return torch.tensor([[found[labels[column]] for column in range(len(labels))]])
 
 
 class _CrossEncoder(Call):
@@ -96,7 +92,8 @@ class _CrossEncoder(Call):
         longest = getattr(encoder, "max_seq_length", None) or encoder.max_length
         settings = {"truncation": "longest_first", "max_length": longest}
         super().__init__(encoder, Tokenizer(tokenizer, settings), device)
-        self.encoder, self.model = self.model, self.model.model
+        self.encoder = self.model
+        self.model = self.encoder.model
         self.activation = self.encoder.activation_fn
         self.function = "sigmoid" if isinstance(self.activation, nn.Sigmoid) else None
 
@@ -109,20 +106,20 @@ class _CrossEncoder(Call):
 
 
 def call_of(model: Any, options: Options) -> Call:
-    tokenizer = options.tokenizer
-    if tokenizer is None and (tokenizer := getattr(model, "tokenizer", None)) is None:
+    given = options.tokenizer
+    tokenizer = getattr(model, "tokenizer", None) if given is None else given
+    if tokenizer is None:
         raise UsageError("a torch module needs its tokenizer to take texts: give tokenizer=...")
     if is_cross_encoder(model):
         return _CrossEncoder(model, tokenizer, options.device)
     if _is_a(model, "transformers", "TextClassificationPipeline"):
         return _Classifying(model, tokenizer, options.device)
     if _is_a(model, "transformers", "TextGenerationPipeline"):
-        given = model._preprocess_params
-        names = {"add_special_tokens", "truncation", "max_length"} & given.keys()
-        settings = {name: given[name] for name in names} | given.get("tokenizer_encode_kwargs", {})
-        return Call(
-            model.model, Tokenizer(tokenizer, settings, given.get("prefix", "")), options.device
-        )
+        own = model._preprocess_params
+        names = {"add_special_tokens", "truncation", "max_length"} & own.keys()
+        settings = {name: own[name] for name in names} | own.get("tokenizer_encode_kwargs", {})
+        prefixed = Tokenizer(tokenizer, settings, own.get("prefix", ""))
+        return Call(model.model, prefixed, options.device)
     if is_pipeline(model):
         raise UsageError(
             f"a pipeline for {model.task} cannot be explained as it is; wrap it in a function "

@@ -34,13 +34,12 @@ class Network(Around):
     """
 
     def __init__(self, model: Any, tokenizer: Any, filler: int) -> None:
-        if _padless(model):
-            model = _with_padding(model)
-        super().__init__(model)
-        own = (getattr(getattr(part, "config", 0), "pad_token_id", None) for part in _parts(model))
-        self.pad = _first_id(*own, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
-        if self.pad < 0 and not _padless(model):
-            self.pad = 0
+        is_padless = bool(_padless(model))
+        super().__init__(_with_padding(model) if is_padless else model)
+        configs = [getattr(part, "config", None) for part in _parts(model)]
+        own = [getattr(config, "pad_token_id", None) for config in configs]
+        pad = _first_id(*own, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+        self.pad = _NO_ID if is_padless else pad
         self.start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, filler)
         self.takes = arguments_of(model)
         self.lookups: Sequence[Lookup] = ()
@@ -234,7 +233,7 @@ def _parts(model: Any) -> Iterator[Any]:
 
 
 def _first_id(*ids: Any) -> int:
-    return next(token for token in ids if isinstance(token, int))
+    return next(token for token in ids if isinstance(token, int) and token >= 0)
 
 
 def _taken(values: Tensor | None, part: Any) -> Tensor | None:

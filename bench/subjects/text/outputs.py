@@ -84,12 +84,13 @@ def scaled(
     if answer.ndim > 2:
         return Scaled(network, of_logits), _next_token(own, answer, wanted)
     config = getattr(own.model, "config", None)
-    outputs = with_classes(Outputs((count,)), own.model)
-    outputs = Outputs((count,), f"the {wanted}", outputs.classes)
+    classes = with_classes(Outputs((count,)), own.model).classes
+    outputs = Outputs((count,), f"the {wanted}", classes)
     if own.activation is not None and options.output is None:
         return Scaled(network, own.activation, is_own=True), replace(outputs, about="the score")
-    function = own.function if own.function in ("softmax", "sigmoid") else None
-    function = function or _FUNCTIONS.get(getattr(config, "problem_type", None) or "")
+    function = own.function
+    if function not in ("softmax", "sigmoid"):
+        function = _FUNCTIONS.get(getattr(config, "problem_type", None) or "")
     is_own = wanted == "probability" and own.activation is None
     if function == "none":
         options.refuse("a regression model", "output")
@@ -101,9 +102,8 @@ def scaled(
     if hasattr(config, "id2label"):
         return Scaled(network, of_logits, is_own=is_own), outputs
     plainly_logits = bool(((answer < 0) | (answer > 1)).any())
-    scale, about = rescaled(
-        nn.Identity(), wanted, answer.reshape(1, -1) if plainly_logits else evidence()
-    )
+    seen = answer.reshape(1, -1) if plainly_logits else evidence()
+    scale, about = rescaled(nn.Identity(), wanted, seen)
     return Scaled(network, scale), Outputs((count,), about)
 
 

@@ -97,13 +97,19 @@ def _is_table(path: Path, options: Options) -> bool:
         return True
     if _LINES.fullmatch(path.name):
         return False
-    widths = [{len(row) for row in csv.reader(lines, delimiter=mark)} for mark in ",;"]
-    fields = all(re.search(r"[,;]\S", line) for line in lines)
-    return "\0" in lines[0] or (fields and any(len(one) == 1 and one != {1} for one in widths))
+    is_binary = "\0" in lines[0]  # which the reader of tables refuses by name
+    return is_binary or any(_are_fields(lines, separator) for separator in ",;")
+
+
+def _are_fields(lines: list[str], separator: str) -> bool:
+    """Each line has as many, and no space after the separator, as prose would."""
+    widths = {len(row) for row in csv.reader(lines, delimiter=separator)}
+    return len(widths) == 1 and all(re.search(rf"{separator}\S", line) for line in lines)
 
 
 def _from_lines(file: Any) -> Source:
-    start, empty, last = file.tell(), [], 0
+    start = file.tell()  # after any byte-order mark
+    empty, last = [], 0
     for number, line in enumerate(file, 1):
         if line.strip():
             last = number
@@ -119,10 +125,9 @@ def _from_lines(file: Any) -> Source:
             labels = {LINE: numbers} if gaps else {}
             yield _with_labels(np.array(texts, dtype=object)[:, None], labels)
 
-    which = f"line{'s' * (len(gaps) > 1)} {listing(gaps)}"
-    return Source(
-        chunks, None, [f"skipped the empty {which}; rows count only the texts"] * bool(gaps)
-    )
+    which = "line" if len(gaps) == 1 else "lines"
+    note = f"skipped the empty {which} {listing(gaps)}; rows count only the texts"
+    return Source(chunks, None, [note] if gaps else [])
 
 
 def _with_labels(texts: np.ndarray, labels: dict[Any, Any]) -> Any:
@@ -147,9 +152,12 @@ def _text_columns(source: Source, reading: Reading, pairs: bool) -> dict[int, An
     kept = [at for at, share in enumerate(filled) if share]
     if not kept:
         raise UsageError("the model takes text, and the data has no column of text")
-    if named := [at for at in kept if str(labels[at]) in ",".join(reading.as_text).split(",")]:
+    asked = ",".join(reading.as_text).split(",")
+    named = [at for at in kept if str(labels[at]) in asked]
+    if named:
         kept = named
     elif not pairs or len(kept) > 2:
+        # Beside texts of a word or two, labels are told by how they repeat.
         varied = [at for at in kept if 2 * len(set(map(str, cells[at]))) > len(cells[at])]
         kept = [at for at in kept if _holds_sentences(cells[at])] or varied or kept
         kept = [at for at in kept if filled[at] > 0.5] or kept  # the others hold remarks
@@ -165,7 +173,7 @@ def _from_table(source: Source, columns: dict[int, Any]) -> Source:
     names, notes = list(columns.values()), list(source.notes)
     if len(names) == 2:
         notes.append(f"the columns {names[0]!r} and {names[1]!r} are read as a pair of texts")
-    elif len(source.names or ()) != 1 and next(source.chunks()).shape[1] > 1:
+    elif next(source.chunks()).shape[1] > 1:
         notes.append(f"the texts are the column {names[0]!r}, and no other column is used")
 
     def chunks() -> Iterator[Any]:

@@ -108,24 +108,27 @@ class Texts(Subject):
 class Tokenised(Texts):
     """Explained through its embeddings where words are masked, and otherwise through its ids.
 
-    longest: the most tokens that the model is known to take. padded: each pair of a length and a
-    width for which the effect of padding is known. bases: cached outputs on the reference.
+    own: the judge. network: the same model, on batches.
+    longest: the most tokens that the model has been seen to take.
+    padded: the ranges of lengths in which the effect of padding has been tried.
+    bases: cached outputs on the reference.
     """
 
     @classmethod
     def recognises(cls, model: Any, data: Any, options: Options) -> bool:
         is_network = isinstance(model, nn.Module) or calls.is_cross_encoder(model)
         has_ids = is_network or calls.is_pipeline(model) or options.tokenizer is not None
-        return (
-            has_ids and not calls.needs_predict(model) and super().recognises(model, data, options)
-        )
+        suits = has_ids and not calls.needs_predict(model)
+        return suits and super().recognises(model, data, options)
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.own = own = calls.call_of(recipe.loaded.model, self.options)
         self.tokenizer = tokenizer = own.tokenizer
         self.network = network = Network(own.model, tokenizer.own, tokenizer.filler)
-        self.limit, self.longest, self.pass_tokens = own.limit(), 0, 0
+        self.limit = own.limit()
+        self.longest = 0
+        self.pass_tokens = 0
         self.padded: list[tuple[int, int]] = []
         self.bases: dict[str, Tensor] = {}
         # The shortest of some real texts shows how the model is to be called.
@@ -148,9 +151,8 @@ class Tokenised(Texts):
         if not self.network.lookups and _NO_GRADIENTS not in self.notes:
             self.notes.append(_NO_GRADIENTS)
         filler = self.tokenizer.filler
-        return Filling(
-            f"the text with {self.tokenizer.own.decode([filler])!r} for each token", filler
-        )
+        text = self.tokenizer.own.decode([filler])
+        return Filling(f"the text with {text!r} for each token", filler)
 
     def own_answer(self, rows: Any) -> Tensor:
         if self.scaled.is_own and self.own.has_scores:
@@ -257,23 +259,15 @@ class Tokenised(Texts):
         return masked.where(found.ids != self.network.pad, found.ids)
 
     def _problem(self, model: Model, found: Tokens, code: int) -> Problem:
-        removed, count = found.without_words(code), max(map(len, found.names))
+        removed = found.without_words(code)
+        # Words that were cut off are features too, although they have no tokens.
+        problem = partial(Problem, group_count=max(map(len, found.names)))
         if code == DELETED or not self.network.lookups:
             model = WithArguments(model, **found.arguments())
-            return Problem(
-                model,
-                found.ids,
-                removed,
-                groups=found.groups,
-                group_count=count,
-                codes=["the tokens"],
-            )
+            return problem(model, found.ids, removed, groups=found.groups, codes=["the tokens"])
         vectors = partial(embeddings.vectors_of, self.network.model, self.network.lookups)
         model = WithArguments(model, ids=self._beside_vectors(found), **found.arguments())
-        groups = found.groups[..., None]
-        return Problem(
-            model, vectors(found.ids), vectors(removed), groups=groups, group_count=count
-        )
+        return problem(model, vectors(found.ids), vectors(removed), groups=found.groups[..., None])
 
     def _evidence(self, texts: np.ndarray, positions: Tensor) -> Tensor:
         problem = self._problem(self.network, self._tokens(texts, positions), self.tokenizer.filler)

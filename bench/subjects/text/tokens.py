@@ -7,10 +7,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
-from sys import maxsize
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -50,6 +48,49 @@ class Tokens:
         return self.ids.masked_fill(self.groups >= 0, code)
 
 
+class _Row(NamedTuple):
+    """One text or pair of `Tokens`."""
+
+    ids: list[int]
+    groups: list[int]
+    types: list[int]
+    names: list[str]
+    is_cut: bool
+
+
+class ChatTemplate:
+    """Finds the user's turns in a prompt, by the text that a tokenizer's template puts around them.
+
+    ending: the template's text after the last turn. gap: what it puts between that and the reply.
+    """
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.tokenizer = tokenizer
+        opening, closing = self._around("user")
+        _, self.ending = self._around("user", add_generation_prompt=True)
+        _, before_reply, after_reply, _ = self._around("user", "assistant", "user")
+        _, after_system, _ = self._around("system", "user")
+        self.gap = " " if before_reply == f"{self.ending} " else ""
+        starts = [text for text in (opening, after_reply, after_system) if text.strip()]
+        ends = [text.rstrip() for text in (closing, self.ending, before_reply) if text.strip()]
+        start, end = "|".join(map(re.escape, starts)), "|".join([*map(re.escape, ends), "$"])
+        # A turn runs from a start to the next end, and holds no other start.
+        self.turn = re.compile(f"(?s)(?:{start})((?:(?!{start}).)*?)(?={end})") if starts else None
+
+    def turns(self, text: str) -> list[words.Span]:
+        return [match.span(1) for match in self.turn.finditer(text)] if self.turn else []
+
+    def _around(self, *roles: str, **settings: bool) -> list[str]:
+        """The template's text before, between and after these messages, if it takes them."""
+        chat = [{"role": role, "content": _CONTENT} for role in roles]
+        if self.tokenizer.chat_template:
+            with suppress(Exception):  # many templates refuse a system message
+                text: str = self.tokenizer.apply_chat_template(chat, tokenize=False, **settings)
+                if text.count(_CONTENT) == len(roles):
+                    return text.split(_CONTENT)
+        return [""] * (len(roles) + 1)
+
+
 class Tokenizer:
     """The user's tokenizer, with the `settings` and `prefix` that their library gives it.
 
@@ -60,74 +101,72 @@ class Tokenizer:
 
     def __init__(self, given: Any, settings: Mapping[str, Any], prefix: str = "") -> None:
         self.own = own = _copied(given)
-        self.settings, self.prefix = dict(settings), prefix
+        self.settings = dict(settings)
+        self.prefix = prefix
+        self.chat = ChatTemplate(own)
         self.filler = own.mask_token_id
         if self.filler is None:
             # Not the unknown token: in GPT-2 that ends the document, and hides all before it.
-            self.filler = [0, *own("...", add_special_tokens=False)["input_ids"]][-1]
-        ordinary = {own.mask_token_id, own.unk_token_id} - {own.eos_token_id, own.pad_token_id}
-        added = own.added_tokens_decoder.items()
-        self.special = {
-            at: str(token) for at, token in added if token.special and at not in ordinary
-        }
+            dots = own("...", add_special_tokens=False)["input_ids"]
+            self.filler = dots[-1] if dots else 0
+        for_words = {own.mask_token_id, own.unk_token_id} - {own.eos_token_id, own.pad_token_id}
+        special = {at: token for at, token in own.added_tokens_decoder.items() if token.special}
+        self.special = {at: special[at].content for at in special.keys() - for_words}
+
+    def turns(self, texts: Sequence[str]) -> list[words.Span]:
+        """Where the user speaks, if this is a prompt from the tokenizer's chat template."""
+        return self.chat.turns(self.prefix + texts[0]) if len(texts) == 1 else []
 
     def settings_for(self, texts: Sequence[str]) -> dict[str, Any]:
         """A prompt from a chat template has its special tokens already."""
         return self.settings | ({"add_special_tokens": False} if self.turns(texts) else {})
 
-    def turns(self, texts: Sequence[str]) -> list[words.Span]:
-        """Where the user speaks, if this is a prompt from the tokenizer's chat template."""
-        found = (
-            self._chat[0].finditer(self.prefix + texts[0]) if self._chat and len(texts) == 1 else ()
-        )
-        return [match.span(1) for match in found]
-
     def gap_after(self, text: str) -> str:
         """What stands between the text and a next word: a space, or nothing."""
-        if self._chat and self.turns([text]):
-            for ending, gap in self._chat[1].items():
-                if text.endswith(ending):
-                    return gap
+        if self.chat.ending and text.endswith(self.chat.ending) and self.turns([text]):
+            return self.chat.gap
         return "" if text[-1].isspace() or text.endswith(tuple(self.special.values())) else " "
 
-    def tokenised(self, rows: np.ndarray, by_word: bool, pad: int, device: Any) -> Tokens:
-        """rows: (rows, 1 or 2). None is cut, unless the settings say so."""
+    def tokenised(self, texts: np.ndarray, by_word: bool, pad: int, device: Any) -> Tokens:
+        """texts: (rows, 1 or 2). None is cut, unless the settings say so."""
         if by_word and not self.own.is_fast:
             raise UsageError("this tokenizer does not say where its tokens lie; use --by token")
         try:
-            found = [self._row(list(texts), by_word) for texts in rows]
+            rows = [self._row(parts, by_word) for parts in texts]
         except Exception as error:
             raise UsageError(f"the tokenizer fails on the texts: {describe(error)}") from error
-        ids, groups, types, names, cut = zip(*found, strict=True)
 
-        def padded(rows: Sequence[Sequence[int]], value: int) -> Tensor:
-            tensors = [torch.tensor(row, dtype=torch.long) for row in rows]
+        def padded(lists: Sequence[list[int]], value: int) -> Tensor:
+            tensors = [torch.tensor(values, dtype=torch.long) for values in lists]
             return pad_sequence(tensors, batch_first=True, padding_value=value).to(device)
 
         return Tokens(
-            padded(ids, pad),
-            torch.tensor([len(row) for row in ids], device=device),
-            padded(groups, -1),
-            padded(types, 0) if types[0] else None,
-            list(names),
-            any(cut),
+            padded([row.ids for row in rows], pad),
+            torch.tensor([len(row.ids) for row in rows], device=device),
+            padded([row.groups for row in rows], -1),
+            padded([row.types for row in rows], 0) if rows[0].types else None,
+            [row.names for row in rows],
+            any(row.is_cut for row in rows),
         )
 
-    def _row(self, texts: list[str], by_word: bool) -> tuple[Any, ...]:
-        """One row's ids, groups and types, its features' names, and whether it was cut."""
-        settings = self.settings_for(texts) | {"return_special_tokens_mask": True}
-        spoken = self.turns(texts) or [(len(self.prefix), maxsize)] * bool(self.prefix)
-        texts[0] = self.prefix + texts[0]
+    def _row(self, given: Sequence[str], by_word: bool) -> _Row:
+        settings = self.settings_for(given) | {"return_special_tokens_mask": True}
+        texts = [self.prefix + given[0], *given[1:]]
+        spoken = self.turns(given)
+        if self.prefix and not spoken:
+            spoken = [(len(self.prefix), len(texts[0]))]
         whole = self.own(*texts, **settings | _UNCUT, return_offsets_mapping=self.own.is_fast)
         ids, parts, offsets = whole["input_ids"], _parts(whole), whole.get("offset_mapping")
         ends = [[end for _, end in words.spans(text)] for text in texts] if by_word else []
 
         def feature_of(token: int) -> Any:
-            """A token belongs to the first word that ends after it starts."""
+            """A token that is not fixed belongs to the first word that ends after it starts."""
             part, special = parts[token], self.special.get(ids[token])
             if part is None or (special and any(special in text for text in texts)):
                 return None
-            start, end = offsets[token] if offsets else (0, maxsize)
+            if not offsets:
+                return token
+            start, end = offsets[token]
             if spoken and not any(start < until and end > since for since, until in spoken):
                 return None
             return (part, bisect_right(ends[part], start)) if by_word else token
@@ -135,55 +174,32 @@ class Tokenizer:
         groups: list[int] = []
         names: list[str] = []
         for feature, run in groupby(range(len(ids)), feature_of):
-            first, *others = run
-            groups += [-1 if feature is None else len(names)] * (1 + len(others))
+            tokens = list(run)
+            groups += [-1 if feature is None else len(names)] * len(tokens)
             if feature is not None and by_word:
-                name = texts[feature[0]][offsets[first][0] : offsets[[first, *others][-1]][1]]
+                name = texts[feature[0]][offsets[tokens[0]][0] : offsets[tokens[-1]][1]]
                 names.append(name.strip() or " ")
             elif feature is not None:
-                names.append(self.own.decode([ids[first]]))
+                names.append(self.own.decode([ids[feature]]))
         kept = self._kept(parts, texts, settings)
-        columns = ids, groups, whole.get("token_type_ids")
-        taken = ([column[token] for token in kept] if column else [] for column in columns)
-        return *taken, names, len(kept) < len(ids)
+
+        def cut(values: list[int] | None) -> list[int]:
+            return [values[token] for token in kept] if values else []
+
+        types = cut(whole.get("token_type_ids"))
+        return _Row(cut(ids), cut(groups), types, names, len(kept) < len(ids))
 
     def _kept(self, parts: list[Any], texts: list[str], settings: dict[str, Any]) -> Sequence[int]:
-        """The places of the tokens that truncation leaves."""
+        """The places of the tokens that truncation leaves: the first or last few of each text."""
         if not settings.keys() & {"truncation", "max_length"}:
             return range(len(parts))
         room = Counter(_parts(self.own(*texts, **settings)))
         kept = []
         for token in sorted(range(len(parts)), reverse=self.own.truncation_side == "left"):
-            room[parts[token]] -= 1
-            if parts[token] is None or room[parts[token]] >= 0:
+            if parts[token] is None or room[parts[token]] > 0:
                 kept.append(token)
+                room[parts[token]] -= 1
         return sorted(kept)
-
-    @cached_property
-    def _chat(self) -> tuple[re.Pattern[str], dict[str, str]] | None:
-        """What finds the user's turns in a prompt, and the gap after the template's own ending."""
-
-        def around(*roles: str, prompts: bool = False) -> list[str]:
-            """The template's text before, between and after these messages."""
-            chat = [{"role": role, "content": _CONTENT} for role in roles]
-            with suppress(Exception):  # many templates refuse a system message
-                text = self.own.apply_chat_template(
-                    chat, tokenize=False, add_generation_prompt=prompts
-                )
-                if text.count(_CONTENT) == len(roles):
-                    return list(text.split(_CONTENT))
-            return [""] * (len(roles) + 1)
-
-        if not self.own.chat_template:
-            return None
-        (opening, closing), (_, ending) = around("user"), around("user", prompts=True)
-        _, to_reply, to_user, _ = around("user", "assistant", "user")
-        starts = [opening, to_user, around("system", "user")[1]]
-        before = "|".join(re.escape(text) for text in starts if text.strip())
-        after = [re.escape(text.rstrip()) for text in (closing, ending, to_reply) if text.strip()]
-        turn = rf"(?:{before})((?:(?!{before}).)*?)(?={'|'.join([*after, '$'])})"
-        gaps = {ending: " " * (to_reply == f"{ending} ")} if ending else {}
-        return (re.compile(turn, re.DOTALL), gaps) if before else None
 
 
 def _parts(encoded: Any) -> list[int | None]:

@@ -394,3 +394,15 @@ def test_the_users_tokenizer_keeps_its_truncation(tiny):
     tokenizer("good", truncation=True, max_length=4)
     bench.explain(model, ["the film was good"], tokenizer=tokenizer)
     assert tokenizer.backend_tokenizer.truncation["max_length"] == 4
+
+
+def test_a_tokenizer_without_offsets_is_explained_by_token():
+    import transformers as hf
+
+    tokenizer = hf.ByT5Tokenizer()
+    sizes = {"dim": 8, "n_layers": 1, "n_heads": 2, "hidden_dim": 8, "initializer_range": 0.4}
+    config = hf.DistilBertConfig(vocab_size=len(tokenizer), **sizes)
+    model = hf.DistilBertForSequenceClassification(config).eval()
+    one = bench.Explainer(model, tokenizer=tokenizer, by="token", target=1)(["ok!", "fine"])[0]
+    assert one.feature_names == ["o", "k", "!"]
+    assert one.output == pytest.approx(margin(model, tokenizer("ok!").input_ids, 1), abs=1e-4)

@@ -82,14 +82,15 @@ class Network(Around):
         self.lookups = ()
 
     def check_padding(self, rows: Tensor, given: dict[str, Tensor], own: Tensor) -> None:
-        """Stop padding if it changes the answers for two rows of ids. `own` is the first's."""
+        """Stop padding unless it is seen to change no row's answer. `own` is the first row's."""
         if not self.ignores_padding:
             return
         ids, lengths, types = self._closed_up(rows, given["lengths"], given.get("types"))
-        alone = [own, self._pass(ids[1:], lengths[1:], _taken(types, slice(1, 2)), None)]
+        others = [slice(row, row + 1) for row in range(1, len(ids))]
         with suppress(Exception):
+            alone = [self._pass(ids[row], lengths[row], _taken(types, row), None) for row in others]
             padded = self._pass(ids, lengths, types, None, ids.shape[1])
-            if embeddings.agree(padded, torch.cat(alone)):
+            if embeddings.agree(padded, torch.cat([own, *alone])):
                 return
         self.ignores_padding = False
 

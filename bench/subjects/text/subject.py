@@ -226,9 +226,10 @@ class Tokenised(Texts):
         self, found: Tokens, texts: np.ndarray, positions: Tensor, deleting: bool
     ) -> None:
         """Try each wider range of lengths: the model may have a limit, and padding may matter."""
-        network, order, width = self.network, found.lengths.argsort().tolist(), found.ids.shape[1]
+        network, width = self.network, found.ids.shape[1]
         if self.limit == calls.NO_LIMIT and width > self.longest:
-            self._own_logits(texts[order[-1]], positions[order[-1]], width)
+            row = int(found.lengths.argmax())
+            self._own_logits(texts[row], positions[row], width)
             self.longest = width
         shortest = 0 if deleting else int(found.lengths.min())
         library_pads = bool(self.tokenizer.settings.get("padding"))
@@ -236,21 +237,21 @@ class Tokenised(Texts):
             return
         if shortest == width and not library_pads:
             return
-        row = order[0]
+        row = int(found.lengths.argmin())
         own = _last(self._own_logits(texts[row], positions[row], found.lengths[row]))
         if library_pads:  # which we leave out, as it takes time and should change nothing
             ours = network(found.ids[[row]], **found.arguments([row])).cpu()
             checks.require_own_answer(ours, lambda: own, positions[[row]], network.model, None)
-        # Beside the shortest text, one of middling length or, under deletion, what is left of that.
-        some = [row, order[(len(order) - 1) // 2]]
-        ids = found.ids[some]
+        # Also with one token less, since models that pool tokens see padding at every other length.
+        whole, emptied = found.ids[row], found.without_words(DELETED)[row]
+        shorter = whole.index_fill(0, found.groups[row].argmax()[None], DELETED)
+        rows = torch.stack([whole, shorter, emptied] if deleting else [whole, shorter])
+        network.check_padding(rows, found.arguments([row] * len(rows)), own)
         if deleting:
-            ids[1] = found.without_words(DELETED)[some[1]]
-        try:
-            network.check_padding(ids, found.arguments(some), own)
-        except Exception as error:
-            text = _DELETION if deleting else f"text {int(positions[some[1]])} (counting from 0)"
-            raise UsageError(f"the model fails on {text}: {describe(error)}") from error
+            try:
+                network(emptied[None], **found.arguments([row]))
+            except Exception as error:
+                raise UsageError(f"the model fails on {_DELETION}: {describe(error)}") from error
         self.padded.append((shortest, width))
 
     def _beside_vectors(self, found: Tokens) -> Tensor:

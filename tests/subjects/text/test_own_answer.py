@@ -197,6 +197,20 @@ def test_a_pipeline_is_explained_as_it_is_called(seed):
             assert one.output == pytest.approx(scores["LABEL_0"], abs=2e-4), (text, settings)
 
 
+def test_padding_that_shows_only_at_odd_lengths_is_found():
+    """Canine pools tokens in twos."""
+    torch.manual_seed(0)
+    settings = BERT | {"num_hash_buckets": 64, "downsampling_rate": 2, "initializer_range": 0.4}
+    model = hf.CanineForSequenceClassification(hf.CanineConfig(**settings)).eval()
+    tokenizer = tokenizer_of("<s> $A </s>", "<s> $A </s> $B", pad_token="<pad>")
+    explainer = bench.Explainer(model, method="perturbation", tokenizer=tokenizer, target=1)
+    for lengths in ([2, 4, 8], [3, 5, 6]):
+        texts = [" ".join(WORDS[2 : 2 + length]) for length in lengths]
+        inputs = [tokenizer(text, return_tensors="pt") for text in texts]
+        expected = [own_call(model, one, "two", None)[1].item() for one in inputs]
+        assert explainer(texts).output == pytest.approx(expected, abs=2e-4)
+
+
 def test_padding_that_a_pipeline_adds_and_its_model_reads_is_refused():
     model, tokenizer, _ = built("fnet", random.Random(0))
     settings = {"padding": "max_length", "max_length": 8, "truncation": True}

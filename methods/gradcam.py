@@ -114,6 +114,7 @@ class _Pass:
         self.tokens: set[int] = set()
         self._named = named
         self._convolved: set[torch.Size] = set()
+        self._block: Tensor | None = None  # the last output, if it is a block's
         # For all modules, so that it also sees those that a plain function calls.
         with register_module_forward_hook(on_this_thread(self._see)):
             self._total = part.model(inputs).sum()
@@ -129,9 +130,15 @@ class _Pass:
         if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) and output.shape[2:].numel() > 1:
             self._convolved.add(output.shape[2:])
         if self._named is None and output.shape[2:] not in self._convolved:
-            if "Norm" not in type(module).__name__ and not self._ends_a_block(module, output):
+            normalises = "Norm" in type(module).__name__
+            if not normalises and not self._ends_a_block(module, output):
                 return None
+            if normalises and self._block is not None and self._block.shape == output.shape:
+                del self.modules[-1], self.outputs[-1]  # the same tokens, and one gradient less
+            self._block = None if normalises else output
             self.tokens.add(len(self.outputs))
+        else:
+            self._block = None
         self.modules.append(module)
         self.outputs.append(output)
         # What the model goes on to do in place is no part of a layer that was asked for by name.

@@ -141,7 +141,7 @@ class Origins(DispatchMode):
             # The left factor comes first, as it holds attention's queries.
             placed = [origin for origin in mixed if origin is not LOST and origin.spread]
             return _widest(placed[:1] or mixed or given).expanded(shape)
-        if torch.Tag.pointwise in call.function.tags:
+        if torch.Tag.pointwise in getattr(call.function, "tags", ()):
             return _widest(given).expanded(shape)
         source = call.args[1] if name == "copy" else call.tensors()[0]
         origin = self.of(source)

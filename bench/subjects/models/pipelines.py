@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -52,14 +52,15 @@ class Trace:
     """A record of which steps read which of the user's columns.
 
     columns: the user's columns, by the labels under which the model gets them.
-    sample: gives a DataFrame of some rows, labelled so, on which unknown code is watched.
+    samples: gives some rows as a DataFrame with those labels, in each reading that may be right.
+        Unknown code is run on them, to see which columns it leaves alone.
     readers: the library steps that are reached, each with the origins of its columns.
     unknown: the same for other code.
     mixers: the steps of either kind that are not known to work column by column.
     """
 
     columns: Mapping[Any, int]
-    sample: Callable[[], Any] | None = None
+    samples: Callable[[], Iterable[Any]] = tuple
     readers: list[tuple[Any, Origins]] = field(default_factory=list)
     unknown: list[tuple[Any, Origins]] = field(default_factory=list)
     mixers: list[Any] = field(default_factory=list)
@@ -131,19 +132,20 @@ class Trace:
     def _watched(self, steps: Sequence[Any], entering: Origins) -> Origins | None:
         """Run the steps on the sample, to see which columns come out as they went in."""
         intact = [o.column for o in entering if o and o.state <= State.KEPT]
-        if self.sample is None or len(intact) < len(entering):
-            return None
         labels = {column: label for label, column in self.columns.items()}
-        given = self.sample()[[labels[column] for column in intact]]
-        # Whatever the steps raise, the first call of the whole model will raise and report.
-        with suppress(Exception), warnings.catch_warnings(action="ignore"):
-            returned = given.copy()
-            for step in steps:
-                returned = step.transform(returned)
-            return [
-                Origin(self.columns[label], _state(given[label], cells)) if label in given else None
-                for label, cells in returned.items()
-            ]
+        for sample in self.samples() if len(intact) == len(entering) else ():
+            given = sample[[labels[column] for column in intact]]
+            # Whatever the steps raise, the first call of the whole model will raise and report.
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                returned = given.copy()
+                for step in steps:
+                    returned = step.transform(returned)
+                return [
+                    Origin(self.columns[label], _state(given[label], cells))
+                    if label in given
+                    else None
+                    for label, cells in returned.items()
+                ]
         return None
 
 

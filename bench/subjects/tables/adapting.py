@@ -25,17 +25,16 @@ from bench.subjects.models.fitted import (
 from bench.subjects.models.wrappers import as_outputs
 
 from ..rows import BY_POSITION, Unfit, is_sparse, listing, probe_size, take
-from .cells import BLANKS, BadCell, as_float, as_text, as_truth, distinct
+from .cells import BLANKS, as_truth, distinct
 from .columns import (
     Coded,
     Column,
     Quantity,
-    Reader,
     catboost_text,
     column_for,
     hashed,
     is_spelt,
-    lost_type,
+    with_lost_type,
 )
 from .converter import (
     Converter,
@@ -44,7 +43,6 @@ from .converter import (
     are_names,
     as_frame,
     as_rows,
-    bad_cell,
     described,
     header_of,
     in_form,
@@ -80,7 +78,7 @@ def adapt(
     positions: the rows' numbers in the user's data, for errors.
     polars: whether the user gave a Polars frame; or, to keep its types exactly, its schema.
     """
-    sample = Sample.of(model, rows, output, positions, polars)
+    sample = Sample.of(model, rows, output, positions, from_file=from_file, polars=polars)
     own = None if from_file else sample.answer_as_given()
     table = typed_model(sample, verbatim=own is not None)
     spell_for_catboost(table, sample)
@@ -114,6 +112,7 @@ class Sample:
     positions: Sequence[int]
     layout: Layout
     cells: list[pd.Series]
+    from_file: bool
     schema: Mapping[str, Any] | None
 
     @classmethod
@@ -123,6 +122,8 @@ class Sample:
         rows: Any,
         output: str | None = None,
         positions: Sequence[int] | None = None,
+        *,
+        from_file: bool = True,
         polars: bool | Mapping[str, Any] = False,
     ) -> "Sample":
         rows, estimator = as_rows(rows, "the data"), estimator_of(model)
@@ -135,7 +136,7 @@ class Sample:
             frame = as_frame(rows)
             cells = [inferred(frame.iloc[:, at]) for at in layout.positions]
         schema = dict(polars) if isinstance(polars, Mapping) else {} if polars else None
-        return cls(model, predictor, inputs, rows, numbers, layout, cells, schema)
+        return cls(model, predictor, inputs, rows, numbers, layout, cells, from_file, schema)
 
     @cached_property
     def estimator(self) -> Any:
@@ -211,22 +212,22 @@ class Sample:
 def typed_model(sample: Sample, *, verbatim: bool) -> TableModel:
     """The model with its rows in a form and in types that it is seen to take."""
     errors: list[Exception] = []
-    lost: dict[int, Reader] = {}
+    pairs, casts = (
+        list(zip(sample.cells, sample.usages, strict=True)),
+        takes_floats(sample.estimator),
+    )
+    usual = [column_for(*pair, verbatim=verbatim, casts=casts) for pair in pairs]
+    usual = usual or [Quantity()] * sample.layout.width
+    lost: dict[int, Column] = {}
 
     @cache
     def attempt(retyped: tuple[int, ...]) -> TableModel | None:
-        try:
-            columns = _columns(sample, {at: lost[at] for at in retyped}, verbatim)
-            rows = sample.trial(Converter(sample.layout, columns, sample.forms[0]))
-        except UsageError as error:
-            errors.append(error)
-            return None
-        return _first_that_works(sample, columns, rows, verbatim, errors)
+        columns = [lost[at] if at in retyped else column for at, column in enumerate(usual)]
+        return _first_that_works(sample, columns, verbatim, errors)
 
     table = attempt(())
     if table is None and not verbatim:
-        pairs = enumerate(zip(sample.cells, sample.usages, strict=True))
-        lost |= {at: read for at, pair in pairs if (read := lost_type(*pair))}
+        lost |= {at: column for at, pair in enumerate(pairs) if (column := with_lost_type(*pair))}
         table = attempt(fewest(tuple(lost), attempt))
     if table is None:
         raise _failure(sample, errors)
@@ -245,40 +246,15 @@ def fewest(changes: tuple[Any, ...], works: Callable[[tuple[Any, ...]], Any]) ->
     return needed
 
 
-def _columns(sample: Sample, readers: dict[int, Reader], verbatim: bool) -> list[Column]:
-    """readers: for the columns that are to get back a type which they have lost."""
-    if not sample.cells:
-        return [Quantity()] * sample.layout.width
-    cells, usages = list(sample.cells), sample.usages
-    for at, read in readers.items():
-        cells[at] = _read(sample, at, read)
-    if readers:
-        usages = usages_of(sample.estimator, cells, sample.labels)
-    casts = takes_floats(sample.estimator)
-    pairs = zip(cells, usages, strict=True)
-    columns = [column_for(*pair, verbatim=verbatim, casts=casts) for pair in pairs]
-    for at, read in readers.items():
-        if isinstance(column := columns[at], Coded):
-            column.read = read
-    return columns
-
-
-def _read(sample: Sample, at: int, read: Reader) -> pd.Series:
-    cells, values = sample.cells[at].astype(object), {}
-    for cell in cells.dropna().unique():
-        try:
-            values[cell] = read(cell)
-        except BadCell as error:
-            row = sample.positions[int((cells == cell).argmax())]
-            raise bad_cell("the data", row, cells.name, cell, str(error)) from None
-    return pd.Series([values.get(cell, np.nan) for cell in cells], name=cells.name)
-
-
 def _first_that_works(
-    sample: Sample, columns: list[Column], rows: Tensor, verbatim: bool, errors: list[Exception]
+    sample: Sample, columns: list[Column], verbatim: bool, errors: list[Exception]
 ) -> TableModel | None:
-    """Try a few single rows, in each form. What the model raises is added to `errors`."""
-    rows = _ordinary(rows, columns)
+    """Try a few single rows, in each form. What goes wrong is added to `errors`."""
+    try:
+        rows = _ordinary(sample.trial(Converter(sample.layout, columns, "frame")), columns)
+    except UsageError as error:
+        errors.append(error)
+        return None
     chosen = rows[torch.linspace(0, len(rows) - 1, min(len(rows), 5)).long()]
     for row, single, form in product(chosen, (False, True), sample.forms):
         converter = Converter(sample.layout, columns, form, single, sample.schema or {})
@@ -319,8 +295,11 @@ def _failure(sample: Sample, errors: list[Exception]) -> UsageError:
         return ours[0]
     given = described(header_of(sample.rows), sample.layout.width)
     message = f"the model fails on the data's {given}: {describe(errors[0])}"
-    if isinstance(errors[0], AttributeError | TypeError) and "str" in str(errors[0]):
-        message += "; if it takes a file's column of numbers as text, name that with --as-text"
+    pairs = zip(sample.cells, sample.usages, strict=True)
+    if sample.from_file and (
+        untold := [c.name for c, usage in pairs if usage.unknown_code and c.dtype.kind in "bi"]
+    ):
+        message += f"; if it takes {listing(untold)} as text, say which with --as-text"
     failure = Unfit(message)
     failure.__cause__ = errors[0]
     return failure
@@ -352,7 +331,7 @@ def spell_for_catboost(table: TableModel, sample: Sample) -> None:
     columns, probe = list(table.converter.columns), Probe(table, sample)
     for at in places:
         values = distinct(sample.cells[at])
-        spellings = [catboost_text] if table.verbatim else [catboost_text, _other_spelling(values)]
+        spellings = [catboost_text] if table.verbatim else [catboost_text, _other_text]
         blanks = [blank for blank in BLANKS if blank not in values]
         texts = [[spelt(value) for value in values[:TRIAL_ROWS]] for spelt in spellings]
         counts = probe.known(at, [*texts, *([blank] for blank in blanks)])
@@ -369,23 +348,9 @@ def spell_for_catboost(table: TableModel, sample: Sample) -> None:
     table.accepted[:, places] = 0.0
 
 
-def _other_spelling(values: list[Any]) -> Reader:
-    """The other way to read a file's cells: "2.0" for 2, "True" for 1, and "a" for " a"."""
-    if all(isinstance(value, bool) for value in values):
-        return _truth_text
-    return _float_text if all(isinstance(value, float) for value in values) else _bare_text
-
-
-def _truth_text(cell: Any) -> str:
-    return str(as_truth(cell))
-
-
-def _float_text(cell: Any) -> str:
-    return str(as_float(cell))
-
-
-def _bare_text(cell: Any) -> str:
-    return as_text(cell).strip()
+def _other_text(cell: Any) -> str:
+    """The other way to read a cell: "2.0" for 2.0, and "a" for " a"."""
+    return cell.strip() if isinstance(cell, str) else str(cell)
 
 
 class Probe:

@@ -150,7 +150,10 @@ def _formats_of(texts: Sequence[str]) -> tuple[str, ...]:
     """The date formats that read all of `texts`. Of numbers, only such as 20240131 are dates."""
 
     def reads(one: str) -> bool:
-        return bool(pd.to_datetime(texts, format=one, errors="coerce", utc=True).notna().all())
+        dates = (
+            pd.to_datetime(t, format=one, errors="coerce", utc=True) for t in (texts[:1], texts)
+        )
+        return all(some.notna().all() for some in dates)
 
     if _REAL.fullmatch(texts[0]):
         return ("%Y%m%d",) if all(len(text) == 8 for text in texts) and reads("%Y%m%d") else ()

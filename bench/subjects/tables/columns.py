@@ -191,7 +191,7 @@ def column_for(cells: pd.Series, usage: ColumnUsage, *, verbatim: bool, casts: b
         return Coded(read=as_text, dtype=np.dtype(object))
     if usage.numbers or kind in "biuf":
         if _would_round(cells):
-            return Coded(read=as_number, dtype="UInt64" if kind == "u" else "Int64")
+            return Coded(read=as_number, dtype=cells.dtype if kind in "iu" else "Int64")
         if usage.code:
             own = cells.dtype if usage.unknown_code else None
             return Coded(read=as_float if kind == "f" else as_number, dtype=own)
@@ -284,20 +284,17 @@ def _missing_in_training(fitted: list[Any], markers: tuple[Any, ...], own: list[
     return blanks[0] if len(blanks) == 1 else math.nan
 
 
-def lost_type(cells: pd.Series, usage: ColumnUsage) -> Reader | None:
-    """Reads the type that a file may have lost, in a column of which the model tells nothing."""
+def with_lost_type(cells: pd.Series, usage: ColumnUsage) -> Column | None:
+    """The column in the type that a file may have lost, if the model tells nothing of it."""
     if not usage.unknown_code or usage.hashed or usage.categories is not None:
         return None
     if cells.dtype.kind == "M":
-        return as_text
-    values = distinct(cells) if cells.dtype.kind in "Oiuf" else []
-    if not values:
-        return None
-    if Dates.like(values[:1]).formats:
-        dates = Dates.like(values)
-        if dates.formats or isinstance(values[0], str):
-            return dates
+        return Coded(read=as_text, dtype=np.dtype(object))
+    values = distinct(cells)
+    # Text that starts with a date is taken for dates, so that `encode` names a cell that is none.
+    if Dates.like(values[:1] if cells.dtype.kind == "O" else values).formats:
+        return Coded(read=Dates.like(values))
     with suppress(BadCell):
-        if cells.dtype.kind == "O" and [as_number(value) for value in values]:
-            return as_number
+        if cells.dtype.kind == "O" and (numbers := [as_number(value) for value in values]):
+            return column_for(pd.Series(numbers), usage, verbatim=False, casts=False)
     return None

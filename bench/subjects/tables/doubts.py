@@ -12,7 +12,7 @@ from torch import Tensor
 
 from bench.errors import UsageError
 from bench.subjects.models import sklearn_names
-from bench.subjects.models.estimators import estimator_of
+from bench.subjects.models.estimators import estimator_of, is_estimator
 from bench.subjects.models.fitted import is_a
 from bench.subjects.models.networks import is_module
 from bench.subjects.models.pipelines import Trace
@@ -37,26 +37,28 @@ def text_columns(
     doubts: as `Source.doubts`.
     reread: gives the same rows, with the named columns as text.
     """
-    if not doubts or is_module(model):
+    if is_module(model) or not (doubts or is_estimator(model)):
         return []
     sample = Sample.of(model, rows)
     text, hashed, untold = [], {}, []
     for at, (cells, usage) in enumerate(zip(sample.cells, sample.usages, strict=True)):
-        if cells.name not in doubts:
+        # 1.10 and TRUE are no doubt by themselves, but a model that takes text needs them so.
+        respelt = pd.api.types.infer_dtype(cells) in ("floating", "boolean")
+        if cells.name not in doubts and not respelt:
             continue
-        known = (*usage.markers, *(usage.categories or ()))
-        if usage.text or any(isinstance(value, str) for value in known):
+        if usage.takes_text:
             text.append(cells.name)
         elif usage.categories is None:
             if usage.hashed:
                 hashed[cells.name] = at
-            if usage.unknown_code:
+            if usage.unknown_code and (cells.name in doubts or usage.maybe_text):
                 untold.append(cells.name)
-    if tried := {label: doubts[label] for label in (*hashed, *untold)}:
-        readings = _Readings(model, rows, reread([str(label) for label in (*text, *tried)]), tried)
-        if hashed:
-            text += readings.known_to_catboost(text, hashed)
-        if left := tuple(label for label in untold if label not in text):
+    if tried := dict.fromkeys([*hashed, *untold]):
+        written = reread([str(label) for label in (*text, *tried)])
+        readings = _Readings(model, rows, written, {c: doubts[c] for c in tried if c in doubts})
+        settled = readings.known_to_catboost(text, hashed) if hashed else {}
+        text += [label for label, is_text in settled.items() if is_text]
+        if left := tuple(label for label in untold if label not in settled):
             text += readings.needed(text, left)
     return [str(label) for label in text]
 
@@ -97,9 +99,9 @@ class _Readings:
             rows[label] = self.written[label]
         return rows
 
-    def known_to_catboost(self, text: list[Any], hashed: dict[Any, int]) -> list[Any]:
-        """The columns of which CatBoost knows more cells as they are written."""
-        known = []
+    def known_to_catboost(self, text: list[Any], hashed: dict[Any, int]) -> dict[Any, bool]:
+        """Where CatBoost knows more of a column's cells in one reading: whether that is text."""
+        known = {}
         # If the model fails here, it fails again when it is set up, with the cause named.
         with suppress(Exception):
             sample = Sample.of(self.model, self.rows(text))
@@ -109,8 +111,8 @@ class _Readings:
                 parsed = self.parsed[label][cells.index].dropna().astype(object).map(catboost_text)
                 written, parsed = set(cells) - set(parsed), set(parsed) - set(cells)
                 counts = probe.known(at, [sorted(written), sorted(parsed)])
-                if counts[0] > counts[1]:
-                    known.append(label)
+                if counts[0] != counts[1]:
+                    known[label] = bool(counts[0] > counts[1])
         return known
 
     def needed(self, text: list[Any], untold: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -123,7 +125,7 @@ class _Readings:
         else:
             return ()
         for label in untold:
-            if label in needed or self._plainly_missing(label):
+            if label in needed or label not in self.doubts or self._plainly_missing(label):
                 continue
             second = answer((*needed, label))
             if second is not None and not agree(first, second):

@@ -2,9 +2,10 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -15,7 +16,7 @@ from bench.subjects.models import boosters, sklearn_names
 from bench.subjects.models.fitted import is_a
 from bench.subjects.models.pipelines import Origin, State, Trace
 
-from .cells import BadCell, Categories, spells_missing
+from .cells import BadCell, Categories, Dates, distinct, spells_missing
 
 _WATCHED_ROWS = 256
 
@@ -26,6 +27,7 @@ class ColumnUsage:
 
     unknown_code: code that tells nothing reads it, such as a function or a step of the user's.
     numbers, text: the model takes only such cells.
+    maybe_text: unknown code changes it, and text categories come of it.
     code: it takes the cells for categories, even if they are numbers.
     categories: the values that it was fitted on.
     as_category: it needs a pandas category of those values.
@@ -39,6 +41,7 @@ class ColumnUsage:
     unknown_code: bool = False
     numbers: bool = False
     text: bool = False
+    maybe_text: bool = False
     code: bool = False
     categories: tuple[Any, ...] | None = None
     as_category: bool = False
@@ -47,6 +50,11 @@ class ColumnUsage:
     importance: float = 0.0
     markers: tuple[Any, ...] = ()
     note: str | None = None
+
+    @property
+    def takes_text(self) -> bool:
+        known = (*self.markers, *(self.categories or ()))
+        return self.text or any(isinstance(value, str) for value in known)
 
     def __or__(self, other: "ColumnUsage") -> "ColumnUsage":
         """The usage of a column that two steps read."""
@@ -77,11 +85,7 @@ def usages_of(estimator: Any, cells: list[pd.Series], labels: dict[Any, int]) ->
         told = {"text": ColumnUsage(text=True), "number": NUMBERS, None: UNKNOWN}
         return [told[by_column[at]] for at in range(len(cells))]
 
-    def sample() -> pd.DataFrame:
-        some = {label: cells[at].iloc[:_WATCHED_ROWS] for label, at in labels.items()}
-        return pd.DataFrame({label: one.reset_index(drop=True) for label, one in some.items()})
-
-    trace = Trace(labels, sample)
+    trace = Trace(labels, partial(_samples, {label: cells[at] for label, at in labels.items()}))
     trace.through(estimator, [Origin(at) for at in labels.values()])
     unknown = (origin for _, origins in trace.unknown for origin in origins if origin)
     found = {origin.column: UNKNOWN for origin in unknown if origin.state < State.DERIVED}
@@ -95,6 +99,16 @@ def usages_of(estimator: Any, cells: list[pd.Series], labels: dict[Any, int]) ->
     return [found.get(at, UNKNOWN) for at in range(len(cells))]
 
 
+def _samples(cells: dict[Any, pd.Series]) -> Iterator[pd.DataFrame]:
+    """The first rows as they are, and then with any dates read as dates."""
+    some = {label: one.iloc[:_WATCHED_ROWS].reset_index(drop=True) for label, one in cells.items()}
+    yield pd.DataFrame(some)
+    for label, column in some.items():
+        if formats := Dates.like(distinct(column)).formats:
+            some[label] = column.map(Dates(formats[:1]), na_action="ignore")
+    yield pd.DataFrame(some)
+
+
 def _behind(state: State, usage: ColumnUsage, cells: pd.Series) -> ColumnUsage:
     """What a step's usage says of the user's column, given what happened to it on the way."""
     if state == State.RECAST:
@@ -102,7 +116,8 @@ def _behind(state: State, usage: ColumnUsage, cells: pd.Series) -> ColumnUsage:
     if state == State.CHANGED:
         # Fractions that end up as categories were quantities, binned on the way.
         binned = cells.dtype.kind == "f" and (cells % 1 > 0).any()
-        return ColumnUsage(code=not binned and (usage.code or usage.categories is not None))
+        code = not binned and (usage.code or usage.categories is not None)
+        return ColumnUsage(code=code, maybe_text=usage.takes_text)
     return usage
 
 

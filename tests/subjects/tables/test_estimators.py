@@ -186,7 +186,7 @@ def test_a_function_gets_each_column_in_its_own_type(people):
     adapted = adapt(lambda frame: frame.key % 7 + frame.visits.where(~frame.member, 0), rows)
     assert adapted.codes == ("member", "town", "plan", "size", "name", "seen", "key")
     encoded = adapted.encode(rows)
-    pd.testing.assert_frame_equal(adapted.given(encoded), rows.astype({"key": "Int64"}))
+    pd.testing.assert_frame_equal(adapted.given(encoded), rows)
     assert adapted(encoded)[:, 0].tolist() == list(rows.key % 7 + rows.visits * ~rows.member)
     grown = adapted.encode(rows.assign(name="new", town="Hull"))
     assert set(adapted.given(grown).name) == {"new"}

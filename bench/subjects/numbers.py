@@ -27,7 +27,7 @@ from .options import Options, is_file, is_path
 from .rows import Names, is_pandas, is_sparse, joined, names_of, take
 from .subject import Subject
 
-_BINARY_FILES = (".parquet", ".pq", ".npy", ".npz")
+BINARY_FILES = (".parquet", ".pq", ".npy", ".npz")
 
 
 class Numbers(Subject):
@@ -77,7 +77,7 @@ class Numbers(Subject):
     def with_references(cls, model: Any, data: Any, options: Options) -> Options:
         baseline, background = options.baseline, options.background
         files = [str(given).lower() for given in (data, baseline, background) if is_file(given)]
-        if all(name.endswith(_BINARY_FILES) for name in files):
+        if all(name.endswith(BINARY_FILES) for name in files):
             options.refuse("data that is not a text file or a sheet", "encoding", "decimal")
         selects = options.dropped or options.id_column is not None
 

@@ -82,7 +82,7 @@ def adapt(
     own = None if from_file else sample.answer_as_given()
     table = typed_model(sample, verbatim=own is not None)
     spell_for_catboost(table, sample)
-    unseen = _check_all(table, sample)
+    _check_all(table, sample)
     trial = sample.trial(table.converter)
     if own is not None:
         _require_own_answer(table, sample, own, trial)
@@ -94,7 +94,7 @@ def adapt(
     by_order = told or table.converter.form not in ("frame", "polars")
     named = are_names(header_of(sample.rows))
     table.by_position = by_order and named and not sample.layout.by_name
-    table.notes = (*_notes(table, sample), *table.unseen_notes(unseen))
+    table.notes = tuple(_notes(table, sample))
     return table
 
 
@@ -382,22 +382,17 @@ class Probe:
         return counts
 
 
-def _check_all(table: TableModel, sample: Sample) -> Tensor:
-    """Pass every row through the model. Returns those that hold unseen categories, encoded."""
-    fitted = {at: column for at, column in table.converter.coded.items() if column.fitted}
-    strange, with_unseen = dict(fitted), []
+def _check_all(table: TableModel, sample: Sample) -> None:
+    """Pass every row through the model, and refuse a column of which it knows no value."""
+    strange = {at: column for at, column in table.converter.coded.items() if column.fitted}
     for part, positions in sample.parts(table.converter, PASS_CELLS):
         table.check(part, positions)
-        unseen = np.zeros(len(part), bool)
-        for at, column in fitted.items():
+        for at, column in list(strange.items()):
             codes = part[:, at].numpy()
-            unseen |= column.unseen(codes)
             if not np.isnan(codes[~column.unseen(codes)]).all():
-                strange.pop(at, None)
-        with_unseen.append(part[torch.from_numpy(unseen)])
+                del strange[at]
     for at, column in strange.items():
         _refuse_if_categorical(table.converter.name(at), sample.cells[at], column)
-    return torch.cat(with_unseen)
 
 
 def _refuse_if_categorical(name: Any, cells: pd.Series, column: Coded) -> None:

@@ -39,9 +39,13 @@ def text_columns(
     """
     if is_module(model) or not (doubts or is_estimator(model)):
         return []
-    sample = Sample.of(model, rows)
+    try:
+        sample = Sample.of(model, rows)
+        usages = sample.usages
+    except UsageError:  # which is raised again when the model is set up
+        return []
     text, hashed, untold = [], {}, []
-    for at, (cells, usage) in enumerate(zip(sample.cells, sample.usages, strict=True)):
+    for at, (cells, usage) in enumerate(zip(sample.cells, usages, strict=True)):
         # 1.10 and TRUE are no doubt by themselves, but a model that takes text needs them so.
         respelt = pd.api.types.infer_dtype(cells) in ("floating", "boolean")
         if cells.name not in doubts and not respelt:

@@ -62,19 +62,25 @@ class TableModel:
         given = in_form(converter.retyped(frame), self.own_form, converter.schema)
         return self.predictor.own(given)
 
-    def unseen_notes(self, rows: Tensor) -> list[str]:
-        """A note for each column in which encoded rows hold categories that the model lacks."""
-        notes = []
+    def unseen(self, rows: Tensor | None = None) -> dict[Any, list[Any]]:
+        """By column, the values that the model was not fitted on: in encoded rows, or all so far."""
+        found = {}
         for at, column in self.converter.coded.items():
-            if column.fitted is None or len(column.values) == len(column.fitted.values):
-                continue
-            codes = rows[:, at].numpy(force=True)
-            if values := [column.cell(code) for code in np.unique(codes[column.unseen(codes)])]:
-                notes.append(
-                    f"column {self.converter.name(at)!r} has values that the model was not "
-                    f"fitted on: {listing(values)}"
-                )
-        return notes
+            values = column.values[len(column.fitted.values) :] if column.fitted else []
+            if values and rows is not None:
+                codes = rows[:, at].numpy(force=True)
+                values = [column.cell(code) for code in np.unique(codes[column.unseen(codes)])]
+            if values:
+                found[self.converter.name(at)] = values
+        return found
+
+    def unseen_notes(self, rows: Tensor | None = None, most: int | None = None) -> list[str]:
+        """A note for each column of `unseen`, which quotes its first `most` values."""
+        return [
+            f"column {name!r} has values that the model was not fitted on, such as "
+            + listing(values[:most])
+            for name, values in self.unseen(rows).items()
+        ]
 
     @property
     def takes_cells(self) -> bool:

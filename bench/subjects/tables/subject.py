@@ -1,21 +1,25 @@
 """An estimator, or a function of tables, which gets its columns in their own types."""
 
 import warnings
+from contextlib import ExitStack, suppress
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from bench.subjects.files.source import INDEX_COLUMN, Reading
+from bench.core.case import Case
+from bench.subjects.files.sample import Sample, Size
+from bench.subjects.files.source import INDEX_COLUMN, Reading, Source
 from bench.subjects.models import boosters, networks
 from bench.subjects.models.estimators import estimator_of, is_estimator
 from bench.subjects.models.fitted import inputs_of, refuse_if_final
 from bench.subjects.models.wrappers import Function, as_outputs
-from bench.subjects.numbers import Numbers
-from bench.subjects.options import Options
-from bench.subjects.rows import as_tensor, is_pandas, is_sparse, listing, probe_size, take
+from bench.subjects.numbers import BINARY_FILES, Numbers
+from bench.subjects.options import Options, is_path
+from bench.subjects.rows import EXACT, as_tensor, is_pandas, is_sparse, listing, probe_size, take
 from bench.subjects.subject import Recipe, Subject
 from bench.subjects.targets import Outputs
 from bench.subjects.tensors.arrays import Array
@@ -38,11 +42,31 @@ class Table(Numbers):
         return replace(super().reading(model, options), keeps_index=_uses_index(model))
 
     @classmethod
+    def read(
+        cls, model: Any, data: Any, reading: Reading, what: str, size: Size, stack: ExitStack
+    ) -> tuple[Source, Sample]:
+        """A file without types is read again, if the model takes some of its columns as text."""
+        plain = partial(super().read, model, data, what=what, size=size, stack=stack)
+        source, sample = plain(reading)
+        if not is_path(data) or str(data).lower().endswith(BINARY_FILES):
+            return source, sample
+        from .doubts import text_columns
+
+        @cache
+        def with_text(names: frozenset[str]) -> tuple[Source, Sample]:
+            return plain(replace(reading, as_text=[*reading.as_text, *sorted(names)]))
+
+        names = text_columns(
+            model, sample.rows, source.doubts, lambda names: with_text(frozenset(names))[1].rows
+        )
+        return with_text(frozenset(names)) if names else (source, sample)
+
+    @classmethod
     def kind_for(cls, recipe: Recipe) -> type[Subject]:
         model, rows = recipe.loaded.model, recipe.sample.rows
         if rows.ndim != 2 or recipe.options.shape is not None:
             return Array
-        if is_estimator(model) or is_sparse(rows) or recipe.polars is not None:
+        if is_estimator(model) or is_sparse(rows) or _takes_polars(model, rows, recipe.polars):
             return cls
         return cls if is_pandas(rows) and _needs_frames(model, rows) else Array
 
@@ -55,7 +79,12 @@ class Table(Numbers):
         options.refuse("an estimator or a function of tables", "precision")
         options.refuse_gpu("an estimator or a function of tables")
         self.model = self.table = table = adapt(
-            model, sample.rows, options.output, sample.positions
+            model,
+            _typed_as_background(recipe),
+            options.output,
+            sample.positions,
+            from_file=recipe.from_file,
+            polars=recipe.polars or False,
         )
         count, width = table(table.accepted).shape[1], table.accepted.shape[1]
         self.outputs = Outputs((count,), table.about, table.classes, table.predictor.default)
@@ -65,7 +94,19 @@ class Table(Numbers):
         self.batch = max(32, min(BATCH_ROWS, BATCH_VALUES // width))
         self.judged_rows = min(self.judged_rows, self.batch)
         self.notes = list(table.notes)
+        if recipe.use == "explainer" and (names := list(table.unseen())):
+            self.notes.append(
+                f"the background has values that the model was not fitted on, in {listing(names)}"
+            )
         self.choose_features()
+
+    def case(self, rows: Any, positions: Tensor | None = None) -> Case:
+        case = super().case(rows, positions)
+        if self.recipe.use == "command":  # every piece of the file is to give the same note
+            notes = self.table.unseen_notes(most=1)
+        else:
+            notes = self.table.unseen_notes(case.problem.inputs)
+        return replace(case, notes=(*case.notes, *notes)) if notes else case
 
     def encode(self, rows: Any, what: str = "the data", positions: Any = None) -> Tensor:
         return self.table.encode(rows, what, positions)
@@ -77,7 +118,7 @@ class Table(Numbers):
         self.table.require_categories(baseline, made_up=made_up)
 
     def own_answer(self, rows: Any) -> Tensor:
-        return self.table(self.table.encode(rows))
+        return self.table.own_answer(rows)
 
     @property
     def is_real_table(self) -> bool:
@@ -109,9 +150,35 @@ def _uses_index(model: Any) -> bool:
     return any(name.replace("_", " ") == INDEX_COLUMN for name in used)
 
 
+def _typed_as_background(recipe: Recipe) -> Any:
+    """The sample's rows. A few postcodes read as numbers, where the background shows them text."""
+    from .cells import as_text
+
+    rows, background = recipe.sample.rows, getattr(recipe.options.background, "rows", None)
+    if not (recipe.from_file and is_pandas(rows) and is_pandas(background)):
+        return rows
+    shared = (name for name in rows if name in background and rows[name].dtype.kind in "iuf")
+    if texts := [name for name in shared if background[name].map(type).eq(str).any()]:
+        rows = rows.copy()
+        rows[texts] = rows[texts].map(as_text, na_action="ignore")
+    return rows
+
+
+def _takes_polars(function: Any, frame: Any, schema: Any) -> bool:
+    if schema is not None:
+        from .converter import in_form
+
+        with suppress(Exception):
+            function(in_form(take(frame, slice(probe_size(frame.shape[1]))), "polars", schema))
+            return True
+    return False
+
+
 def _needs_frames(function: Any, frame: Any) -> bool:
     """A function gets DataFrames unless tensors or arrays serve it just as well."""
     if any(dtype.kind not in "biuf" for dtype in frame.dtypes):
+        return True
+    if any(cells.dtype.kind in "iu" and (cells.abs() > EXACT).any() for _, cells in frame.items()):
         return True
     # Two rows may agree by chance, and many may hold one that the function rejects.
     sizes = (probe_size(frame.shape[1]), _COMPARED_ROWS)

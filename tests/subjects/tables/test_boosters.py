@@ -192,7 +192,7 @@ def test_an_unseen_category_is_refused_for_xgboost_and_missing_for_lightgbm(
         adapt(make("xgboost", False).fit(people, score), rows)
     model = make("lightgbm", False).fit(people, score)
     adapted = agrees(model, rows, model.predict(people.assign(town=rows.town.astype("category"))))
-    assert "not fitted on: 'Hull'" in adapted.notes[0]
+    assert adapted.unseen() == {"town": ["Hull"]}
 
 
 def test_lightgbm_with_an_objective_of_ones_own_has_a_margin_only(people, score, agrees):

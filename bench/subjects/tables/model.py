@@ -63,7 +63,7 @@ class TableModel:
         return self.predictor.own(given)
 
     def unseen(self, rows: Tensor | None = None) -> dict[Any, list[Any]]:
-        """By column, the values that the model was not fitted on: in encoded rows, or all so far."""
+        """Each column's values that the model was not fitted on: in `rows`, or all so far."""
         found = {}
         for at, column in self.converter.coded.items():
             values = column.values[len(column.fitted.values) :] if column.fitted else []

@@ -46,15 +46,20 @@ class Table(Numbers):
         cls, model: Any, data: Any, reading: Reading, what: str, size: Size, stack: ExitStack
     ) -> tuple[Source, Sample]:
         """A file without types is read again, if the model takes some of its columns as text."""
-        plain = partial(super().read, model, data, what=what, size=size, stack=stack)
-        source, sample = plain(reading)
+        plain = partial(super().read, model, data, what=what, size=size)
+        source, sample = plain(reading, stack=stack)
         if not is_path(data) or str(data).lower().endswith(BINARY_FILES):
             return source, sample
         from .doubts import text_columns
 
         @cache
         def with_text(names: frozenset[str]) -> tuple[Source, Sample]:
-            return plain(replace(reading, as_text=[*reading.as_text, *sorted(names)]))
+            with ExitStack() as opened:  # of its own, or an error would name the file twice
+                found = plain(
+                    replace(reading, as_text=[*reading.as_text, *sorted(names)]), stack=opened
+                )
+                stack.callback(opened.pop_all().close)
+            return found
 
         names = text_columns(
             model, sample.rows, source.doubts, lambda names: with_text(frozenset(names))[1].rows

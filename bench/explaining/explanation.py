@@ -27,7 +27,7 @@ SHOWN = 10  # features, where one row is printed
 class _Rows:
     """The rows of one call. Each array has an entry for each of them.
 
-    names: of the features, unless each row has its own, as texts do.
+    names: of the features, or their positions. None if each row has its own, as texts do.
     labels: the columns that tell rows apart. index: of the user's DataFrame.
     shape, groups: of one row's numbers, as in `Problem`. detail: as in `Attribution`.
     cells, show: positions -> a table's cells, and a position -> the row as a person sees it. They
@@ -38,7 +38,7 @@ class _Rows:
     base_value: np.ndarray
     output: np.ndarray
     target: np.ndarray | None
-    names: Sequence[str] | None
+    names: Sequence[str] | range | None
     labels: dict[str, np.ndarray]
     id_name: str | None
     index: Any
@@ -90,14 +90,14 @@ class Explanation:
         case, subject, answer = whole.case, whole.subject, whole.answer
         problem, rows = case.problem, whole.rows
         assert case.show is not None and isinstance(answer.base_value, Tensor)
-        names = case.feature_names or [str(at) for at in range(problem.features)]
+        names = case.feature_names or ()
         is_text = problem.kind == "text"
         found = _Rows(
             values=_array(answer.values),
             base_value=_array(answer.base_value),
             output=_array(whole.outputs),
             target=subject.outputs.labels(case.targets, len(whole.outputs)),
-            names=None if is_text else names,
+            names=None if is_text else names or range(problem.features),
             labels=case.labels(() if is_text else names),
             id_name=None if case.row_names is None else case.id_name,
             index=rows.index if is_pandas(rows) and not is_text else None,
@@ -147,6 +147,8 @@ class Explanation:
     @property
     def feature_names(self) -> list[Any]:
         """For several texts, a list of words for each."""
+        if isinstance(self._rows.names, range):
+            return list(map(str, self._rows.names))
         if self._rows.names is not None:
             return list(self._rows.names)
         names = [list(shown.names) for shown in self.shown()]

@@ -46,8 +46,8 @@ def table(path, drop=(), **options):
 @pytest.fixture(params=[2**21, 1], ids=["whole", "by line"])
 def read(request, tmp_path, monkeypatch):
     """Saves and reads a file, in one block or in the smallest ones."""
-    monkeypatch.setattr("bench.subjects.files.layout.BLOCK_CHARACTERS", request.param)
-    monkeypatch.setattr("bench.subjects.files.layout.COLUMN_CHARACTERS", 1)
+    monkeypatch.setattr("bench.subjects.files.cells.BLOCK_CHARACTERS", request.param)
+    monkeypatch.setattr("bench.subjects.files.cells.COLUMN_CHARACTERS", 1)
 
     def save_and_read(content, name="rows.csv", **options):
         path = tmp_path / name
@@ -182,8 +182,8 @@ def test_the_blocks_make_no_difference(tmp_path_factory, data, block, stored):
     path = tmp_path_factory.getbasetemp() / "drawn.csv"
     pd.DataFrame(columns).to_csv(path, index=False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("bench.subjects.files.layout.BLOCK_CHARACTERS", block)
-        patch.setattr("bench.subjects.files.layout.COLUMN_CHARACTERS", 1)
+        patch.setattr("bench.subjects.files.cells.BLOCK_CHARACTERS", block)
+        patch.setattr("bench.subjects.files.cells.COLUMN_CHARACTERS", 1)
         patch.setattr("bench.subjects.files.delimited.STORED_BYTES", stored)
         assert_frame_equal(table(path)[0], pd.read_csv(path), check_exact=True)
 
@@ -495,3 +495,15 @@ def test_lines_of_text_come_without_a_byte_order_mark(tmp_path):
     refused = pytest.raises(bench.UsageError, match=r"texts\.txt\.gz: the file is not ascii")
     with refused, open_lines(path, "ascii") as file:
         list(file)
+
+
+def test_a_title_does_not_make_the_commas_of_texts_the_separator(read):
+    text = "label\ttext\n" + "ham\tsee you, soon\nspam\twin, now\n" * 3
+    assert_frame_equal(read("# Exported\n" + text)[0], by_pandas(text, sep="\t"))
+    with pytest.raises(bench.UsageError, match=r"line 9 .* is no row"):
+        read(f"```\n{text}```\n")
+
+
+def test_a_word_among_numbers_does_not_make_a_header_of_the_first_row(read):
+    text = "A11,about 6,A34,1169\nA12,48,A32,5951\nA11,12,A34,2096\nA14,9,A32,870\n"
+    assert_frame_equal(read(text)[0], by_pandas(text, header=None))

@@ -130,7 +130,7 @@ def test_a_last_column_without_a_name_does_not_shift_a_sheets_names(tmp_path):
 def test_every_format_gives_the_same_sample_and_the_mean_of_all_rows(tmp_path, monkeypatch):
     for module in ("source", "parquet"):
         monkeypatch.setattr(f"bench.subjects.files.{module}.CHUNK_VALUES", 3000)
-    monkeypatch.setattr("bench.subjects.files.layout.BLOCK_CHARACTERS", 20_000)
+    monkeypatch.setattr("bench.subjects.files.cells.BLOCK_CHARACTERS", 20_000)
     values = np.random.default_rng(0).normal(size=(10_000, 3)).round(3)
     values[:, 0], values[:, 2] = np.arange(len(values)), 0.1
     values[:1500, 2] = values[::7, 1] = np.nan

@@ -69,7 +69,7 @@ def _source(file: pq.ParquetFile, reading: Reading) -> Source:
     def chunks() -> Iterator[pd.DataFrame]:
         start = 0
         with _named_errors():
-            for batch in _batches(file, [*wanted, ids] if ids in schema.names else wanted):
+            for batch in _batches(file, [*wanted, ids] if ids and ids in schema.names else wanted):
                 frame = batch.select(wanted).to_pandas(use_threads=False)
                 frame.columns = features.columns
                 frame.index = pd.RangeIndex(start, start + len(batch))

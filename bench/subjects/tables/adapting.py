@@ -63,7 +63,7 @@ def adapt(
     model: Any,
     rows: Any,
     output: str | None = None,
-    positions: Sequence[int] | None = None,
+    positions: Sequence[int] | Tensor | None = None,
     *,
     from_file: bool = False,
     polars: bool | Mapping[str, Any] = False,
@@ -103,6 +103,8 @@ class Sample:
     """A model, and some of the user's rows with the cells of each column that it uses.
 
     A sparse matrix, which may be very wide, has no cells.
+
+    schema: of the user's Polars frame; empty if it is not known, and None for any other rows.
     """
 
     model: Any
@@ -121,7 +123,7 @@ class Sample:
         model: Any,
         rows: Any,
         output: str | None = None,
-        positions: Sequence[int] | None = None,
+        positions: Sequence[int] | Tensor | None = None,
         *,
         from_file: bool = True,
         polars: bool | Mapping[str, Any] = False,
@@ -135,7 +137,9 @@ class Sample:
         if not is_sparse(rows):
             frame = as_frame(rows)
             cells = [inferred(frame.iloc[:, at]) for at in layout.positions]
-        schema = dict(polars) if isinstance(polars, Mapping) else {} if polars else None
+        schema = None
+        if polars:
+            schema = dict(polars) if isinstance(polars, Mapping) else {}
         return cls(model, predictor, inputs, rows, numbers, layout, cells, from_file, schema)
 
     @cached_property
@@ -212,12 +216,11 @@ class Sample:
 def typed_model(sample: Sample, *, verbatim: bool) -> TableModel:
     """The model with its rows in a form and in types that it is seen to take."""
     errors: list[Exception] = []
-    pairs, casts = (
-        list(zip(sample.cells, sample.usages, strict=True)),
-        takes_floats(sample.estimator),
-    )
+    pairs = list(zip(sample.cells, sample.usages, strict=True))
+    casts = takes_floats(sample.estimator)
     usual = [column_for(*pair, verbatim=verbatim, casts=casts) for pair in pairs]
-    usual = usual or [Quantity()] * sample.layout.width
+    if is_sparse(sample.rows):
+        usual = [Quantity()] * sample.layout.width
     lost: dict[int, Column] = {}
 
     @cache
@@ -227,7 +230,9 @@ def typed_model(sample: Sample, *, verbatim: bool) -> TableModel:
 
     table = attempt(())
     if table is None and not verbatim:
-        lost |= {at: column for at, pair in enumerate(pairs) if (column := with_lost_type(*pair))}
+        for at, pair in enumerate(pairs):
+            if column := with_lost_type(*pair):
+                lost[at] = column
         table = attempt(fewest(tuple(lost), attempt))
     if table is None:
         raise _failure(sample, errors)
@@ -236,7 +241,7 @@ def typed_model(sample: Sample, *, verbatim: bool) -> TableModel:
 
 
 def fewest(changes: tuple[Any, ...], works: Callable[[tuple[Any, ...]], Any]) -> tuple[Any, ...]:
-    """Those of the changes that are needed for `works`. None, if neither all nor one will do."""
+    """The changes without which `works` gives None. It starts from none, all, or a single one."""
     starts = ((), changes, *((change,) for change in changes))
     needed = next((start for start in starts if works(start) is not None), ())
     for change in needed:
@@ -296,9 +301,10 @@ def _failure(sample: Sample, errors: list[Exception]) -> UsageError:
     given = described(header_of(sample.rows), sample.layout.width)
     message = f"the model fails on the data's {given}: {describe(errors[0])}"
     pairs = zip(sample.cells, sample.usages, strict=True)
-    if sample.from_file and (
-        untold := [c.name for c, usage in pairs if usage.unknown_code and c.dtype.kind in "bi"]
-    ):
+    untold = [
+        cells.name for cells, usage in pairs if usage.unknown_code and cells.dtype.kind == "i"
+    ]
+    if sample.from_file and untold:
         message += f"; if it takes {listing(untold)} as text, say which with --as-text"
     failure = Unfit(message)
     failure.__cause__ = errors[0]

@@ -150,10 +150,9 @@ def _formats_of(texts: Sequence[str]) -> tuple[str, ...]:
     """The date formats that read all of `texts`. Of numbers, only such as 20240131 are dates."""
 
     def reads(one: str) -> bool:
-        dates = (
-            pd.to_datetime(t, format=one, errors="coerce", utc=True) for t in (texts[:1], texts)
-        )
-        return all(some.notna().all() for some in dates)
+        if pd.isna(pd.to_datetime(texts[0], format=one, errors="coerce")):  # the quick test
+            return False
+        return bool(pd.to_datetime(texts, format=one, errors="coerce", utc=True).notna().all())
 
     if _REAL.fullmatch(texts[0]):
         return ("%Y%m%d",) if all(len(text) == 8 for text in texts) and reads("%Y%m%d") else ()
@@ -211,7 +210,7 @@ def _value_key(cell: Any) -> Hashable:
         number = as_number(cell)
     except BadCell:
         return str(cell).strip()  # an interval, for one, comes back from a file as its text
-    if number != number:
+    if isinstance(number, float) and math.isnan(number):
         return str(cell).strip()
     if isinstance(number, float) and not number.is_integer() and abs(number) < EXACT:
         return float(np.float32(number))  # a category may have been fitted in single precision

@@ -97,7 +97,7 @@ class Coded:
     def value(self, cell: Any) -> Any:
         """What the model is to get for a cell. NaN if it is missing."""
         cell = plain(cell)
-        if type(cell) in self.verbatim and cell == cell:
+        if type(cell) in self.verbatim and not _is_nan(cell):
             return cell
         if is_missing(cell):
             return math.nan
@@ -111,7 +111,7 @@ class Coded:
         return cell if place is None else self.fitted.values[place]
 
     def encode(self, cell: Any) -> float:
-        if is_missing(cell) and type(cell) not in self.verbatim:
+        if _is_nan(cell):
             return math.nan
         try:
             code = self._codes.get(cell)
@@ -119,7 +119,7 @@ class Coded:
             raise BadCell("is not one value; give each value a column") from None
         if code is None:
             value = self.value(cell)
-            if is_missing(value) and value is not None:
+            if _is_nan(value):
                 return math.nan
             code = self._codes[cell] = self._place(value)
         return code
@@ -157,7 +157,7 @@ class Coded:
 
     def retyped(self, cells: pd.Series) -> Any:
         values = map(self.value, cells)
-        return self._array([self.missing if value != value else value for value in values])
+        return self._array([self.missing if _is_nan(value) else value for value in values])
 
     def _array(self, values: list[Any]) -> Any:
         if isinstance(self.dtype, pd.CategoricalDtype):
@@ -174,6 +174,11 @@ class Coded:
 
 
 Column = Quantity | Coded
+
+
+def _is_nan(cell: Any) -> bool:
+    """Whether it is missing, and not None, which can be a value of its own."""
+    return cell is not None and is_missing(cell)
 
 
 def column_for(cells: pd.Series, usage: ColumnUsage, *, verbatim: bool, casts: bool) -> Column:
@@ -200,8 +205,10 @@ def column_for(cells: pd.Series, usage: ColumnUsage, *, verbatim: bool, casts: b
         return Quantity(cells.dtype)
     if kind == "M":
         return Coded(read=Dates(zone=getattr(cells.dtype, "tz", None)), dtype=cells.dtype)
-    missing, kept = _missing_in(cells) if verbatim else ((*usage.markers, math.nan)[0], frozenset())
-    return Coded(None, _reader(distinct(cells)), cells.dtype, missing, kept)
+    read = _reader(distinct(cells))
+    if verbatim:
+        return Coded(None, read, cells.dtype, *_missing_in(cells))
+    return Coded(None, read, cells.dtype, usage.markers[0] if usage.markers else math.nan)
 
 
 def is_spelt(cells: pd.Series, usage: ColumnUsage, verbatim: bool) -> bool:
@@ -256,16 +263,19 @@ def _of_categories(cells: pd.Series, usage: ColumnUsage, verbatim: bool) -> Code
     read = _reader(known, own)
     if known and all(type(value) is datetime.date for value in known):
         read = Dates.like(own)
-    missing, kept = _missing_in_training(fitted, usage.markers, own), frozenset[type]()
+    missing = _missing_in_training(fitted, usage.markers, own)
+    kept: frozenset[type] = frozenset()
     if verbatim:
         kept = frozenset(map(type, own))
         if cells.hasnans or isinstance(missing, str):
             missing, gaps = _missing_in(cells)
             kept |= gaps
-            known += [None] if gaps and None in fitted else []
+            if gaps and None in fitted:
+                known.append(None)
     is_text = read is as_text and isinstance(cells.dtype, pd.StringDtype)
+    has_right_type = is_text and not usage.as_category and missing is not None
     dtype: Any = None
-    if usage.unknown_code and (verbatim or (is_text and not usage.as_category and missing)):
+    if usage.unknown_code and (verbatim or has_right_type):
         dtype = cells.dtype
     elif usage.as_category:
         dtype = pd.CategoricalDtype(known)

@@ -159,7 +159,8 @@ def _typed_as_background(recipe: Recipe) -> Any:
     """The sample's rows. A few postcodes read as numbers, where the background shows them text."""
     from .cells import as_text
 
-    rows, background = recipe.sample.rows, getattr(recipe.options.background, "rows", None)
+    rows = recipe.sample.rows
+    background: Any = getattr(recipe.options.background, "rows", None)
     if not (recipe.from_file and is_pandas(rows) and is_pandas(background)):
         return rows
     shared = (name for name in rows if name in background and rows[name].dtype.kind in "iuf")

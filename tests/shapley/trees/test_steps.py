@@ -1,11 +1,13 @@
 """A pipeline's values belong to its raw columns."""
 
+import imblearn.pipeline
 import numpy as np
 import pytest
+from imblearn.under_sampling import RandomUnderSampler
 from sklearn import preprocessing as steps
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.feature_selection import SelectKBest, f_regression
 from sklearn.impute import KNNImputer, MissingIndicator, SimpleImputer
 from sklearn.model_selection import GridSearchCV
@@ -78,6 +80,17 @@ def test_raw_columns_are_exact(name, data, problem_of, brute_force):
 def test_columns_in_another_order_than_in_training(data, problem_of, brute_force):
     model = make_pipeline(*PREPARED["one-hot"], forest()).fit(data.frame, data.amount)
     problem = problem_of(model, data.frame.iloc[:, ::-1])
+    np.testing.assert_allclose(trees.exact(problem), brute_force(problem), atol=1e-12)
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_sampler_is_ignored(place, data, problem_of, brute_force):
+    parts = [*PREPARED["one-hot"], RandomForestClassifier(4, max_depth=4, random_state=0)]
+    parts.insert(place, RandomUnderSampler(random_state=0))
+    model = imblearn.pipeline.make_pipeline(*parts).fit(
+        data.frame, data.amount > data.amount.mean()
+    )
+    problem = problem_of(model, data.frame)
     np.testing.assert_allclose(trees.exact(problem), brute_force(problem), atol=1e-12)
 
 

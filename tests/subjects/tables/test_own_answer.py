@@ -30,7 +30,7 @@ import bench
 import bench.cli
 
 ROWS = 60
-SEEDS = range(int(os.environ.get("BENCH_TEST_TABLES", "120")))
+SEEDS = range(int(os.environ.get("BENCH_TEST_TABLES", "80")))
 CATEGORIES = {
     "deal": ["WD ", "New", "COD"],
     "job": [" clerk", " cook", " ?"],

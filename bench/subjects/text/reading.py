@@ -46,7 +46,7 @@ def holds_texts(data: Any, options: Options) -> bool:
     if is_pandas(data):
         others = data.drop(columns=options.id_column or [], errors="ignore")
         return others.shape[1] == 1 and _holds_sentences(others.iloc[:_HEAD, 0])
-    listed = isinstance(data, list | tuple) or (np.ndim(data) == 1 and hasattr(data, "tolist"))
+    listed = isinstance(data, list | tuple) or (hasattr(data, "tolist") and np.ndim(data) == 1)
     head = list(islice(data, _HEAD)) if listed else []
     pairs = [row for row in head if isinstance(row, list | tuple) and len(row) == 2]
     if pairs:

@@ -138,7 +138,9 @@ class Coded:
 
     def given(self, numbers: np.ndarray) -> Any:
         count, pool = self._pool
-        fills = not isinstance(self.missing, float)
+        # The missing value then ends the pool, at place -1. Otherwise NaN would change its type.
+        is_category = isinstance(self.dtype, pd.CategoricalDtype)
+        fills = is_category or not isinstance(self.missing, float)
         if count != len(self.values):
             values = self.values.copy()
             count, pool = len(values), self._array([*values, self.missing] if fills else values)
@@ -149,11 +151,13 @@ class Coded:
             raise BadCell("is no category's code; take the baseline from real rows")
         if self.strict and self.unseen(numbers).any():
             raise BadCell("is not among the model's categories")
-        cells = pd.api.extensions.take(pool, places, allow_fill=not fills)
+        if not is_category:
+            return pd.api.extensions.take(pool, places, allow_fill=not fills)
+        codes = pool.codes[places]
         # A category that other rows brought must not change the type of these.
-        if self._listed and cells.codes.max() < len(self._listed):
-            return pd.Categorical.from_codes(cells.codes, dtype=self.dtype, validate=False)
-        return cells
+        is_listed = self._listed and codes.max() < len(self._listed)
+        dtype = self.dtype if is_listed else pool.dtype
+        return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
 
     def retyped(self, cells: pd.Series) -> Any:
         values = map(self.value, cells)

@@ -206,7 +206,7 @@ class TableModel:
         if np.isnan(number):
             why = "the model rejects; fill the cell as in training, or remove the row"
             if coded:
-                why += " (if a file has a category such as NA there, keep it with --as-text)"
+                why += " (--as-text keeps a file's category such as NA)"
         elif coded and coded.fitted and coded.unseen(np.array(number)):
             why = f"is not among the model's categories: {listing(coded.fitted.values)}"
         else:

@@ -129,12 +129,12 @@ class _Readings:
         else:
             return ()
         for label in untold:
-            if label in needed or label not in self.doubts or self._plainly_missing(label):
+            if label in needed or self._plainly_missing(label):
                 continue
             second = answer((*needed, label))
             if second is not None and not agree(first, second):
                 raise UsageError(
-                    f"column {label!r} has cells such as {self.doubts[label]!r}, and the model "
+                    f"column {label!r} has cells such as {self._example(label)!r}, and the model "
                     f"answers otherwise if they are text; give --as-text {str(label)!r} to keep "
                     "them as they are written, or else write them as plain numbers and empty cells"
                 )
@@ -150,6 +150,11 @@ class _Readings:
             answer = table(table.encode(rows.iloc[self.shown]))
             return answer if answer.isfinite().all() else None
         return None
+
+    def _example(self, label: Any) -> Any:
+        written = self.written[label].dropna()
+        others = written[written != self.parsed[label][written.index].map(str)]
+        return self.doubts.get(label, next(iter(others), written.iloc[0]))
 
     def _plainly_missing(self, label: Any) -> bool:
         """Whether the only doubt is a usual marker, in a column with no other missing cells."""

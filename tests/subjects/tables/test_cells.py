@@ -82,6 +82,13 @@ def test_postcodes_behind_a_step_of_the_users_are_text_if_its_encoder_knows_them
     assert base_value(model, rows) == pytest.approx(model.predict(rows).mean())
 
 
+def test_two_spellings_of_a_number_behind_a_step_of_the_users_are_a_doubt(base_value):
+    rows = table(["1.1", "1.10"])
+    model = fitted(rows, FunctionTransformer(lambda part: part.astype(str)))
+    with pytest.raises(bench.UsageError, match=r"column 'kind' has cells such as '1\.10'"):
+        base_value(model, rows)
+
+
 def test_a_function_that_takes_both_readings_needs_the_option(base_value):
     def function(rows):
         return rows.x + 9 * (district(rows).kind == "021")

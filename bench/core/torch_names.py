@@ -12,6 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 # What `pack_padded_sequence` and `pad_packed_sequence` call.
 PACK, UNPACK = torch._pack_padded_sequence, torch._pad_packed_sequence
 
+UNFUSED_ATTENTION = torch.ops.aten._scaled_dot_product_attention_math
+"""Attention in simple operations, which gives its output and its weights."""
+
 SHAPE_CHECKS = "_guards_fn"
 """The submodule with which an exported program checks its input."""
 
@@ -28,6 +31,11 @@ class DispatchMode(TorchDispatchMode):
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # or else the first call imports the compiler, which takes seconds
+
+
+def attributes(module: nn.Module) -> dict[str, Any]:
+    """Its own, with its submodules and buffers."""
+    return vars(module) | module._modules | module._buffers
 
 
 def name(op: Any) -> str:

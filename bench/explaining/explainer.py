@@ -116,7 +116,7 @@ class Explainer:
     def __reduce__(self) -> tuple[Any, ...]:
         """As a parcel of its recipe, which also takes lambdas and exported programs."""
         with _TURNS.taken(self):
-            state = vars(self) | {"_engine": None, "_warned": set()}
+            state: dict[str, Any] = vars(self) | {"_engine": None, "_warned": set()}
             if self._engine is not None:
                 recipe = self._engine.subject.recipe
                 state["_method"] = self._engine.method

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from bench.core.torch_names import UNFUSED_ATTENTION
+
 from .._shared.watching import Call, Watcher
-from .operations import aten
 
 FUSED = ("_scaled_dot_product", "_cudnn_rnn")
 """How the names of those kernels begin."""
@@ -29,7 +30,7 @@ def _attention(
 ) -> Any:
     if attn_mask is not None and attn_mask.dtype is torch.bool:
         attn_mask = torch.where(attn_mask, query.new_zeros(()), -torch.inf)
-    return aten._scaled_dot_product_attention_math(query, key, value, attn_mask, *more, **named)[0]
+    return UNFUSED_ATTENTION(query, key, value, attn_mask, *more, **named)[0]
 
 
 @contextmanager

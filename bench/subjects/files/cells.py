@@ -199,7 +199,7 @@ class Sheet:
     def head(self) -> list[Row]:
         rows = _head(self._rows())
         width = max((length(row.cells) for row in rows), default=0)
-        return [row._replace(cells=(row.cells + [""] * width)[:width]) for row in rows]
+        return [Row(line, end, (cells + [""] * width)[:width]) for line, end, cells in rows]
 
     def blocks(self, skip: int, width: int) -> Iterator[pa.RecordBatch]:
         rows = islice(self._rows(), skip, None)
@@ -232,7 +232,7 @@ def workbook_errors() -> Iterator[None]:
 
 def _head(rows: Iterator[Row], count: int = HEAD_ROWS) -> list[Row]:
     """The first rows that hold anything, without the spaces around their cells."""
-    bare = (row._replace(cells=[cell.strip(SPACES) for cell in row.cells]) for row in rows)
+    bare = (Row(line, end, [cell.strip(SPACES) for cell in cells]) for line, end, cells in rows)
     return list(islice((row for row in bare if any(row.cells)), count))
 
 

@@ -95,7 +95,7 @@ def _in_rgb(image: "Image") -> "Image":
 
     if image.mode == "F":
         raise ValueError("its pixels are floats of no known range")
-    if image.mode == "I" and not 0 <= np.min(image) <= np.max(image) <= 255:
+    if image.mode == "I" and not 0 <= np.asarray(image).min() <= np.asarray(image).max() <= 255:
         raise ValueError("its pixels are 32-bit integers of no known range")
     if image.mode.startswith("I;16"):  # 16-bit grey, which Pillow's conversion clips at 255
         image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))

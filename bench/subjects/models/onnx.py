@@ -11,6 +11,8 @@ import torch
 from bench.errors import UsageError, describe
 from bench.subjects.rows import listing
 
+from . import private_names
+
 _CONVERTERS = ("skl2onnx", "OnnxMLTools", "CatBoost")  # of estimators, and not of networks
 _LABELS = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
 # These pass on their first input in another form.
@@ -24,8 +26,8 @@ def is_session(model: Any) -> bool:
 
 
 def of_session(session: Any) -> Any:
-    """A session has no public way to its graph, which holds the labels and goes to workers."""
-    return load(session._model_bytes or Path(session._model_path), session)
+    """With its graph, which holds the labels and goes to workers."""
+    return load(private_names.graph_of(session), session)
 
 
 def load(source: Path | bytes, session: Any = None) -> Any:

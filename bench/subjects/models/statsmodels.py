@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from . import private_names
+
 _CONSTANT = "const"  # the column that add_constant adds
 # In a formula: Q("a name"), `a name`, or a word that is not called as a function.
 _VARIABLE = re.compile(r"""Q\(\s*["'](.+?)["']\s*\)|`(.+?)`|\b(\w+)\b(?!\s*\()""")
@@ -74,7 +76,7 @@ def _design(results: Any) -> tuple[int, list[str]]:
 
 def _classes(model: Any) -> list[Any] | None:
     if _is_a(model, "MultinomialModel"):
-        return list(model._ynames_map.values())  # it has no public record of them
+        return private_names.multinomial_classes(model)
     if _is_a(model, "OrderedModel"):
         return list(model.labels)
     binary = _is_a(model, "BinaryModel") or _is_a(getattr(model, "family", None), "Binomial")

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bench.core.models import weights
 from bench.errors import UsageError
-from bench.subjects.models import embeddings, networks
+from bench.subjects.models import embeddings, networks, private_names
 from bench.subjects.models.estimators import estimator_of
 from bench.subjects.options import Options
 
@@ -64,8 +64,9 @@ class _Classifying(Call):
     has_scores = True
 
     def __init__(self, pipeline: Any, tokenizer: Any, device: str | None) -> None:
-        super().__init__(pipeline.model, Tokenizer(tokenizer, pipeline._preprocess_params), device)
-        function = pipeline._postprocess_params.get("function_to_apply")
+        settings = private_names.tokenizer_settings(pipeline)
+        super().__init__(pipeline.model, Tokenizer(tokenizer, settings), device)
+        function = private_names.function_to_apply(pipeline)
         self.function = getattr(function, "value", function)
         self.activation = nn.Identity() if self.function == "none" else None
         self.pipeline = copy.copy(pipeline)
@@ -115,7 +116,7 @@ def call_of(model: Any, options: Options) -> Call:
     if _is_a(model, "transformers", "TextClassificationPipeline"):
         return _Classifying(model, tokenizer, options.device)
     if _is_a(model, "transformers", "TextGenerationPipeline"):
-        own = model._preprocess_params
+        own = private_names.tokenizer_settings(model)
         names = {"add_special_tokens", "truncation", "max_length"} & own.keys()
         settings = {name: own[name] for name in names} | own.get("tokenizer_encode_kwargs", {})
         prefixed = Tokenizer(tokenizer, settings, own.get("prefix", ""))

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bench.core.isolation import isolate
 from bench.core.models import call
+from bench.core.torch_names import attributes
 from bench.subjects.models import embeddings
 from bench.subjects.models.embeddings import Lookup
 from bench.subjects.models.wrappers import Around, as_shaped
@@ -187,9 +188,7 @@ def restored(model: Any) -> Iterator[list[Setting]]:
 
 def _attributes(model: Any) -> dict[tuple[nn.Module, str], Any]:
     return {
-        (part, name): value
-        for part in _parts(model)
-        for name, value in (vars(part) | part._modules | part._buffers).items()
+        (part, name): value for part in _parts(model) for name, value in attributes(part).items()
     }
 
 

@@ -204,5 +204,5 @@ def test_refusals(save, monkeypatch):
     with pytest.raises(UsageError, match=r"cannot load .* as an ONNX model"):
         explained(path)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UsageError, match=r"pip install 'attribution-bench\[onnx\]'"):
+    with pytest.raises(UsageError, match=r'pip install ".\[onnx\]"'):
         explained(path)

@@ -1,0 +1,24 @@
+"""The private names that we use of transformers, statsmodels and onnxruntime."""
+
+from pathlib import Path
+from typing import Any
+
+
+def tokenizer_settings(pipeline: Any) -> dict[str, Any]:
+    """What a pipeline of transformers was told about its inputs."""
+    return dict(pipeline._preprocess_params)
+
+
+def function_to_apply(pipeline: Any) -> Any:
+    """What a classifying pipeline was told to make of its logits, or None."""
+    return pipeline._postprocess_params.get("function_to_apply")
+
+
+def multinomial_classes(model: Any) -> list[Any]:
+    """The labels of statsmodels' MNLogit."""
+    return list(model._ynames_map.values())
+
+
+def graph_of(session: Any) -> bytes | Path:
+    """What an InferenceSession was made from."""
+    return session._model_bytes or Path(session._model_path)

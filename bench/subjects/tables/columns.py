@@ -97,7 +97,7 @@ class Coded:
     def value(self, cell: Any) -> Any:
         """What the model is to get for a cell. NaN if it is missing."""
         cell = plain(cell)
-        if type(cell) in self.verbatim and cell == cell:
+        if type(cell) in self.verbatim and not _is_nan(cell):
             return cell
         if is_missing(cell):
             return math.nan
@@ -111,7 +111,7 @@ class Coded:
         return cell if place is None else self.fitted.values[place]
 
     def encode(self, cell: Any) -> float:
-        if is_missing(cell) and type(cell) not in self.verbatim:
+        if _is_nan(cell):
             return math.nan
         try:
             code = self._codes.get(cell)
@@ -119,7 +119,7 @@ class Coded:
             raise BadCell("is not one value; give each value a column") from None
         if code is None:
             value = self.value(cell)
-            if is_missing(value) and value is not None:
+            if _is_nan(value):
                 return math.nan
             code = self._codes[cell] = self._place(value)
         return code
@@ -138,7 +138,9 @@ class Coded:
 
     def given(self, numbers: np.ndarray) -> Any:
         count, pool = self._pool
-        fills = not isinstance(self.missing, float)
+        # The missing value then ends the pool, at place -1. Otherwise NaN would change its type.
+        is_category = isinstance(self.dtype, pd.CategoricalDtype)
+        fills = is_category or not isinstance(self.missing, float)
         if count != len(self.values):
             values = self.values.copy()
             count, pool = len(values), self._array([*values, self.missing] if fills else values)
@@ -149,15 +151,17 @@ class Coded:
             raise BadCell("is no category's code; take the baseline from real rows")
         if self.strict and self.unseen(numbers).any():
             raise BadCell("is not among the model's categories")
-        cells = pd.api.extensions.take(pool, places, allow_fill=not fills)
+        if not is_category:
+            return pd.api.extensions.take(pool, places, allow_fill=not fills)
+        codes = pool.codes[places]
         # A category that other rows brought must not change the type of these.
-        if self._listed and cells.codes.max() < len(self._listed):
-            return pd.Categorical.from_codes(cells.codes, dtype=self.dtype, validate=False)
-        return cells
+        is_listed = self._listed and codes.max() < len(self._listed)
+        dtype = self.dtype if is_listed else pool.dtype
+        return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
 
     def retyped(self, cells: pd.Series) -> Any:
         values = map(self.value, cells)
-        return self._array([self.missing if value != value else value for value in values])
+        return self._array([self.missing if _is_nan(value) else value for value in values])
 
     def _array(self, values: list[Any]) -> Any:
         if isinstance(self.dtype, pd.CategoricalDtype):
@@ -176,6 +180,11 @@ class Coded:
 Column = Quantity | Coded
 
 
+def _is_nan(cell: Any) -> bool:
+    """Whether it is missing, and not None, which can be a value of its own."""
+    return cell is not None and is_missing(cell)
+
+
 def column_for(cells: pd.Series, usage: ColumnUsage, *, verbatim: bool, casts: bool) -> Column:
     """How a column is encoded, and in which type the model gets it.
 
@@ -191,7 +200,7 @@ def column_for(cells: pd.Series, usage: ColumnUsage, *, verbatim: bool, casts: b
         return Coded(read=as_text, dtype=np.dtype(object))
     if usage.numbers or kind in "biuf":
         if _would_round(cells):
-            return Coded(read=as_number, dtype="UInt64" if kind == "u" else "Int64")
+            return Coded(read=as_number, dtype=cells.dtype if kind in "iu" else "Int64")
         if usage.code:
             own = cells.dtype if usage.unknown_code else None
             return Coded(read=as_float if kind == "f" else as_number, dtype=own)
@@ -200,8 +209,10 @@ def column_for(cells: pd.Series, usage: ColumnUsage, *, verbatim: bool, casts: b
         return Quantity(cells.dtype)
     if kind == "M":
         return Coded(read=Dates(zone=getattr(cells.dtype, "tz", None)), dtype=cells.dtype)
-    missing, kept = _missing_in(cells) if verbatim else ((*usage.markers, math.nan)[0], frozenset())
-    return Coded(None, _reader(distinct(cells)), cells.dtype, missing, kept)
+    read = _reader(distinct(cells))
+    if verbatim:
+        return Coded(None, read, cells.dtype, *_missing_in(cells))
+    return Coded(None, read, cells.dtype, usage.markers[0] if usage.markers else math.nan)
 
 
 def is_spelt(cells: pd.Series, usage: ColumnUsage, verbatim: bool) -> bool:
@@ -256,16 +267,19 @@ def _of_categories(cells: pd.Series, usage: ColumnUsage, verbatim: bool) -> Code
     read = _reader(known, own)
     if known and all(type(value) is datetime.date for value in known):
         read = Dates.like(own)
-    missing, kept = _missing_in_training(fitted, usage.markers, own), frozenset[type]()
+    missing = _missing_in_training(fitted, usage.markers, own)
+    kept: frozenset[type] = frozenset()
     if verbatim:
         kept = frozenset(map(type, own))
         if cells.hasnans or isinstance(missing, str):
             missing, gaps = _missing_in(cells)
             kept |= gaps
-            known += [None] if gaps and None in fitted else []
+            if gaps and None in fitted:
+                known.append(None)
     is_text = read is as_text and isinstance(cells.dtype, pd.StringDtype)
+    has_right_type = is_text and not usage.as_category and missing is not None
     dtype: Any = None
-    if usage.unknown_code and (verbatim or (is_text and not usage.as_category and missing)):
+    if usage.unknown_code and (verbatim or has_right_type):
         dtype = cells.dtype
     elif usage.as_category:
         dtype = pd.CategoricalDtype(known)
@@ -284,20 +298,17 @@ def _missing_in_training(fitted: list[Any], markers: tuple[Any, ...], own: list[
     return blanks[0] if len(blanks) == 1 else math.nan
 
 
-def lost_type(cells: pd.Series, usage: ColumnUsage) -> Reader | None:
-    """Reads the type that a file may have lost, in a column of which the model tells nothing."""
+def with_lost_type(cells: pd.Series, usage: ColumnUsage) -> Column | None:
+    """The column in the type that a file may have lost, if the model tells nothing of it."""
     if not usage.unknown_code or usage.hashed or usage.categories is not None:
         return None
     if cells.dtype.kind == "M":
-        return as_text
-    values = distinct(cells) if cells.dtype.kind in "Oiuf" else []
-    if not values:
-        return None
-    if Dates.like(values[:1]).formats:
-        dates = Dates.like(values)
-        if dates.formats or isinstance(values[0], str):
-            return dates
+        return Coded(read=as_text, dtype=np.dtype(object))
+    values = distinct(cells)
+    # Text that starts with a date is taken for dates, so that `encode` names a cell that is none.
+    if Dates.like(values[:1] if cells.dtype.kind == "O" else values).formats:
+        return Coded(read=Dates.like(values))
     with suppress(BadCell):
-        if cells.dtype.kind == "O" and [as_number(value) for value in values]:
-            return as_number
+        if cells.dtype.kind == "O" and (numbers := [as_number(value) for value in values]):
+            return column_for(pd.Series(numbers), usage, verbatim=False, casts=False)
     return None

@@ -62,19 +62,25 @@ class TableModel:
         given = in_form(converter.retyped(frame), self.own_form, converter.schema)
         return self.predictor.own(given)
 
-    def unseen_notes(self, rows: Tensor) -> list[str]:
-        """A note for each column in which encoded rows hold categories that the model lacks."""
-        notes = []
+    def unseen(self, rows: Tensor | None = None) -> dict[Any, list[Any]]:
+        """Each column's values that the model was not fitted on: in `rows`, or all so far."""
+        found = {}
         for at, column in self.converter.coded.items():
-            if column.fitted is None or len(column.values) == len(column.fitted.values):
-                continue
-            codes = rows[:, at].numpy(force=True)
-            if values := [column.cell(code) for code in np.unique(codes[column.unseen(codes)])]:
-                notes.append(
-                    f"column {self.converter.name(at)!r} has values that the model was not "
-                    f"fitted on: {listing(values)}"
-                )
-        return notes
+            values = column.values[len(column.fitted.values) :] if column.fitted else []
+            if values and rows is not None:
+                codes = rows[:, at].numpy(force=True)
+                values = [column.cell(code) for code in np.unique(codes[column.unseen(codes)])]
+            if values:
+                found[self.converter.name(at)] = values
+        return found
+
+    def unseen_notes(self, rows: Tensor | None = None, most: int | None = None) -> list[str]:
+        """A note for each column of `unseen`, which quotes its first `most` values."""
+        return [
+            f"column {name!r} has values that the model was not fitted on, such as "
+            + listing(values[:most])
+            for name, values in self.unseen(rows).items()
+        ]
 
     @property
     def takes_cells(self) -> bool:
@@ -200,7 +206,7 @@ class TableModel:
         if np.isnan(number):
             why = "the model rejects; fill the cell as in training, or remove the row"
             if coded:
-                why += " (if a file has a category such as NA there, keep it with --as-text)"
+                why += " (--as-text keeps a file's category such as NA)"
         elif coded and coded.fitted and coded.unseen(np.array(number)):
             why = f"is not among the model's categories: {listing(coded.fitted.values)}"
         else:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bench.core.isolation import isolate
 from bench.core.models import call
+from bench.core.torch_names import attributes
 from bench.subjects.models import embeddings
 from bench.subjects.models.embeddings import Lookup
 from bench.subjects.models.wrappers import Around, as_shaped
@@ -34,13 +35,12 @@ class Network(Around):
     """
 
     def __init__(self, model: Any, tokenizer: Any, filler: int) -> None:
-        if _padless(model):
-            model = _with_padding(model)
-        super().__init__(model)
-        own = (getattr(getattr(part, "config", 0), "pad_token_id", None) for part in _parts(model))
-        self.pad = _first_id(*own, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
-        if self.pad < 0 and not _padless(model):
-            self.pad = 0
+        is_padless = bool(_padless(model))
+        super().__init__(_with_padding(model) if is_padless else model)
+        configs = [getattr(part, "config", None) for part in _parts(model)]
+        own = [getattr(config, "pad_token_id", None) for config in configs]
+        pad = _first_id(*own, tokenizer.pad_token_id, tokenizer.eos_token_id, 0)
+        self.pad = _NO_ID if is_padless else pad
         self.start = _first_id(tokenizer.bos_token_id, tokenizer.eos_token_id, filler)
         self.takes = arguments_of(model)
         self.lookups: Sequence[Lookup] = ()
@@ -83,14 +83,15 @@ class Network(Around):
         self.lookups = ()
 
     def check_padding(self, rows: Tensor, given: dict[str, Tensor], own: Tensor) -> None:
-        """Stop padding if it changes the answers for two rows of ids. `own` is the first's."""
+        """Stop padding unless it is seen to change no row's answer. `own` is the first row's."""
         if not self.ignores_padding:
             return
         ids, lengths, types = self._closed_up(rows, given["lengths"], given.get("types"))
-        alone = [own, self._pass(ids[1:], lengths[1:], _taken(types, slice(1, 2)), None)]
+        others = [slice(row, row + 1) for row in range(1, len(ids))]
         with suppress(Exception):
+            alone = [self._pass(ids[row], lengths[row], _taken(types, row), None) for row in others]
             padded = self._pass(ids, lengths, types, None, ids.shape[1])
-            if embeddings.agree(padded, torch.cat(alone)):
+            if embeddings.agree(padded, torch.cat([own, *alone])):
                 return
         self.ignores_padding = False
 
@@ -187,9 +188,7 @@ def restored(model: Any) -> Iterator[list[Setting]]:
 
 def _attributes(model: Any) -> dict[tuple[nn.Module, str], Any]:
     return {
-        (part, name): value
-        for part in _parts(model)
-        for name, value in (vars(part) | part._modules | part._buffers).items()
+        (part, name): value for part in _parts(model) for name, value in attributes(part).items()
     }
 
 
@@ -234,7 +233,7 @@ def _parts(model: Any) -> Iterator[Any]:
 
 
 def _first_id(*ids: Any) -> int:
-    return next(token for token in ids if isinstance(token, int))
+    return next(token for token in ids if isinstance(token, int) and token >= 0)
 
 
 def _taken(values: Tensor | None, part: Any) -> Tensor | None:

@@ -108,24 +108,27 @@ class Texts(Subject):
 class Tokenised(Texts):
     """Explained through its embeddings where words are masked, and otherwise through its ids.
 
-    longest: the most tokens that the model is known to take. padded: each pair of a length and a
-    width for which the effect of padding is known. bases: cached outputs on the reference.
+    own: the judge. network: the same model, on batches.
+    longest: the most tokens that the model has been seen to take.
+    padded: the ranges of lengths in which the effect of padding has been tried.
+    bases: cached outputs on the reference.
     """
 
     @classmethod
     def recognises(cls, model: Any, data: Any, options: Options) -> bool:
         is_network = isinstance(model, nn.Module) or calls.is_cross_encoder(model)
         has_ids = is_network or calls.is_pipeline(model) or options.tokenizer is not None
-        return (
-            has_ids and not calls.needs_predict(model) and super().recognises(model, data, options)
-        )
+        suits = has_ids and not calls.needs_predict(model)
+        return suits and super().recognises(model, data, options)
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.own = own = calls.call_of(recipe.loaded.model, self.options)
         self.tokenizer = tokenizer = own.tokenizer
         self.network = network = Network(own.model, tokenizer.own, tokenizer.filler)
-        self.limit, self.longest, self.pass_tokens = own.limit(), 0, 0
+        self.limit = own.limit()
+        self.longest = 0
+        self.pass_tokens = 0
         self.padded: list[tuple[int, int]] = []
         self.bases: dict[str, Tensor] = {}
         # The shortest of some real texts shows how the model is to be called.
@@ -148,9 +151,8 @@ class Tokenised(Texts):
         if not self.network.lookups and _NO_GRADIENTS not in self.notes:
             self.notes.append(_NO_GRADIENTS)
         filler = self.tokenizer.filler
-        return Filling(
-            f"the text with {self.tokenizer.own.decode([filler])!r} for each token", filler
-        )
+        text = self.tokenizer.own.decode([filler])
+        return Filling(f"the text with {text!r} for each token", filler)
 
     def own_answer(self, rows: Any) -> Tensor:
         if self.scaled.is_own and self.own.has_scores:
@@ -224,9 +226,10 @@ class Tokenised(Texts):
         self, found: Tokens, texts: np.ndarray, positions: Tensor, deleting: bool
     ) -> None:
         """Try each wider range of lengths: the model may have a limit, and padding may matter."""
-        network, order, width = self.network, found.lengths.argsort().tolist(), found.ids.shape[1]
+        network, width = self.network, found.ids.shape[1]
         if self.limit == calls.NO_LIMIT and width > self.longest:
-            self._own_logits(texts[order[-1]], positions[order[-1]], width)
+            row = int(found.lengths.argmax())
+            self._own_logits(texts[row], positions[row], width)
             self.longest = width
         shortest = 0 if deleting else int(found.lengths.min())
         library_pads = bool(self.tokenizer.settings.get("padding"))
@@ -234,21 +237,21 @@ class Tokenised(Texts):
             return
         if shortest == width and not library_pads:
             return
-        row = order[0]
+        row = int(found.lengths.argmin())
         own = _last(self._own_logits(texts[row], positions[row], found.lengths[row]))
         if library_pads:  # which we leave out, as it takes time and should change nothing
             ours = network(found.ids[[row]], **found.arguments([row])).cpu()
             checks.require_own_answer(ours, lambda: own, positions[[row]], network.model, None)
-        # Beside the shortest text, one of middling length or, under deletion, what is left of that.
-        some = [row, order[(len(order) - 1) // 2]]
-        ids = found.ids[some]
+        # Also with one token less, since models that pool tokens see padding at every other length.
+        whole, emptied = found.ids[row], found.without_words(DELETED)[row]
+        shorter = whole.index_fill(0, found.groups[row].argmax()[None], DELETED)
+        rows = torch.stack([whole, shorter, emptied] if deleting else [whole, shorter])
+        network.check_padding(rows, found.arguments([row] * len(rows)), own)
         if deleting:
-            ids[1] = found.without_words(DELETED)[some[1]]
-        try:
-            network.check_padding(ids, found.arguments(some), own)
-        except Exception as error:
-            text = _DELETION if deleting else f"text {int(positions[some[1]])} (counting from 0)"
-            raise UsageError(f"the model fails on {text}: {describe(error)}") from error
+            try:
+                network(emptied[None], **found.arguments([row]))
+            except Exception as error:
+                raise UsageError(f"the model fails on {_DELETION}: {describe(error)}") from error
         self.padded.append((shortest, width))
 
     def _beside_vectors(self, found: Tokens) -> Tensor:
@@ -257,23 +260,15 @@ class Tokenised(Texts):
         return masked.where(found.ids != self.network.pad, found.ids)
 
     def _problem(self, model: Model, found: Tokens, code: int) -> Problem:
-        removed, count = found.without_words(code), max(map(len, found.names))
+        removed = found.without_words(code)
+        # Words that were cut off are features too, although they have no tokens.
+        problem = partial(Problem, group_count=max(map(len, found.names)))
         if code == DELETED or not self.network.lookups:
             model = WithArguments(model, **found.arguments())
-            return Problem(
-                model,
-                found.ids,
-                removed,
-                groups=found.groups,
-                group_count=count,
-                codes=["the tokens"],
-            )
+            return problem(model, found.ids, removed, groups=found.groups, codes=["the tokens"])
         vectors = partial(embeddings.vectors_of, self.network.model, self.network.lookups)
         model = WithArguments(model, ids=self._beside_vectors(found), **found.arguments())
-        groups = found.groups[..., None]
-        return Problem(
-            model, vectors(found.ids), vectors(removed), groups=groups, group_count=count
-        )
+        return problem(model, vectors(found.ids), vectors(removed), groups=found.groups[..., None])
 
     def _evidence(self, texts: np.ndarray, positions: Tensor) -> Tensor:
         problem = self._problem(self.network, self._tokens(texts, positions), self.tokenizer.filler)

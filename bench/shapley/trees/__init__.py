@@ -86,7 +86,8 @@ def explain(problem: Problem, *, paths: bool = False, stock: bool = False) -> At
 
 def _require_trees(problem: Problem) -> None:
     if hasattr(problem.adapter, "given"):  # a table's estimator
-        from . import readers, steps
+        from .. import steps
+        from . import readers
 
         if readers.reader_for(steps.unwrap(problem.original)[1]):
             return

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from bench.core.problem import Problem
 from bench.errors import Skip, UsageError, describe
+from bench.shapley import steps
 from bench.shapley.setups import same_rows
 
-from . import TRIAL_ROWS, readers, steps
+from . import TRIAL_ROWS, readers
 from .forest import Forest
 from .layout import Layout
 from .links import IDENTITY, SOFTMAX, Link, centred

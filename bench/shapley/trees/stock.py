@@ -10,7 +10,7 @@ from torch import Tensor
 from bench.core.problem import Attribution, Problem
 from bench.errors import Skip, describe
 
-from . import steps
+from .. import steps
 from .explaining import BY_PATHS, rescaling_note
 from .links import SOFTMAX, centred
 from .reading import Reading, reading_of

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from bench.errors import Skip
+
 from . import private_names
 
 _CONSTANT = "const"  # the column that add_constant adds
@@ -61,6 +63,36 @@ class Regression:
         return self.predict(rows, which="linear")
 
 
+class Design:
+    """A regression's design matrix, less the constant that it adds. Each column has one origin.
+
+    coefficients: (scores, columns).
+    origins: for each column, its place among the rows' `names`, or their `width` columns.
+    """
+
+    def __init__(self, regression: Regression, names: list[str], width: int) -> None:
+        self.results, self.has_formula = regression.results, regression.width is None
+        parameters = np.asarray(self.results.params)
+        if self.has_formula:
+            # Square brackets hold a category, which may be spelt like a column.
+            terms = (re.sub(r"\[.*?\]", "", name) for name in self.results.model.exog_names)
+            read = [[name for name in names if name in _words(term)] for term in terms]
+            if joint := next((own for own in read if len(own) > 1), None):
+                raise Skip(f"a term of the formula joins the columns {joint[0]} and {joint[1]}")
+            self.columns = [at for at, own in enumerate(read) if own]
+            self.origins = [names.index(read[at][0]) for at in self.columns]
+        else:
+            added = regression.constant if width + 1 == regression.width else None
+            self.columns = [at for at in range(regression.width or 0) if at != added]
+            self.origins = list(range(width))
+        self.coefficients = np.atleast_2d(parameters[self.columns].T)
+
+    def transform(self, rows: Any) -> Any:
+        if not self.has_formula:
+            return rows
+        return self.results._transform_predict_exog(rows)[0][:, self.columns]  # none is public
+
+
 def _design(results: Any) -> tuple[int, list[str]]:
     """The width of the design matrix, and its names unless statsmodels has made them up."""
     model = results.model
@@ -85,5 +117,9 @@ def _classes(model: Any) -> list[Any] | None:
 
 def _variables(model: Any) -> list[str]:
     """The training data's columns that the right side of the formula names."""
-    named = {"".join(groups) for groups in _VARIABLE.findall(str(model.formula).split("~")[-1])}
+    named = _words(str(model.formula).split("~")[-1])
     return [name for name in model.data.frame if name in named]
+
+
+def _words(formula: str) -> set[str]:
+    return {"".join(groups) for groups in _VARIABLE.findall(formula)}

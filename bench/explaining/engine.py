@@ -23,7 +23,7 @@ from bench.shapley.setups import Setups
 from bench.subjects import checks
 from bench.subjects.subject import Subject
 
-PREFERRED = ("treeshap", "deeplift-complete", "shapley-surrogate", "shapley-gp")
+PREFERRED = ("treeshap", "linearshap", "deeplift-complete", "shapley-surrogate", "shapley-gp")
 
 Known = tuple[Tensor | None, Tensor]
 """Some rows' targets and outputs, from an earlier pass of the model."""

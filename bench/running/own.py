@@ -42,7 +42,7 @@ class Defaults:
 
 
 _NUMBERS = Defaults(
-    "treeshap,deeplift-complete,shapley-surrogate,shapley-gp",
+    "treeshap,linearshap,deeplift-complete,shapley-surrogate,shapley-gp",
     "perturbation,ig,deeplift",
     "deletion,shapley_error,local_accuracy",
     "faithfulness_correlation,insertion,infidelity,sparseness",

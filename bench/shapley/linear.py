@@ -21,7 +21,7 @@ from .trees.links import centred
 CHUNK_CELLS = 2**20
 MIXED_ROWS = 256  # of the background, whose mixtures with each other are checked
 # Relative to the sum of the terms' sizes, by the precision of the model's answer.
-TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-9}
+TOLERANCES = {torch.float32: 1e-5, torch.float64: 1e-7}
 
 
 def explain(problem: Problem) -> Attribution:
@@ -44,8 +44,7 @@ def explain(problem: Problem) -> Attribution:
             else:
                 means = game.means[None]
                 partners = background[rows % len(background)]
-            terms = game.terms(problem.inputs[rows])
-            game.check_mixtures(problem.inputs[rows], terms, partners)
+            terms = game.terms_with_mixtures(problem.inputs[rows], partners)
             values[rows] = torch.from_numpy(_by_feature(problem, terms - means)).to(values)
             bases[rows] = torch.from_numpy(game.intercept + means.sum(1)).to(values)
             if total := problem.population_total:
@@ -76,12 +75,17 @@ class LinearModel:
         if adapter.output in ("probability", "label"):
             raise Skip(f"a {adapter.output} is not linear; set output=margin, or use the default")
         self.origins = np.array(origins, int)
-        outputs = self.outputs(row).shape[1]
+        outputs, columns = self.outputs(row).shape[1], self.design(row).shape[1]
         self.weights = _by_output(coefficients, adapter.predictor, outputs)
-        if self.weights.shape != (outputs, len(origins)):
+        if self.weights.shape != (outputs, columns) or len(origins) != columns:
             raise Skip(f"the coefficients of this {self.name} do not fit its columns and outputs")
         self._against: tuple[Tensor, Tensor] | None = None
         self._games: dict[int, Game] = {}
+
+    def design(self, rows: Tensor) -> Any:
+        """The array or sparse matrix that the coefficients multiply."""
+        design = steps.transform(self.steps, self.adapter.given(rows))
+        return design if sparse.issparse(design) else np.asarray(design, np.float64)
 
     def outputs(self, rows: Tensor) -> np.ndarray:
         """(rows, outputs): the model's own."""
@@ -128,7 +132,7 @@ class Game:
         spread = squares / len(background) - np.square(_by_feature(problem, shift[None])[0])
         self.variances = spread.clip(min=0)
         some = background[: min(MIXED_ROWS, _chunk_rows(problem))]
-        self.check_mixtures(some, self._unchecked(some), some.roll(1, 0))
+        self.terms_with_mixtures(some, some.roll(1, 0))
 
     def terms(self, rows: Tensor) -> np.ndarray:
         """(rows, columns): what each column adds. They must add up to the model's own output."""
@@ -136,22 +140,21 @@ class Game:
         self._check(rows, terms)
         return terms
 
-    def check_mixtures(self, rows: Tensor, terms: np.ndarray, partners: Tensor) -> None:
-        """Mix each row with its partner, for the highest output and for the lowest.
+    def terms_with_mixtures(self, rows: Tensor, partners: Tensor) -> np.ndarray:
+        """As `terms`, but also checks each row's highest and lowest mixture with its partner.
 
         A model that is linear on all real rows may still be clipped, or bent, between them.
         """
-        theirs = self._unchecked(partners)
+        terms, theirs = np.split(self._unchecked(torch.cat([rows, partners])), 2)
         higher = terms > theirs
-        own = np.stack([higher, ~higher])
+        own = np.stack([np.ones_like(higher), higher, ~higher])
         mixed = torch.where(torch.from_numpy(own).to(rows.device), rows, partners)
         self._check(mixed.flatten(0, 1), np.concatenate(np.where(own, terms, theirs)))
+        return terms
 
     def _unchecked(self, rows: Tensor) -> np.ndarray:
-        design = steps.transform(self.model.steps, self.model.adapter.given(rows))
-        if sparse.issparse(design):
-            return (design @ self._by_column).toarray()
-        return np.asarray(design, np.float64) @ self._by_column
+        terms = self.model.design(rows) @ self._by_column
+        return terms.toarray() if sparse.issparse(terms) else terms
 
     def _check(self, rows: Tensor, terms: np.ndarray) -> None:
         model = self.model

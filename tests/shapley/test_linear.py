@@ -45,7 +45,10 @@ NAMED = pd.DataFrame(PLAIN, columns=[*"abcd"])
 def behind_steps(estimator):
     columns = make_column_transformer(
         (preprocessing.OneHotEncoder(), ["town"]),
-        (make_pipeline(SimpleImputer(add_indicator=True), preprocessing.StandardScaler()), ["debt"]),
+        (
+            make_pipeline(SimpleImputer(add_indicator=True), preprocessing.StandardScaler()),
+            ["debt"],
+        ),
         (preprocessing.SplineTransformer(), ["age"]),
     )
     return make_pipeline(columns, estimator)
@@ -133,7 +136,9 @@ def brute_force(problem, reference):
         return outputs[torch.arange(6), problem.targets]
 
     features = range(problem.features)
-    sets = (own for size in range(len(features) + 1) for own in itertools.combinations(features, size))
+    sets = (
+        own for size in range(len(features) + 1) for own in itertools.combinations(features, size)
+    )
     worths = {frozenset(own): worth(own) for own in sets}
     values = torch.zeros(6, problem.features, dtype=torch.float64)
     for order in itertools.permutations(features):
@@ -162,7 +167,7 @@ def test_equal_to_brute_force(name, monkeypatch):
 
 
 def test_groups_and_every_kind_of_reference():
-    problem = problem_of(*LINEAR["pipeline"](), groups=[1, 0, 1, 2])
+    problem = problem_of(*LINEAR["pipeline"](), groups=[1, 0, 1])
     rows = problem.population
     assert_exact(problem, rows)
     for other in (
@@ -193,7 +198,7 @@ def test_a_later_row_that_shows_a_bend_is_refused():
 
 
 def test_a_population_that_is_a_sample_adds_its_error():
-    problem = problem_of(*LINEAR["pipeline"](), groups=[1, 0, 1, 2])
+    problem = problem_of(*LINEAR["pipeline"](), groups=[1, 0, 1])
     truth, draw = closed_form.explain(problem).values, torch.Generator().manual_seed(0)
     gaps, errors = [], []
     for _ in range(40):
@@ -203,8 +208,7 @@ def test_a_population_that_is_a_sample_adds_its_error():
         gaps.append(answer.values[0] - truth[0])
         errors.append(answer.errors[0])
     ratios = torch.stack(gaps).square().mean(0) / torch.stack(errors).square().mean(0)
-    assert (ratios[:2].sqrt() - 1).abs().max() < 0.25
-    assert not torch.stack(errors)[:, 2].any()
+    assert (ratios.sqrt() - 1).abs().max() < 0.25
 
 
 def test_it_is_the_default_and_passes_the_background_once(monkeypatch):

@@ -54,10 +54,11 @@ def _contract(method: "Bound[Method]") -> list[Line]:
         except bench.Skip as skip:
             skipped[name] = describe(skip)
     if not found:
-        from . import forest
+        from . import estimators
 
-        with suppress(bench.Skip):
-            found["a forest"] = contract.findings(method, forest.problem())
+        for name, problem in estimators.problems().items():
+            with suppress(bench.Skip):
+                found[name] = contract.findings(method, problem)
     if not found:
         reason = next(iter(skipped.values()))
         raise bench.UsageError(f"{method.label} skips every problem of the check: {reason}")

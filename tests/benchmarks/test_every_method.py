@@ -21,8 +21,9 @@ VARIANTS += [Bound(m, {"stock": True}) for m in METHODS.all().values() if "stock
 
 GRADIENTS = {name for name, method in METHODS.all().items() if "gradients" in method.needs}
 IMAGES, RELEVANCE = {"gradcam", "rise"}, {"lrp", "deep-taylor"}
-NOT_ON_AN_MLP = IMAGES | {"attention-rollout", "treeshap"}
-NOT_ON_A_CNN = {"attention-rollout", "treeshap"}
+ESTIMATORS = {"treeshap", "linearshap"}
+NOT_ON_A_CNN = ESTIMATORS | {"attention-rollout"}
+NOT_ON_AN_MLP = IMAGES | NOT_ON_A_CNN
 TOO_WIDE = {"shapley-exact"}
 # By task, the methods that must skip it. A name stands for its `stock=true` too.
 SKIPS = {
@@ -32,10 +33,10 @@ SKIPS = {
     "breast-cancer": NOT_ON_AN_MLP | TOO_WIDE,
     "breast-cancer-decoys": NOT_ON_AN_MLP | TOO_WIDE,
     "connect-four": NOT_ON_A_CNN | TOO_WIDE,
-    "credit": GRADIENTS | IMAGES | {"treeshap[stock=true]"},
+    "credit": GRADIENTS | IMAGES | {"treeshap[stock=true]", "linearshap"},
     "diabetes": NOT_ON_AN_MLP,
     "digits": NOT_ON_A_CNN | TOO_WIDE,
-    "shortcut": IMAGES | RELEVANCE | {"treeshap", "guided-backprop[stock=true]"},
+    "shortcut": IMAGES | RELEVANCE | ESTIMATORS | {"guided-backprop[stock=true]"},
 }
 
 

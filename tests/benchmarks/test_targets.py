@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Ridge
 from torch import nn
 
 import bench
@@ -38,9 +39,16 @@ def attending():
 
 
 def forest():
+    return fitted(RandomForestRegressor(10, max_depth=4))
+
+
+def linear():
+    return fitted(Ridge())
+
+
+def fitted(model):
     rows = np.random.randn(TARGETS, 10)
-    model = RandomForestRegressor(10, max_depth=4).fit(rows, rows @ np.random.randn(10, TARGETS))
-    table = adapt(model, rows)
+    table = adapt(model.fit(rows, rows @ np.random.randn(10, TARGETS)), rows)
     return bench.Problem(table, table.encode(rows))
 
 
@@ -54,7 +62,7 @@ def problem_on(build):
 def test_200_targets_against_one(name, race):
     """On the first of the models that the method takes."""
     method, each = Bound(METHODS[name]), torch.arange(TARGETS)
-    for build in (dense, convolutional, attending, forest):
+    for build in (dense, convolutional, attending, forest, linear):
         problem = problem_on(build)
         try:
             require(method.entry.needs, problem)

@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 from torch import nn
 
@@ -19,6 +20,7 @@ from bench.registry.entries import METHODS, Bound
 
 plugins.load()
 BUILT_IN = [method for method in METHODS.all().values() if method.builtin]
+ESTIMATORS_ONLY = {"treeshap", "linearshap"}
 VARIANTS = [Bound(method) for method in BUILT_IN]
 VARIANTS += [Bound(method, {"stock": True}) for method in BUILT_IN if "stock" in method.options]
 
@@ -97,7 +99,9 @@ def explainable(method):
 
 
 @pytest.mark.parametrize(
-    "method", [each for each in VARIANTS if each.entry.name != "treeshap"], ids=lambda m: m.label
+    "method",
+    [each for each in VARIANTS if each.entry.name not in ESTIMATORS_ONLY],
+    ids=lambda m: m.label,
 )
 def test_a_method_leaves_the_process_alone_and_follows_its_own_seed(method):
     for problem, first in explainable(method):
@@ -115,10 +119,11 @@ def test_a_method_leaves_the_process_alone_and_follows_its_own_seed(method):
         assert trainer.draws == [draws() for _ in trainer.draws]
 
 
-@pytest.mark.parametrize("spec", ["treeshap", "treeshap[stock=true]"])
-def test_treeshap_leaves_the_random_states_alone(spec):
+@pytest.mark.parametrize("spec", ["treeshap", "treeshap[stock=true]", "linearshap"])
+def test_a_method_for_estimators_leaves_the_random_states_alone(spec):
     rows = np.random.default_rng(0).normal(size=(30, 3))
-    model = DecisionTreeRegressor(max_depth=3, random_state=0).fit(rows, rows.prod(1))
+    model = Ridge() if spec == "linearshap" else DecisionTreeRegressor(max_depth=3, random_state=0)
+    model.fit(rows, rows.prod(1))
     explainer, found = bench.Explainer(model, rows[:8], spec), []
     for seed in (1, 2):
         seed_all(seed)

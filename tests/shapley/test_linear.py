@@ -220,5 +220,5 @@ def test_it_is_the_default_and_passes_the_background_once(monkeypatch):
     assert every.method == "linearshap"
     np.testing.assert_allclose(every.values, model.coef_ * (table - table.mean(0)), atol=1e-12)
     assert not every.values[:, 3:].any()  # one is never read, and one never varies
-    monkeypatch.setattr(closed_form, "Game", None)
+    monkeypatch.setattr(closed_form, "Background", None)
     assert np.array_equal(explainer(table[7:8]).values, every.values[7:8])

@@ -132,7 +132,7 @@ class Sample:
         inputs = Inputs() if estimator is None else inputs_of(estimator)
         predictor = predictor_of(model, output)
         layout = layout_of(inputs, header_of(rows), rows.shape[1])
-        numbers = range(rows.shape[0]) if positions is None else [int(row) for row in positions]
+        numbers = range(rows.shape[0]) if positions is None else np.asarray(positions).tolist()
         cells = []
         if not is_sparse(rows):
             frame = as_frame(rows)

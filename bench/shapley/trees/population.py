@@ -22,8 +22,8 @@ class Population:
     """The rows (n, columns) of a background, worked out once for a layout.
 
     weights: (outputs, margins); each output is a weighted sum of the margins.
-    means: (outputs,), the model's own mean on the rows.
-    bases: (outputs,), the trees' mean. With a sample, it is an estimate of `means`.
+    bases: (outputs,), the trees' mean, which a sample only estimates.
+    means: (outputs,), where the values add up from. With a sample, set it to the model's own mean.
     """
 
     def __init__(
@@ -32,9 +32,8 @@ class Population:
         rows: Tensor,
         numbers_of: NumbersOf,
         weights: np.ndarray,
-        means: np.ndarray,
     ) -> None:
-        self.layout, self.rows, self.weights, self.means = layout, rows, weights, means
+        self.layout, self.rows, self.weights = layout, rows, weights
         self._spreads: dict[int, np.ndarray] = {}
         self.tables = self.sample = None
         self.notes: list[str] = []
@@ -52,9 +51,7 @@ class Population:
                 f"a fixed sample of {self.sample.rows:,} of the {len(rows):,} background rows; "
                 "the errors include that"
             )
-        self.bases = weights @ margins
-        if self.sample is None:
-            self.means = self.bases  # the same, without the library's rounding
+        self.bases = self.means = weights @ margins
 
     def values(self, numbers: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray | float]:
         """(players, rows): the values, which add up from the output's mean, and their variances."""

@@ -24,7 +24,7 @@ from .values import Reference
 
 # Libraries add their trees up in float32. This is relative to the largest sum that there can be.
 TOLERANCE = 1e-5
-CHECKED_ROWS = 1024  # of a population, one by one; the rest count in its mean
+CHECKED_ROWS = 2048  # of a population, which is in random order
 
 _readings: dict[int, "Reading"] = {}  # by the adapter's id
 
@@ -137,11 +137,11 @@ class Reading:
         first = rows[:CHECKED_ROWS]
         ours = self.outputs(layout.margins(self.numbers(layout, first)))
         self.check(ours, self._real_outputs(first))
-        real = sum(self._real_outputs(some).sum(0) for some in rows.split(COUNTED_ROWS)) / len(rows)
         weights = self.outputs(np.eye(len(layout.parts))).T
-        population = Population(layout, rows, partial(self.numbers, layout), weights, real)
-        if population.sample is None:
-            self.check(population.bases[None], real[None])
+        population = Population(layout, rows, partial(self.numbers, layout), weights)
+        if population.sample is not None:
+            sums = (self._real_outputs(some).sum(0) for some in rows.split(COUNTED_ROWS))
+            population.means = np.sum(list(sums), axis=0) / len(rows)
         self._population = population
         return population
 

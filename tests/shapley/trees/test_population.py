@@ -174,7 +174,7 @@ def test_the_background_is_counted_once(whole, brute_force, monkeypatch):
     np.testing.assert_allclose(trees.exact(other), brute_force(on_all(other)), atol=1e-12)
 
 
-def test_a_model_that_leaves_its_trees_on_a_late_background_row_is_refused(data, problem_of):
+def test_a_model_that_leaves_its_trees_on_a_background_row_is_refused(data, problem_of):
     class Capped(DecisionTreeRegressor):
         def predict(self, rows):
             return np.where(rows[:, 0] > 90, 1000, super().predict(rows))

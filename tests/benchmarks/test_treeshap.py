@@ -1,13 +1,17 @@
 """`treeshap` against SHAP, XGBoost and Woodelf, on 200 trees of depth 6 and 30 features.
 
 Every call starts from the fitted model, so reading its trees is included. Compiling is not.
+Woodelf needs Python 3.12 or later. If it has an environment of its own, set WOODELF_PYTHON.
 """
 
+import os
+import subprocess
+import sys
 import time
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
@@ -22,6 +26,21 @@ xgboost = pytest.importorskip("xgboost")
 shap = pytest.importorskip("shap")
 
 ROWS = 2000
+WOODELF = """
+import time, numpy as np, pandas as pd, xgboost
+from woodelf.explainer import WoodelfExplainer
+
+model = xgboost.XGBClassifier(n_jobs=1)
+model.load_model("model.json")
+given = {name: pd.DataFrame(rows).add_prefix("f") for name, rows in np.load("given.npz").items()}
+seconds = []
+for _ in range(2):
+    start = time.process_time()
+    explainer = WoodelfExplainer(model, given.get("background"))
+    values = explainer.shap_values(given["rows"], verbose=False)
+    seconds.append(time.process_time() - start)
+np.savez("found.npz", seconds=min(seconds), values=values)
+"""
 
 
 def draw(rows, seed):
@@ -56,13 +75,20 @@ def timed(call):
     return time.process_time() - start, result
 
 
-def woodelf(model, rows, background):
-    from woodelf.explainer import WoodelfExplainer
+@pytest.fixture
+def woodelf(model, tmp_path):
+    """(rows, background) -> Woodelf's CPU seconds and values; or None if it is not installed."""
+    python = os.environ.get("WOODELF_PYTHON") or (find_spec("woodelf") and sys.executable)
 
-    def frame(table):
-        return None if table is None else pd.DataFrame(table).add_prefix("f")
+    def run(rows, background):
+        model.save_model(tmp_path / "model.json")
+        given = {"rows": rows} | ({} if background is None else {"background": background})
+        np.savez(tmp_path / "given.npz", **given)
+        subprocess.run([python, "-c", WOODELF], cwd=tmp_path, check=True, capture_output=True)
+        found = np.load(tmp_path / "found.npz")
+        return float(found["seconds"]), found["values"]
 
-    return WoodelfExplainer(model, frame(background)).shap_values(frame(rows), verbose=False)
+    return run if python else None
 
 
 @pytest.mark.parametrize(
@@ -70,7 +96,7 @@ def woodelf(model, rows, background):
     [(100, "margin", 10), (None, "margin", 3), (100, "probability", 2), (1, "margin", 1)],
     ids=["100 background rows", "by path", "probability", "one background row"],
 )
-def test_against_the_fastest_peer(others, output, faster, model, benchmark, ratio):
+def test_against_the_fastest_peer(others, output, faster, model, woodelf, benchmark, ratio):
     rows, background = draw(ROWS, 2), draw(others or 1, 3)
     spec, given = ("treeshap", background) if others else ("treeshap[paths=true]", None)
     scale = "raw" if output == "margin" else output
@@ -87,8 +113,8 @@ def test_against_the_fastest_peer(others, output, faster, model, benchmark, rati
     if not others:
         booster, matrix = model.get_booster(), xgboost.DMatrix(rows)
         seconds["XGBoost"] = timed(lambda: booster.predict(matrix, pred_contribs=True))[0]
-    if output == "margin" and find_spec("woodelf"):
-        seconds["Woodelf"] = timed(lambda: woodelf(model, rows, given))[0]
+    if output == "margin" and woodelf:
+        seconds["Woodelf"] = woodelf(rows, given)[0]
 
     arguments = spec, model, rows, background, output
     found = benchmark.pedantic(ours, arguments, rounds=1)
@@ -96,6 +122,29 @@ def test_against_the_fastest_peer(others, output, faster, model, benchmark, rati
     np.testing.assert_allclose(found[::step], theirs, rtol=0, atol=1e-5)
     peers = ", ".join(f"{name} {taken:.3g} s" for name, taken in seconds.items())
     ratio(f"({mine:.3g} s; {peers}) times faster", min(seconds.values()) / mine, at_least=faster)
+
+
+def test_against_woodelf_on_100_000_background_rows(model, woodelf, benchmark, ratio):
+    """The method gets encoded rows. An explainer also passes them all through the model."""
+    if woodelf is None:
+        pytest.skip("needs Woodelf")
+    rows, background = draw(ROWS, 2), draw(100_000, 3)
+    seconds, theirs = woodelf(rows, background)
+
+    def by_method():
+        problem = problem_of(model, rows, background[:16])
+        whole = replace(problem, population=problem.adapter.encode(background))
+        return attribute(resolve_one(METHODS, "treeshap"), whole).values.numpy()
+
+    def by_explainer():
+        return bench.Explainer(model, background)(rows).values
+
+    for found in (benchmark.pedantic(by_method, rounds=1), by_explainer()):
+        np.testing.assert_allclose(found, theirs, rtol=0, atol=1e-4)  # Woodelf sums in float32
+    for call, target in ((by_explainer, None), (by_method, 10)):
+        mine = min(timed(call)[0] for _ in range(3))
+        what = f"{call.__name__} ({mine:.3g} s against {seconds:.3g} s) times faster"
+        ratio(what, seconds / mine, at_least=target)
 
 
 def test_a_deep_forest_against_shap(training, race):
@@ -112,22 +161,25 @@ def test_a_deep_forest_against_shap(training, race):
 
 
 def test_a_million_rows(model, benchmark, ratio):
-    """In chunks on one adapter, as a file is explained."""
-    background, method = draw(100, 3), resolve_one(METHODS, "treeshap")
-    first = problem_of(model, background, background)
+    """In chunks on one adapter, as a file is explained: on the whole background, and on 16 rows."""
+    background, method = draw(100_000, 3), resolve_one(METHODS, "treeshap")
+    first = problem_of(model, background[:16], background[:16])
+    whole = {"population": first.adapter.encode(background), "population_total": 1_000_000}
 
-    def explain():
+    def explain(**options):
         for seed in range(20):
             rows = torch.from_numpy(draw(50_000, seed)).double()
-            attribute(
-                method, bench.Problem(first.model, rows, None, first.background, averaged=True)
-            )
+            problem = bench.Problem(first.model, rows, None, first.background, averaged=True)
+            attribute(method, replace(problem, **options))
 
-    seconds = timed(lambda: benchmark.pedantic(explain, rounds=1))[0]
+    seconds = timed(lambda: benchmark.pedantic(explain, kwargs=whole, rounds=1))[0]
     ratio("seconds of CPU", seconds, at_most=60)
+    ratio("times the time on 16 rows", seconds / timed(explain)[0], at_most=2)
 
 
-def test_memory_stays_flat_as_rows_grow_tenfold(training, flat_memory):
+@pytest.mark.parametrize("others", [100, 100_000])
+def test_memory_stays_flat_as_rows_grow_tenfold(others, training, flat_memory):
     small = xgboost.XGBClassifier(n_estimators=10, max_depth=6, n_jobs=1).fit(*training)
+    population = torch.from_numpy(draw(others, 3))
     problems = (problem_of(small, draw(rows, 2), draw(100, 3)) for rows in (10_000, 100_000))
-    flat_memory("treeshap", *problems)
+    flat_memory("treeshap", *(replace(problem, population=population) for problem in problems))

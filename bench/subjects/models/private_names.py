@@ -19,6 +19,11 @@ def multinomial_classes(model: Any) -> list[Any]:
     return list(model._ynames_map.values())
 
 
+def design_matrix(results: Any, rows: Any) -> Any:
+    """What the formula of a result of statsmodels makes of a DataFrame."""
+    return results._transform_predict_exog(rows)[0]
+
+
 def graph_of(session: Any) -> bytes | Path:
     """What an InferenceSession was made from."""
     return session._model_bytes or Path(session._model_path)

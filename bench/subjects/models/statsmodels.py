@@ -90,7 +90,7 @@ class Design:
     def transform(self, rows: Any) -> Any:
         if not self.has_formula:
             return rows
-        return self.results._transform_predict_exog(rows)[0][:, self.columns]  # none is public
+        return private_names.design_matrix(self.results, rows)[:, self.columns]
 
 
 def _design(results: Any) -> tuple[int, list[str]]:

@@ -62,6 +62,8 @@ def _why(board: Board) -> str:
         )
     if count == 1:
         return f"It is the only method that is ranked on {label}. {summary}"
+    if board.verdict.best != next(name for name in board.decider.ranked if name != board.control):
+        return f"Of {count} methods, none has a significantly better {label}. {summary}"
     return f"Of {count} methods, it has the best {label}. {summary}"
 
 

@@ -91,6 +91,7 @@ def build(task: TaskResults) -> Board:
         overall=decider is not None and task.is_overall(decider.label),
         bad_rows=bad_rows,
         specs={name: task.methods[name].spec for name in task.cells},
+        on_population=[n for n in task.cells if any(c.on_population for c in task.finished(n))],
     )
 
     def place(name: str) -> tuple[float, str]:

@@ -1,6 +1,6 @@
 """Which method to use: the best one, with a cheaper one beside it if that loses little."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
@@ -72,8 +72,12 @@ def decide(
     overall: bool,
     bad_rows: Mapping[str, float],
     specs: Mapping[str, str],
+    on_population: Collection[str] = (),
 ) -> Verdict:
-    """`overall` says that the column judges one ranking of the features, and not each row's."""
+    """`overall` says that the column judges one ranking of the features, and not each row's.
+
+    on_population: the methods that explain against the whole background, where others do not.
+    """
     if column is None:
         return Verdict("No verdict: no metric that can decide one has a score.")
     rivals = [name for name in column.ranked if name != control]
@@ -82,18 +86,30 @@ def decide(
     assert control is not None
     best = rivals[0]
     tied = tuple(name for name in rivals if name not in column.beaten_by_best)
+    # The scores hardly see the error of a few rows, so a lead by chance must not choose them.
+    whole = [name for name in tied if name in on_population]
+    if whole and best not in whole:
+        best = min(whole, key=lambda name: costs.model_rows.get(name, 0.0))
     question: Question = "a ranking of features overall" if overall else "each row's reasons"
     good = _is_good(column, best)
     if good:
         headline = f"Use {best} for {question}."
     else:
         headline = f"No method in this run is good for {question}; {best} is the best of them."
-    reasons = [_score(column, best, costs), *_certainty(column, rivals, tied, control)]
+    reasons = [_score(column, best, costs)]
+    if is_leader := best == rivals[0]:
+        reasons += _certainty(column, rivals, tied, control)
+    else:
+        reasons.append(
+            f"It explains against the whole reference, which {rivals[0]} does not, and is not "
+            "significantly worse."
+        )
     if bad_rows.get(best, 0) >= MANY_BAD_ROWS:
         reasons.append(f"It fails on {percent(bad_rows[best])} of the rows.")
     most_bad = bad_rows.get(best, 0) + MANY_BAD_ROWS
     sound = [name for name in rivals[1:] if bad_rows.get(name, 0) <= most_bad]
-    if cheaper := _cheaper(column, best, sound, costs, control):
+    cheaper = _cheaper(column, best, sound, costs, control) if is_leader else None
+    if cheaper:
         reasons.append(_offer(column, cheaper, best, costs))
     if not good:
         reasons.append("Try others, with --methods all.")

@@ -191,6 +191,8 @@ def run_cell(
                 files[EXAMPLES] = content
             record.importance |= _importance(prepared, answer.values)
             notes += answer.attribution.notes
+            if prepared.case.problem.is_sampled:
+                record.on_population = answer.attribution.on_population
             if bound.entry.reads_reference(**bound.resolved):
                 notes += _reference_notes(answer, bound.entry)
             if prepared.case.picture is not None:

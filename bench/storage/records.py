@@ -111,6 +111,7 @@ class CellRecord(Record):
     gaps: by metric, why it has no value.
     curves: by metric.
     top: by case, for a sample of its rows, the indices of the largest absolute attributions.
+    on_population: it explained against a whole background, where other methods get a few rows.
     """
 
     method: str
@@ -118,6 +119,7 @@ class CellRecord(Record):
     gaps: dict[str, str] = {}
     curves: dict[str, list[float]] = {}
     top: dict[str, list[list[int]]] = {}
+    on_population: bool = False
 
 
 class Info(BaseModel):

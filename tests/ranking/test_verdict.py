@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import scipy.stats
 
+from bench.ranking.leaderboard import build
+
 WOBBLE = np.array([1, -1] * 5)
 
 
@@ -18,6 +20,17 @@ def test_faithfulness_runs_from_chance_to_the_yardstick_and_may_pass_it(board_of
         blind={"a": 9, "b": 1, "random": 0, "yardstick": 0.1 + WOBBLE},
     )
     assert means(board) == pytest.approx({"a": 1.25, "b": 0.75, "random": 0, "yardstick": 1})
+
+
+@pytest.mark.parametrize(("lead", "pick"), [(0.001, "whole"), (0.2, "few")])
+def test_a_lead_by_chance_does_not_pick_16_rows_over_the_whole_reference(board_of, lead, pick):
+    up = {"few": 1 + lead + WOBBLE / 100, "whole": 1, "random": 0, "yardstick": 1}
+    board = board_of(up=up)
+    assert board.verdict.best == "few"
+    for cell in board.source.finished("whole"):
+        cell.on_population = True
+    verdict = build(board.source).verdict
+    assert (verdict.use, "which few does not" in verdict.text) == (pick, pick == "whole")
 
 
 def test_a_third_method_changes_no_score_and_no_order(board_of):

@@ -186,6 +186,8 @@ def test_a_run_judges_every_method_against_the_whole_data(trees, rows, tmp_path)
     assert exact.shapley_error.treeshap < 1e-12 < 1e-4 < exact.shapley_error["shapley-exact"]
     judged = torch.cat(seen).flatten(0, 1).unique(dim=0)
     assert len(judged) > 400 and {*map(tuple, judged.tolist())} <= {*map(tuple, rows.to_numpy())}
+    on_population = {name: cell.on_population for (_, name, _), cell in results.records.items()}
+    assert on_population == {"treeshap": True, "shapley-exact": False, "random": False}
     text = " ".join(results.text().split())
     assert "the reference is the data's 1,500 rows" in text
     assert "shapley-exact: explains against 16 rows" in text

@@ -14,7 +14,7 @@ from bench.core.calling import BadAttribution, attribute, require
 from bench.core.case import Case
 from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.problem import Attribution
-from bench.core.removal import Population, Removal
+from bench.core.removal import UNREAD, FromRows, Population, Removal
 from bench.core.seeding import stream
 from bench.errors import Skip
 from bench.registry.entries import METHODS, Bound, Method
@@ -34,6 +34,7 @@ class Explained:
     """One call of an engine. `answer` has a base value for each of the `rows`.
 
     caveat: on the target, where the default may not be what the user means.
+    reference: the one that the method used, in words that follow "the reference is".
     """
 
     method: str
@@ -43,11 +44,7 @@ class Explained:
     answer: Attribution
     outputs: Tensor
     caveat: str | None
-
-    @property
-    def reference(self) -> str:
-        """The reference that the method used, in words that follow "the reference is"."""
-        return self.subject.removal.used(self.answer.on_population).about
+    reference: str
 
     @property
     def warnings(self) -> list[str]:
@@ -91,8 +88,11 @@ class Engine:
                 base = subject.base_values(case)
         assert self.method is not None
         self.reference = subject.removal.used(answer.on_population)
+        if not self.method.entry.reads_reference(**self.method.resolved):
+            self.reference = FromRows(UNREAD)
         answer, caveat = replace(answer, base_value=base), subject.outputs.caveat(target)
-        return Explained(self.method.label, subject, rows, case, answer, outputs, caveat)
+        label, about = self.method.label, self.reference.about
+        return Explained(label, subject, rows, case, answer, outputs, caveat, about)
 
     def outputs(self, rows: Any, target: Any, positions: Tensor) -> Known:
         """The pass that `explain` begins with, which refuses any row that the model rejects."""

@@ -59,9 +59,9 @@ class Study:
         with threadpool_limits(1):  # so that outputs, and what they decide, ignore the cores
             subjects = {label: (subject := recipe.build())}
             for label, one in others:
-                # A background is read again if this baseline takes more of it than the first.
-                is_read = first.wants_population or not one.wants_population
-                read = replace(recipe.options, baseline=one.baseline) if is_read else one
+                read = replace(recipe.options, baseline=one.baseline)
+                if one.wants_population and not first.wants_population:  # it needs more rows
+                    read = replace(read, background=reference.summarised_rows(one.background))
                 subjects[label] = subject.under(subject.with_references(loaded.model, data, read))
         _refuse_column(options.target, source.names, subject)
         return cls(subjects)

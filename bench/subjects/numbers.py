@@ -16,7 +16,7 @@ from bench.core import batching
 from bench.core.case import Case, Shown
 from bench.core.models import Model
 from bench.core.problem import Kind, Problem
-from bench.core.removal import FromRows, Removal
+from bench.core.removal import UNREAD, FromRows, Removal
 from bench.errors import UsageError
 
 from . import features, reference, related
@@ -175,7 +175,7 @@ class Numbers(Subject):
         if options.baseline is None and options.background is None and not recipe.needs_reference:
             # A problem must have a baseline, even where its method will not read it.
             stand_in = self.encode(take(recipe.sample.rows, slice(1))).clone()
-            return FromRows("the training data, as the trees recorded it", stand_in)
+            return FromRows(UNREAD, stand_in)
         default, groups = self.default_baseline(options), self.features.groups
         data, options = self.reference_sources(options)
         removal, chosen = reference.removal_of(

@@ -120,6 +120,11 @@ class Options:
         return None if self.id is None else str(self.id)
 
     @property
+    def scale(self) -> Literal["probability", "margin"] | None:
+        """The output, for a network or a function, whose prediction is what it returns."""
+        return None if self.output == "prediction" else self.output
+
+    @property
     def named_groups(self) -> list[str]:
         """The texts of `group`, but for "auto"."""
         return [text for text in _names(self.group) if text.strip().lower() != "auto"]

@@ -92,7 +92,8 @@ def removal_of(
     word = baseline if options.baseline is None else options.word
     if word == "sample":
         # Adapting the model passed the data's sample through it, and a worker repeats no check.
-        checked = chosen is not None or (source.rows is data.rows and source.larger is None)
+        is_sample = any(given is own for own in (None, data, data.rows)) and source.larger is None
+        checked = is_sample or chosen is not None
         return _sample(encoding, source, whose, options, chosen, checked)
     background = None if given is None else _encoded(encoding, source.rows, whose)
     if word == "blur":

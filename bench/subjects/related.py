@@ -92,7 +92,7 @@ def _associated(rows: np.ndarray, coded: np.ndarray) -> Iterator[np.ndarray]:
     # Few rows and many columns give strong pairs by chance.
     chance = math.tanh((2 * math.sqrt(math.log(len(strengths))) + 2) / math.sqrt(len(rows) - 3))
     least = max(STRONG, chance)
-    (linked,) = (strengths >= least).any(1).nonzero()
+    linked = np.flatnonzero(strengths.max(1) >= least)
     if len(linked) < 2:
         return
     from scipy.cluster import hierarchy

@@ -18,7 +18,9 @@ from sklearn.preprocessing import OneHotEncoder
 
 import bench
 from bench.cli import main
+from bench.running.study import Study
 from bench.subjects import population
+from bench.subjects.options import Options
 from tests.inner import explained
 
 pytestmark = pytest.mark.filterwarnings("ignore:the (reference is|model does not use)")
@@ -78,6 +80,21 @@ def test_each_method_tells_the_reference_that_it_used(trees, rows):
         assert f"the reference is {about}" in explanation.notes and about in repr(explainer)
         assert len(used := rows.iloc[explainer.reference_rows]) == count
         assert explanation.base_value[0] == pytest.approx(trees.predict(used).mean())
+
+
+def test_a_method_that_reads_no_reference_names_none(trees, rows):
+    explainer = bench.Explainer(trees, rows, "treeshap[paths=true]")
+    assert "the reference is the training data" in " ".join(explainer(rows[:1]).notes)
+    assert explainer.reference_rows is None
+
+
+@pytest.mark.parametrize("source", ["data", "background"])
+def test_a_later_baseline_of_a_run_gets_the_whole_file(trees, rows, tmp_path, source):
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    given = {"data": rows[:30], source: tmp_path / "rows.csv", "baseline": "mean,sample,sample:9"}
+    study = Study.of(trees, given.pop("data"), Options.of(given))
+    populations = [study.case(2, label)[0].problem.population for label in study.subjects]
+    assert [None if found is None else len(found) for found in populations] == [None, 1500, 9]
 
 
 @pytest.mark.parametrize("method", [None, "perturbation"])

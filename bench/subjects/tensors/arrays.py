@@ -57,7 +57,7 @@ class Array(Numbers):
             quick = networks.with_channels_last(quick, found.like[:1])
         scale = scales.scale_of(
             original,
-            options.output,
+            options.scale,
             lambda: scales.telling_outputs(quick, given[:64].to(found.like)),
         )
         (scaled, about), (self.untouched, _) = scale(quick), scale(found.own)

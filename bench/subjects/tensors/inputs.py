@@ -83,7 +83,7 @@ class Inputs(Subject):
         self.roles = roles.roles_of(model, probe)
         if not self.roles:
             raise UsageError("there is nothing to explain: the inputs are all masks or integers")
-        self.scale = scale_of(model, options.output, partial(self._evidence, some))
+        self.scale = scale_of(model, options.scale, partial(self._evidence, some))
         self.outputs = outputs_of(model, tuple(answer.shape[1:]), self.scale(model)[1], options)
         explained = [role.key for role in self.roles]
         if held := [name for key, name in self.names.items() if key not in explained]:

@@ -79,7 +79,7 @@ def scaled(
 
     The default is a margin, since adding a number to all logits changes no prediction.
     """
-    wanted, count = options.output or "margin", answer.shape[-1] if answer.ndim > 1 else 1
+    wanted, count = options.scale or "margin", answer.shape[-1] if answer.ndim > 1 else 1
     of_logits = Rescaled(nn.Identity(), wanted, "logits")
     if answer.ndim > 2:
         return Scaled(network, of_logits), _next_token(own, answer, wanted)

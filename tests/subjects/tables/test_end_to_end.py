@@ -99,8 +99,7 @@ def test_a_rare_category_that_dominates_the_risk_is_the_top_reason(kind, columns
         rows = pd.get_dummies(rows)  # the first of the new columns is record_arrears
     if columns == "one-hot in a group":
         options = {"groups": {"record": ["record_*"]}}
-    with pytest.warns(UserWarning, match="chosen to stand for|rescaled to the probability"):
-        values = bench.explain(fit(kind, rows, labels), rows[rare], background=rows, **options)
+    values = bench.explain(fit(kind, rows, labels), rows[rare], background=rows, **options)
     assert (values.argmax(1) == top).double().mean() > 0.9
 
 

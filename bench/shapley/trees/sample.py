@@ -140,4 +140,4 @@ def _spread(layout: Layout, tree: np.void) -> float:
     """The standard deviation of a tree's leaves, and never 0."""
     span = slice(tree["first"], tree["last"])
     leaves = layout.values[:, span][:, layout.edges["leaf"][span]]
-    return max(leaves.std(1).mean(), np.finfo(np.float32).tiny)
+    return max(float(leaves.std(1).mean()), 1e-30)

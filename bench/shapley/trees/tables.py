@@ -10,6 +10,7 @@ from .layout import Layout
 MOST_ENTRIES = 2**24  # of 16 bytes each
 MOST_WIDTH = 18  # players on a path
 COUNTED_ROWS = 2**14  # background rows at a time
+MOST_BITS = 2**28  # of splits times rows, at a time
 # Relative to the largest margin. A value below this is what rounding leaves of an exact 0.
 ROUNDING = 1e-14
 
@@ -38,11 +39,14 @@ class Tables:
         entries = trees["entries"].astype(np.int64)
         spans, starts = np.column_stack([trees["first"], trees["last"]]), entries.cumsum() - entries
         self.tables = np.zeros((entries.sum(), 2))
-        sizes = int(trees["depth"].max(initial=0)), int(trees["width"].max(initial=0))
-        count = 0
+        sizes = int(trees["depth"].max()), int(trees["width"].max())
+        splits, split_of = _distinct_splits(layout.edges, spans)
+        count, step = 0, max(kernels.WORD, MOST_BITS // len(splits))
         for numbers in background:
-            arrays = layout.edges, layout.sets, spans, starts
-            kernels.add_counts(*arrays, *sizes, numbers, self.tables)
+            for first in range(0, numbers.shape[1], step):
+                some = np.ascontiguousarray(numbers[:, first : first + step])
+                bits = split_of, kernels.going_left(splits, layout.sets, some), some.shape[1]
+                kernels.add_counts(layout.edges, spans, starts, *sizes, *bits, self.tables)
             count += numbers.shape[1]
         reached = np.zeros(len(layout.edges))
         kernels.finish(layout.edges, spans, starts, layout.weights, count, self.tables, reached)
@@ -60,3 +64,20 @@ class Tables:
         kernels.add_values(*part.arrays, starts, self.layout.depth, self.tables, numbers, result)
         result[np.abs(result) < ROUNDING * self.layout.reach] = 0
         return result
+
+
+def _distinct_splits(edges: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One left edge for each condition in these trees, and each edge's place among them.
+
+    They are sorted by column, so that a column is read while it is in the processor's cache.
+    """
+    own = np.concatenate([np.arange(*span) for span in spans])
+    lefts = own[edges["left"][own]]
+    names = "set_words", "set_start", "missing_left", "threshold", "column"
+    keys = np.array([edges[name][lefts] for name in names])
+    order = np.lexsort(keys)
+    is_new = np.ones(len(order), bool)
+    is_new[1:] = (keys[:, order[1:]] != keys[:, order[:-1]]).any(0)
+    split_of = np.zeros(len(edges), np.int64)
+    split_of[lefts[order]] = is_new.cumsum() - 1
+    return edges[lefts[order][is_new]], split_of

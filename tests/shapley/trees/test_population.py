@@ -61,6 +61,7 @@ def mean_output(problem):
 @pytest.mark.parametrize("name", MODELS)
 def test_equal_to_brute_force(name, groups, whole, brute_force, monkeypatch):
     monkeypatch.setattr(tables, "COUNTED_ROWS", 599)  # leaves a last chunk of one row
+    monkeypatch.setattr(tables, "MOST_BITS", 2**16)
     problem = whole(*MODELS[name], groups=groups)
     answer = trees.explain(problem)
     np.testing.assert_allclose(answer.values, brute_force(on_all(problem)), atol=2e-6)
@@ -85,6 +86,14 @@ def test_a_hundred_thousand_rows_equal_brute_force(shapley_of):
     explanation = bench.Explainer(model, table)(table[:2])
     assert explanation.method == "treeshap"
     np.testing.assert_allclose(explanation.values, shapley_of(worths), rtol=0, atol=1e-5)
+
+
+def test_trees_without_a_split(data):
+    model = DecisionTreeRegressor().fit(data.plain, np.full(600, 3.0))
+    explanation = bench.Explainer(model, data.plain)(data.plain[:2])
+    assert explanation.method == "treeshap"
+    assert not explanation.values.any()
+    assert (explanation.base_value == 3).all()
 
 
 def test_a_small_population_is_exact_at_any_depth(whole, brute_force, no_tables):

@@ -25,22 +25,23 @@ BLOCK = 512  # rows whose sums stay in the processor's cache
 @compiled
 def add_counts(
     edges: np.ndarray,
-    sets: np.ndarray,
     spans: np.ndarray,
     starts: np.ndarray,
     deepest: int,
     widest: int,
-    others: np.ndarray,
+    split_of: np.ndarray,
+    bits: np.ndarray,
+    count: int,
     tables: np.ndarray,
 ) -> None:
-    """Add to `tables[:, 0]` how many of `others` meet each set T, for each split of these trees.
+    """Add to `tables[:, 0]` how many of `count` rows meet each set T at each of the trees' splits.
 
     starts: where each tree's tables begin. They follow each other in the order of its edges.
+    bits: what `going_left` gave for those rows. split_of: each left edge's place there.
     """
-    count = others.shape[1]
-    words = -(-count // WORD)
+    words = bits.shape[1]
     # By depth on the current path, with rows as bits:
-    went_left = np.empty((deepest + 1, words), np.uint64)
+    splits = np.empty(deepest + 1, np.int64)
     meets = np.empty((deepest + 1, words), np.uint64)  # the conditions so far of the edge's player
     depths = np.zeros((deepest + 1, widest), np.int64)  # of each slot's latest edge
     counts = np.empty((deepest + 1, 1 << widest))  # by set
@@ -62,10 +63,11 @@ def add_counts(
             depths[depth] = depths[depth - 1]
             depths[depth, edge.slot] = depth
             if edge.left:
-                _fill_bits(edge, sets, others[edge.column], went_left[depth])
+                splits[depth] = split_of[at]
             flipped = uint64(0) if edge.left else ~uint64(0)
+            here, before, went_left = meets[depth], meets[edge.earlier], bits[splits[depth]]
             for word in range(words):
-                meets[depth, word] = meets[edge.earlier, word] & (went_left[depth, word] ^ flipped)
+                here[word] = before[word] & (went_left[word] ^ flipped)
 
             # Only a left edge's sets with its own player need counting. The rest follow.
             for subset in range(size):
@@ -87,10 +89,18 @@ def add_counts(
 
 
 @compiled
+def going_left(splits: np.ndarray, sets: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """(splits, words): which of `others` take each of these left edges, as bits."""
+    bits = np.zeros((len(splits), -(-others.shape[1] // WORD)), np.uint64)
+    for at in range(len(splits)):
+        _fill_bits(splits[at], sets, others[splits[at].column], bits[at])
+    return bits
+
+
+@compiled
 def _fill_bits(edge: np.record, sets: np.ndarray, numbers: np.ndarray, bits: np.ndarray) -> None:
-    """Which rows take a left edge. Neighbours go to different words, so the loop is vectorised."""
+    """Neighbouring rows go to different words, so the loop is vectorised."""
     words = len(bits)
-    bits[:] = 0
     threshold, missing_left = edge.threshold, edge.missing_left
     for place in range(WORD):
         some, bit = numbers[place * words : (place + 1) * words], uint64(1) << uint64(place)

@@ -98,9 +98,8 @@ class Control:
         terms = self._terms_of(row[None])
         rescaled = slopes[others, None] * (terms - self._terms[others])
         expected = slopes.mean() * terms - (slopes.float() @ self._terms) / len(slopes)
-        rescaled = self._by_feature(
-            (rescaled - expected) * (self._population[others] != row).any(0)
-        )
+        varied = (self._population[others] != row).any(0)
+        rescaled = self._by_feature((rescaled - expected) * varied)
 
         weights = means.slopes_without(samples, rescaled, pooled=False)
         samples = samples - weights * rescaled

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy.special import ndtri, stdtrit
 from torch import Tensor
 
 from bench.core import coalitions, seeding
@@ -89,9 +88,7 @@ class _Estimator:
         base = known.mean()
         samples = means.adding_up(samples, own - base, read)
 
-        # Widened by Student's t, so that 1.96 errors hold 95% even where the orders are few.
-        widening = stdtrit(len(samples) - 1, 0.975) / ndtri(0.975)
-        variances += samples.var(0) / len(samples) * widening**2
+        variances += means.variance(samples)
         values = solvers.rounded(samples.mean(0)[None], problem.inputs.dtype, base[None], own[None])
         return values[0], variances.sqrt(), base
 

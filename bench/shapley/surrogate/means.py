@@ -45,3 +45,10 @@ def adding_up(samples: Tensor, total: Tensor, read: Tensor) -> Tensor:
     doubts = doubts.where(doubts.sum(1, keepdim=True) > 0, read.double())
     parts = (doubts / doubts.sum(1, keepdim=True)).nan_to_num()
     return samples + parts * (total - samples.sum(1, keepdim=True))
+
+
+def variance(samples: Tensor) -> Tensor:
+    """(features,): that of the mean, widened so that 1.96 deviations hold 95% on few samples."""
+    freedom = len(samples) - 1
+    widening = 1 + 1.21 / freedom + 1.44 / freedom**2  # Student's t over 1.96, by Fisher's series
+    return samples.var(0) / len(samples) * widening**2

@@ -19,7 +19,7 @@ ALL_KNOTS = 640  # in all columns; each keeps at least its two ends
 BATCH = 512
 EPOCHS = 12
 LEAST_STEPS, MOST_STEPS = 150, 1000
-MOST_WORK = 600_000  # steps × pieces, which holds a fit to about a second
+MOST_WORK = 600_000  # steps × (pieces + 3 × columns), which holds a fit to a second or two
 RATE, DECAY = 0.02, 0.15
 
 
@@ -132,7 +132,8 @@ def fit(
         margins = _margins(pieces(positions_of(examples)) @ parameters[0], parameters[1:])
         return functional.binary_cross_entropy_with_logits(margins, shares[examples])
 
-    steps = min(EPOCHS * len(shares) // BATCH, MOST_WORK // len(pieces.columns), MOST_STEPS)
+    affordable = MOST_WORK // (len(pieces.columns) + 3 * population.shape[1])
+    steps = min(EPOCHS * len(shares) // BATCH, affordable, MOST_STEPS)
     slopes, *layers = _minimised(loss, initial, max(steps, LEAST_STEPS))
     return Network(*pieces.table(slopes), tuple(layers))
 

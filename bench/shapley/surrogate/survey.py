@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bench.core.models import ALL_ROWS, Output, call
 from bench.core.problem import Problem
+from bench.core.removal import BITS, selected
 
 from .. import unread
 
@@ -35,8 +36,12 @@ class Mixes:
 
     def cells(self, rows: Tensor, features: Tensor, some: Tensor) -> Tensor:
         """(some, columns), where `features` (columns,) holds the feature of each of `rows`'."""
-        present = self.present[some][:, features].to(rows.device)
-        return torch.where(present, rows[self.first[some]], rows[self.second[some]])
+        present = self.present.index_select(0, some).gather(1, features.expand(len(some), -1))
+        first, second = (
+            rows.index_select(0, numbers[some].to(rows.device))
+            for numbers in (self.first, self.second)
+        )
+        return selected(present.to(rows.device, BITS[rows.element_size()]), first, second)
 
 
 @dataclass(frozen=True)

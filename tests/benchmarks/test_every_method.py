@@ -25,6 +25,7 @@ ESTIMATORS = {"treeshap", "linearshap"}
 NOT_ON_A_CNN = ESTIMATORS | {"attention-rollout"}
 NOT_ON_AN_MLP = IMAGES | NOT_ON_A_CNN
 TOO_WIDE = {"shapley-exact"}
+ON_OWN_DATA = {"shapley-surrogate"}  # no built-in task has a population
 # By task, the methods that must skip it. A name stands for its `stock=true` too.
 SKIPS = {
     "allocator": NOT_ON_AN_MLP,
@@ -59,7 +60,7 @@ def test_method(benchmark, task, method):
         require(method.entry.needs, case.problem)
         return explain()
 
-    if {method.entry.name, method.label} & SKIPS[task]:
+    if {method.entry.name, method.label} & (SKIPS[task] | ON_OWN_DATA):
         with pytest.raises(bench.Skip) as expected:
             checked_and_explained()
         pytest.skip(str(expected.value))

@@ -57,7 +57,7 @@ def zeroed(problem: Problem, values: Tensor) -> Tensor:
             mended = solvers.with_gap_shared(kept, kept.abs(), found.sum(1)).masked_fill(unread, 0)
             return torch.where(unread.any(1, keepdim=True), mended, found)
 
-        return solvers.in_parts(shares, usual * players // 8 + 1)
+        return solvers.in_parts(shares, usual * players // 32 + 1)  # its masks are of booleans
 
     return coalitions.solve(problem, solver_for)
 
@@ -116,10 +116,12 @@ def _walk(game: Game, start: Tensor, joining: Tensor) -> tuple[Tensor, Tensor]:
     Both are (rows, players). The worth is (rows, steps), and a shorter walk repeats its last.
     """
     places = joining.cumsum(1) * joining
-    steps = torch.arange(int(places.max()) + 1, device=places.device)[:, None]
+    steps = torch.arange(int(places.max()) + 1, device=places.device)[:, None].int()
+    joins_at = torch.where(start | joining, places, len(steps)).int()
 
     def draw(rows: slice, some: slice) -> Tensor:
-        return start[rows, None] | (joining[rows, None] & (places[rows, None] <= steps[some]))
+        # 1 from the step at which a player joins. Integer arithmetic is quicker than a comparison.
+        return (steps[some] + 1 - joins_at[rows, None]).clamp_(0, 1)
 
     worth = game.drawn_values(len(steps), draw).double()
     return worth.diff(prepend=worth[:, :1]).gather(1, places), worth

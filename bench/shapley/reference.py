@@ -35,6 +35,7 @@ def reference(case: Case) -> Reference:
     rows = sample_rows(case)
     problem, budget = case.take(rows).scored_problem, case.shapley.budget
     if surrogate.suits(problem) and surrogate.enumerates(problem, budget):
+        assert problem.population is not None
         problem = replace(problem, background=problem.population, population=None)
     evidence = list(_evidence(problem))
     key = budget, [(part.dtype, part.shape) for part in evidence], seeding.content_digest(evidence)

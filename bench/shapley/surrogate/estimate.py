@@ -32,6 +32,7 @@ def enumerates(problem: Problem, budget: int) -> bool:
 
 def attribution(problem: Problem, budget: int) -> Attribution:
     """Values against the population, from at most `budget` model rows each and one set-up."""
+    assert problem.population is not None
     if enumerates(problem, budget):
         whole = replace(problem, background=problem.population)
         values, base = enumeration.exact(whole), coalitions.base_values(whole)

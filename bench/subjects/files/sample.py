@@ -19,6 +19,8 @@ from .source import Source, as_floats
 Size = Callable[[int], int]
 """The numbers in a row -> how many rows to sample."""
 
+_SPARE_ROWS = 20_000  # that are held beyond a large sample, before it is cut back
+
 # What pandas calls a column of Python objects that are all numbers or missing.
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
 
@@ -91,7 +93,7 @@ def draw(source: Source, size_for: Size) -> Sample:
         if len(lucky):
             parts.append((lots[lucky], lucky + total, take(chunk, lucky)))
         total += count
-        if sum(len(part[0]) for part in parts) > 2 * size:
+        if sum(len(part[0]) for part in parts) > size + min(size, _SPARE_ROWS):
             parts = [_smallest(parts, size)]
             bar = float(parts[0][0][-1])
     if not total:

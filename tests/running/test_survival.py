@@ -125,7 +125,7 @@ def test_ctrl_c_while_a_worker_starts_is_as_quiet(start_sweep, tmp_path, wait_un
     def importing():
         with contextlib.suppress(psutil.Error):
             return any(
-                "serving" in " ".join(child.cmdline()) and child.memory_info().rss > 12e6
+                "bench.workers" in " ".join(child.cmdline()) and child.memory_info().rss > 12e6
                 for child in psutil.Process(process.pid).children()
             )
 

@@ -23,5 +23,7 @@ def problems() -> dict[str, bench.Problem]:
     for name, estimator in estimators.items():
         estimator.fit(table.numpy(), (table[:, 0] * table[:, 1] + table[:, 2]).numpy())
         model = Output(adapt(estimator, table))
-        found[name] = bench.Problem(model, table[:ROWS], background=table[-5:], averaged=True)
+        found[name] = bench.Problem(
+            model, table[:ROWS], background=table[-5:], averaged=True, population=table
+        )
     return found

@@ -85,13 +85,20 @@ def problems():
         yield bench.Problem(model.eval().requires_grad_(False), rows[:2], background=rows[2:])
 
 
+def table():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(12, 4), nn.Tanh(), nn.Linear(4, 1)).requires_grad_(False)
+    rows = torch.randn(200, 12)
+    return bench.Problem(model, rows[:2], background=rows[2:6], averaged=True, population=rows)
+
+
 def values(method, problem):
     return attribute(method, problem, seed=3, owns_process=False).values
 
 
 def explainable(method):
     found = []
-    for problem in problems():
+    for problem in [table()] if method.entry.name == "shapley-surrogate" else problems():
         with suppress(bench.Skip):
             found.append((problem, values(method, problem)))
     assert found

@@ -50,21 +50,22 @@ def shapley_exact(problem: bench.Problem, *, limit: bench.Count = 100_000_000) -
 
 def _fitted_rows(problem: bench.Problem, players: int, *, budget: int | None, **_: bool) -> int:
     allowed = budget or budgets.default_rows(problem, players) * background.size(problem)
-    check = (
-        players + 1 if _checks_unread(problem, budget) and budgets.may_fit(problem, players) else 0
-    )
-    return min(allowed, _enumerated_rows(problem, players)) + check
+    rows = min(allowed, _enumerated_rows(problem, players))
+    if _checks(problem, budget):
+        rows += budgets.rows_for_errors(problem, players)
+        rows += players + 1 if budgets.may_fit(problem, players) else 0
+    return rows
 
 
-def _checks_unread(problem: bench.Problem, budget: int | None) -> bool:
-    """The check takes model rows of its own, which a given budget has no room for."""
+def _checks(problem: bench.Problem, budget: int | None) -> bool:
+    """Errors and unread features take model rows, which a given budget has no room for."""
     return problem.kind == "table" and budget is None
 
 
 @_method("shapley-gp", default=True, passes=_fitted_rows)
 def gaussian_process(
     problem: bench.Problem, *, budget: bench.Count | None = None, adaptive: bool | None = None
-) -> Tensor:
+) -> Tensor | bench.Attribution:
     """Shapley values of a Gaussian process fitted to pairs of complementary coalitions.
 
     budget: model rows for each explained row; by default 512 on one baseline and up to 128
@@ -77,8 +78,13 @@ def gaussian_process(
         from bench.shapley.adaptive import estimator  # it loads SciPy
     else:
         from bench.shapley.gp import estimator
-    values = budgets.estimate(problem, budget, estimator)
-    return unread.zeroed(problem, values) if _checks_unread(problem, budget) else values
+    if not _checks(problem, budget):
+        return budgets.estimate(problem, budget, estimator)
+    if problem.population is None:
+        return unread.zeroed(problem, budgets.estimate(problem, None, estimator))
+    found, errors = budgets.estimate_with_errors(problem, estimator)
+    values = unread.zeroed(problem, found)
+    return bench.Attribution(values, errors=errors.masked_fill((values == 0) & (found != 0), 0))
 
 
 def _surrogate_rows(problem: bench.Problem, players: int, *, budget: int | None) -> int:

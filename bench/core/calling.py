@@ -142,7 +142,7 @@ def _averaged(explain: Explain, problem: Problem) -> Attribution:
         answer = explain(part)
         total += answer.values.unflatten(0, (-1, count)).sum(0)
         if spread is not None:
-            spread.add(answer.values)
+            spread.add(problem.by_feature(answer.values))
         bases.append(answer.base_value)
         notes.update(dict.fromkeys(answer.notes))
     base = _all_or_none(bases)

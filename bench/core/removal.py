@@ -21,6 +21,11 @@ class Removal(ABC):
 
     about: str
 
+    @property
+    def is_sampled(self) -> bool:
+        """Whether it stands for a larger population, which a method may use in its place."""
+        return False
+
     def used(self, on_population: bool) -> "Removal | Population":
         """What a method explained against, by its `Attribution.on_population`."""
         return self
@@ -55,6 +60,12 @@ class FromRows(Removal):
     averaged: bool = False
     population: Population | None = None
     positions: Tensor | None = None
+
+    @property
+    def is_sampled(self) -> bool:
+        if self.population is None or self.background is None:
+            return False
+        return len(self.population.rows) > len(self.background)
 
     def used(self, on_population: bool) -> "Removal | Population":
         return self.population if on_population and self.population is not None else self

@@ -17,9 +17,9 @@ class Spread:
         self.total, self.squares = problem.inputs.new_zeros(shape, dtype=torch.float64)
 
     def add(self, values: Tensor, rows: slice = slice(None)) -> None:
-        """`values` are by number, for whole copies of these rows, each on one reference row."""
+        """`values` are by feature, for whole copies of these rows, each on one reference row."""
         total = self.total[rows]
-        each = self.problem.by_feature(values.detach()).double().unflatten(0, (-1, len(total)))
+        each = values.detach().double().unflatten(0, (-1, len(total)))
         total += each.sum(0)
         self.squares[rows] += each.square().sum(0)
 

@@ -64,8 +64,8 @@ class Engine:
         self.subject = subject
         self.method = method
         self.seed = seed
-        has_choice = subject.removal.used(True).about != subject.removal.about
-        self.reference: Removal | Population | None = None if has_choice else subject.removal
+        removal = subject.removal
+        self.reference: Removal | Population | None = None if removal.is_sampled else removal
         self._settled = False
         self._on_gpu = torch.cuda.is_initialized()  # until the first rows show where it runs
         self._setups = Setups()

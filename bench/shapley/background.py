@@ -39,12 +39,18 @@ def solve(problem: Problem, solver_for: SolverFor) -> Tensor:
     if not problem.averaged:
         return coalitions.solve(problem, solver_for)
     solver_for = cache(solver_for)
-    step = max(1, _HELD_VALUES // (size(problem) * problem.width))
     result = problem.inputs.new_empty(len(problem.inputs), problem.features)
-    for start in range(0, len(result), step):
-        part = problem.take(slice(start, start + step))
-        result[start : start + step] = _on_each(part, part.reference, solver_for).mean(1)
+    for rows in parts(problem):
+        part = problem.take(rows)
+        result[rows] = on_each(part, part.reference, solver_for).mean(1)
     return result.view(-1, *problem.feature_shape)
+
+
+def parts(problem: Problem) -> Iterator[slice]:
+    """As many rows at a time as `on_each` may copy for the whole reference."""
+    step = max(1, _HELD_VALUES // (size(problem) * problem.width))
+    for start in range(0, len(problem.inputs), step):
+        yield slice(start, start + step)
 
 
 def solve_within(
@@ -89,7 +95,7 @@ def _on_sample(game: Game, sampled: int, solver_for: SolverFor) -> Tensor:
     chosen = draws.orders(draws.row_keys(game), size(problem))[:, :sampled]
     reference = problem.reference.expand(rows, *problem.reference.shape[1:])
     baselines = reference[torch.arange(rows, device=chosen.device)[:, None], chosen]
-    found = _on_each(problem, baselines, solver_for)
+    found = on_each(problem, baselines, solver_for)
     found = found.gather(2, game.features[:, None].expand(-1, sampled, -1))
     none = coalitions.base_values(problem).double()
     everyone = problem.outputs(problem.inputs).double()
@@ -97,7 +103,7 @@ def _on_sample(game: Game, sampled: int, solver_for: SolverFor) -> Tensor:
     return solvers.adding_up(game, shares, none, everyone)
 
 
-def _on_each(problem: Problem, baselines: Tensor, solver_for: SolverFor) -> Tensor:
+def on_each(problem: Problem, baselines: Tensor, solver_for: SolverFor) -> Tensor:
     """(rows, n, features), for baselines of shape (1 or rows, n, ...)."""
     rows, count = len(problem.inputs), baselines.shape[1]
     flat = baselines.expand(rows, *baselines.shape[1:]).flatten(0, 1)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -9,12 +10,15 @@ from torch import Tensor
 from bench.core.coalitions import Solver
 from bench.core.problem import Problem
 
-from . import background, draws, enumeration, gp, orders, solvers
+from . import background, draws, enumeration, errors, gp, orders, solvers
 
 Fit = Callable[[int, int, int, torch.device], Solver]
 """(players, model rows, seed, device) -> a solver for games on one baseline."""
 
 COSTLY_KINDS = ("text", "image")  # where a pass costs far more than any fit
+# A fit's bias is the same on every reference row, and no second draw shows it. On so many rows it
+# is about as large as the noise of their mean.
+BIAS_EQUALS_NOISE = 30
 
 
 def default_rows(problem: Problem, players: int) -> int:
@@ -38,24 +42,56 @@ def _usual_coalitions(players: int) -> int:
 
 def estimate(problem: Problem, budget: int | None, fit: Fit = gp.estimator) -> Tensor:
     """Shapley values from at most `budget` model rows for each row; None takes the default."""
-    count, seed, device = background.size(problem), draws.seed_of(problem), problem.inputs.device
-
-    def estimator(players: int, each: int) -> Solver:
-        if 2**players <= each:
-            return enumeration.enumerator(players, device)
-        if count > 1 and each < _least_for_a_fit(players, count):
-            affordable = (each - 2) // (players - 1)
-            if affordable == 1:
-                return orders.sampler(players, 1)
-            return orders.sampler(players, affordable - affordable % 2, paired=True)
-        solvers.check_design(players, each)
-        return fit(players, each, seed, device)
-
     if budget is None:
-        return background.solve(
-            problem, lambda players: estimator(players, default_rows(problem, players))
-        )
+        return background.solve(problem, _by_default(problem, fit))
+    estimator = partial(_estimator, problem, fit)
     return background.solve_within(problem, budget, lambda players: players + 1, estimator)
+
+
+def estimate_with_errors(problem: Problem, fit: Fit) -> tuple[Tensor, Tensor]:
+    """The default budget's values on a table that has a population, and their standard errors."""
+    solver_for = cache(_by_default(problem, fit))
+    values, spreads = problem.inputs.new_zeros(2, len(problem.inputs), problem.features)
+    is_exact = _enumerates(problem) and not problem.is_sampled
+    for rows in background.parts(problem):
+        part = problem.take(rows)
+        each = background.on_each(part, part.reference, solver_for)
+        values[rows] = each.mean(1)
+        if not is_exact:
+            spreads[rows] = errors.of_mean(part, each, solver_for)
+    if may_fit(problem, problem.features) and not problem.is_sampled:
+        spreads *= math.sqrt(1 + background.size(problem) / BIAS_EQUALS_NOISE)
+    return values, spreads
+
+
+def rows_for_errors(problem: Problem, players: int) -> int:
+    """The model rows that `estimate_with_errors` spends beyond `estimate`."""
+    if _enumerates(problem):
+        return 0
+    return errors.redrawn_rows(problem) * min(default_rows(problem, players), 2**players)
+
+
+def _enumerates(problem: Problem) -> bool:
+    few = problem.features <= enumeration.MOST_PLAYERS
+    return few and 2**problem.features <= default_rows(problem, problem.features)
+
+
+def _by_default(problem: Problem, fit: Fit) -> background.SolverFor:
+    return lambda players: _estimator(problem, fit, players, default_rows(problem, players))
+
+
+def _estimator(problem: Problem, fit: Fit, players: int, each: int) -> Solver:
+    """The best solver on `each` model rows for each row of the reference."""
+    count, device = background.size(problem), problem.inputs.device
+    if 2**players <= each:
+        return enumeration.enumerator(players, device)
+    if count > 1 and each < _least_for_a_fit(players, count):
+        affordable = (each - 2) // (players - 1)
+        if affordable == 1:
+            return orders.sampler(players, 1)
+        return orders.sampler(players, affordable - affordable % 2, paired=True)
+    solvers.check_design(players, each)
+    return fit(players, each, draws.seed_of(problem), device)
 
 
 def may_fit(problem: Problem, players: int) -> bool:

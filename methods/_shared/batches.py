@@ -96,7 +96,7 @@ def over_background(
         )
         values, outputs = explain(pairs)
         if spread is not None:
-            spread.add(values, slice(done, done + rows))
+            spread.add(problem.by_feature(values), slice(done, done + rows))
         bases[done : done + rows] += outputs.reshape(-1, rows).sum(0)
         done += rows if some.stop == len(chosen) else 0
         return values

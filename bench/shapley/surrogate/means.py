@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..errors import widening
+
 
 def draw(rows: int, features: int, count: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
     """Random row numbers (count,), and each feature's place (count, features) in a random order."""
@@ -49,6 +51,4 @@ def adding_up(samples: Tensor, total: Tensor, read: Tensor) -> Tensor:
 
 def variance(samples: Tensor) -> Tensor:
     """(features,): that of the mean, widened so that 1.96 deviations hold 95% on few samples."""
-    freedom = len(samples) - 1
-    widening = 1 + 1.21 / freedom + 1.44 / freedom**2  # Student's t over 1.96, by Fisher's series
-    return samples.var(0) / len(samples) * widening**2
+    return samples.var(0) / len(samples) * widening(len(samples) - 1) ** 2

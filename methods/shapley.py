@@ -53,7 +53,7 @@ def _fitted_rows(problem: bench.Problem, players: int, *, budget: int | None, **
     rows = min(allowed, _enumerated_rows(problem, players))
     if _checks(problem, budget):
         rows += budgets.rows_for_errors(problem, players)
-        rows += players + 1 if budgets.may_fit(problem, players) else 0
+        rows += players + 1 if budgets.fits(problem, players) else 0
     return rows
 
 

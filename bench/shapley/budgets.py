@@ -59,8 +59,8 @@ def estimate_with_errors(problem: Problem, fit: Fit) -> tuple[Tensor, Tensor]:
         values[rows] = each.mean(1)
         if not is_exact:
             spreads[rows] = errors.of_mean(part, each, solver_for)
-    if may_fit(problem, problem.features) and not problem.is_sampled:
-        spreads *= math.sqrt(1 + background.size(problem) / BIAS_EQUALS_NOISE)
+    if not problem.is_sampled:
+        spreads[fitted_rows(problem)] *= math.sqrt(1 + background.size(problem) / BIAS_EQUALS_NOISE)
     return values, spreads
 
 
@@ -94,14 +94,17 @@ def _estimator(problem: Problem, fit: Fit, players: int, each: int) -> Solver:
     return fit(players, each, draws.seed_of(problem), device)
 
 
-def may_fit(problem: Problem, players: int) -> bool:
-    """Whether the default budget goes to a fit, for a row with up to so many players."""
-    count = background.size(problem)
-    allowed = {fewer: default_rows(problem, fewer) for fewer in range(1, players + 1)}
-    return any(
-        2**fewer > each and (count == 1 or each >= _least_for_a_fit(fewer, count))
-        for fewer, each in allowed.items()
-    )
+def fits(problem: Problem, players: int) -> bool:
+    """Whether the default budget goes to a fit, on a reference row that leaves so many players."""
+    count, each = background.size(problem), default_rows(problem, players)
+    return 2**players > each and (count == 1 or each >= _least_for_a_fit(players, count))
+
+
+def fitted_rows(problem: Problem) -> Tensor:
+    """(rows,): true where it `fits` on any row of the reference."""
+    counts = torch.stack(list(background.player_counts(problem)))
+    sizes = [players for players in counts.unique().tolist() if fits(problem, players)]
+    return torch.isin(counts, counts.new_tensor(sizes)).any(0)
 
 
 def _least_for_a_fit(players: int, count: int) -> float:

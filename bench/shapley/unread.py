@@ -17,6 +17,7 @@ from . import budgets, draws, solvers
 
 ROUNDING = 1e-5  # of the outputs' range
 LEAST_UNCHANGED = 0.25  # rounding leaves at least this share of outputs exactly as they were
+WALKED_ROWS = 4  # of the reference
 LEAST_COALITIONS = 4
 AT_STAKE = 1e-3  # of the sum of a row's squared values
 
@@ -43,16 +44,18 @@ def zeroed(problem: Problem, values: Tensor) -> Tensor:
     """
 
     def solver_for(players: int) -> Solver:
-        usual, fitted = budgets.default_rows(problem, players), budgets.may_fit(problem, players)
+        usual = budgets.default_rows(problem, players)
 
         def shares(game: Game) -> Tensor:
             found = values[game.rows].gather(1, game.features).double()
-            suspects = found != 0
-            if not fitted:  # enumeration and orders give an unread player nothing but rounding
-                suspects &= found.abs() <= ROUNDING * found.abs().amax(1, keepdim=True)
-            if not suspects.any():
+            # Enumeration and orders give an unread player nothing but rounding.
+            tiny = found.abs() <= ROUNDING * found.abs().amax(1, keepdim=True)
+            suspects = (found != 0) & (tiny | budgets.fitted_rows(game.problem)[:, None])
+            rows = suspects.any(1).nonzero()[:, 0]
+            if not len(rows):
                 return found
-            unread = _unread(game, found, suspects, usual)
+            unread = torch.zeros_like(suspects)
+            unread[rows] = _unread(game.take(rows), found[rows], suspects[rows], usual)
             kept = found * ~unread
             mended = solvers.with_gap_shared(kept, kept.abs(), found.sum(1)).masked_fill(unread, 0)
             return torch.where(unread.any(1, keepdim=True), mended, found)
@@ -69,10 +72,14 @@ def _unread(game: Game, found: Tensor, suspects: Tensor, usual: int) -> Tensor:
     """
     # One order on one row of the reference clears most players.
     problem, nobody = game.problem, torch.zeros_like(suspects)
-    on_first = replace(problem, baseline=problem.reference[:, 0], averaged=False)
-    changes, worth = _walk(replace(game, problem=on_first), nobody, ~nobody)
+    changes, worth = _walk(_against(game, 0), nobody, ~nobody)
     limits = tolerance(worth)
     suspects = suspects & (changes.abs() <= limits[:, None])
+    # A few more clear those, such as categories, that equal the first.
+    for other in range(1, min(WALKED_ROWS, problem.reference.shape[1])):
+        if suspects.any():
+            changes, _ = _walk(_against(game, other), ~suspects, suspects)
+            suspects &= changes.abs() <= limits[:, None]
 
     rng = draws.design_generator(draws.seed_of(problem), game.size)
     # A few coalitions settle a row, unless its suspects hold so much that a miss would show.
@@ -86,6 +93,13 @@ def _unread(game: Game, found: Tensor, suspects: Tensor, usual: int) -> Tensor:
             suspects[rows] &= ~cleared
             rows = rows[cleared.any(1) & suspects[rows].any(1)]
     return suspects
+
+
+def _against(game: Game, number: int) -> Game:
+    """The same game on one row of its reference."""
+    problem = game.problem
+    single = replace(problem, baseline=problem.reference[:, number], averaged=False)
+    return replace(game, problem=single)
 
 
 def _cleared(game: Game, suspects: Tensor, tried: Tensor, limits: Tensor) -> Tensor:

@@ -17,7 +17,6 @@ from . import budgets, draws, solvers
 
 ROUNDING = 1e-5  # of the outputs' range
 LEAST_UNCHANGED = 0.25  # rounding leaves at least this share of outputs exactly as they were
-WALKED_ROWS = 4  # of the reference
 LEAST_COALITIONS = 4
 AT_STAKE = 1e-3  # of the sum of a row's squared values
 
@@ -72,14 +71,14 @@ def _unread(game: Game, found: Tensor, suspects: Tensor, usual: int) -> Tensor:
     """
     # One order on one row of the reference clears most players.
     problem, nobody = game.problem, torch.zeros_like(suspects)
-    changes, worth = _walk(_against(game, 0), nobody, ~nobody)
+    on_first = replace(problem, baseline=problem.reference[:, 0], averaged=False)
+    changes, worth = _walk(replace(game, problem=on_first), nobody, ~nobody)
     limits = tolerance(worth)
     suspects = suspects & (changes.abs() <= limits[:, None])
-    # A few more clear those, such as categories, that equal the first.
-    for other in range(1, min(WALKED_ROWS, problem.reference.shape[1])):
-        if suspects.any():
-            changes, _ = _walk(_against(game, other), ~suspects, suspects)
-            suspects &= changes.abs() <= limits[:, None]
+    # One on the whole reference clears those, such as categories, that equal its first row.
+    if problem.reference.shape[1] > 1 and len(rows := suspects.any(1).nonzero()[:, 0]):
+        changes, _ = _walk(game.take(rows), ~suspects[rows], suspects[rows])
+        suspects[rows] &= changes.abs() <= limits[rows, None]
 
     rng = draws.design_generator(draws.seed_of(problem), game.size)
     # A few coalitions settle a row, unless its suspects hold so much that a miss would show.
@@ -93,13 +92,6 @@ def _unread(game: Game, found: Tensor, suspects: Tensor, usual: int) -> Tensor:
             suspects[rows] &= ~cleared
             rows = rows[cleared.any(1) & suspects[rows].any(1)]
     return suspects
-
-
-def _against(game: Game, number: int) -> Game:
-    """The same game on one row of its reference."""
-    problem = game.problem
-    single = replace(problem, baseline=problem.reference[:, number], averaged=False)
-    return replace(game, problem=single)
 
 
 def _cleared(game: Game, suspects: Tensor, tried: Tensor, limits: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """DeepLIFT (Shrikumar et al. 2017) that sums to f(x) − f(baseline) on any model that it accepts."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -15,7 +14,6 @@ from bench.core.problem import Model
 from ._deeplift import rescale, revealcancel
 from ._deeplift.checking import checked
 from ._deeplift.pairing import paired
-from ._deeplift.pairs import Pair
 from ._deeplift.tracing import Trace, trace
 from ._shared.batches import background_sets, by_chunks, draw, over_background
 
@@ -45,7 +43,7 @@ def deeplift_complete(
 
     With `baselines` above 0, it averages over that many background rows instead of the reference.
     """
-    explain = _Explainer(_RULES[rule])
+    explain = _Explainer(rule)
     if baselines or problem.averaged:
         found = over_background(problem, draw(problem, baselines or None), explain)
     else:
@@ -57,7 +55,7 @@ def deeplift_complete(
 class _Explainer:
     """Explains batches, and keeps the last pass on the baselines, as the next often repeats it."""
 
-    multipliers: Callable[[Pair, Pair], Tensor]
+    rule: str
     last: Trace | None = None
     last_model: Model | None = None
     precision: torch.dtype = torch.float64
@@ -68,8 +66,9 @@ class _Explainer:
     @torch.no_grad()
     def __call__(self, problem: bench.Problem) -> tuple[Tensor, Tensor]:
         at_baselines = self._at_baselines(problem)
-        start, end = paired(trace(problem.model, problem.inputs, at_baselines.noise), at_baselines)
-        values = start.delta.mul_(self.multipliers(start, end))
+        at_inputs = trace(problem.model, problem.inputs, at_baselines.noise)
+        start, end = paired(at_inputs, at_baselines, self.rule)
+        values = start.delta.mul_(_RULES[self.rule](start, end))
         values, self.precision, gap = checked(problem, values, end)
         self.tf32 = self.precision == torch.float16 and rounds_to_tf32(values)
         self.gap, self.change = max(self.gap, gap), max(self.change, float(end.delta.abs().max()))

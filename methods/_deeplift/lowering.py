@@ -20,7 +20,7 @@ Rewrite = Callable[..., Any]
 _REWRITES: dict[str, Rewrite] = maxima.REWRITES | normalisation.REWRITES | recurrent.REWRITES
 
 
-def lowered(outputs: list[Pair]) -> list[Pair | Tensor]:
+def lowered(outputs: list[Pair], rule: str) -> list[Pair | Tensor]:
     """The outputs of one call, with the same values but made by primitive operations."""
     first = outputs[0]
     if not first.sources:  # they cancelled
@@ -29,6 +29,8 @@ def lowered(outputs: list[Pair]) -> list[Pair | Tensor]:
         args = mapped(first.args, Pair, lambda p: p.args["self"] if p.name == "detach" else p)
         outputs = [replace(output, args=args) for output in outputs]
     rewrite = _REWRITES.get(first.name)
+    if rule == "rescale":
+        rewrite = recurrent.FOR_RESCALE.get(first.name, rewrite)
     made = rewrite(outputs, **outputs[0].args) if rewrite else None
     if made is None:
         return list(outputs)

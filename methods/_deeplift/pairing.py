@@ -14,7 +14,7 @@ from .pairs import Pair, refusal
 from .tracing import Trace, Value
 
 
-def paired(at_inputs: Trace, at_baselines: Trace) -> tuple[Pair, Pair]:
+def paired(at_inputs: Trace, at_baselines: Trace, rule: str) -> tuple[Pair, Pair]:
     """The model's input and its output, as the two ends of a graph of primitive operations."""
     start = Pair(at_inputs.rows.tensor, at_baselines.rows.tensor)
     known: dict[tuple[Value, Value], Any] = {(at_inputs.rows, at_baselines.rows): start}
@@ -30,7 +30,7 @@ def paired(at_inputs: Trace, at_baselines: Trace) -> tuple[Pair, Pair]:
         args = {key: _join(known, arg, other.args[key], name) for key, arg in one.args.items()}
         ends = list(zip(one.outputs, other.outputs, strict=True))
         outputs = [Pair(a.tensor, b.tensor, name, args, one.op) for a, b in ends]
-        known.update(zip(ends, lowered(outputs), strict=True))
+        known.update(zip(ends, lowered(outputs, rule), strict=True))
     end = _join(known, at_inputs.output, at_baselines.output, "the output")
     return start, end if isinstance(end, Pair) else Pair(end, end, "constant")
 

@@ -1,10 +1,13 @@
 """Rewrites of packed sequences and fused kernels, in the form that `lowering` describes."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from . import rescale
 from .operations import aten
 from .pairs import Pair, apply
 
@@ -48,23 +51,61 @@ def _lstm_cell(outputs: list[Pair], cx: Any, **rest: Any) -> list[Pair]:
     return _lstm_step([a + b for a, b in zip(*_both_gates(rest, 4), strict=True)], cx)
 
 
-def _lstm_layer(outputs: list[Pair], input: Any, hx_: Any, cx_: Any, **rest: Any) -> list[Pair]:
+def _lstm_layer(
+    scan: Callable[..., Pair], outputs: list[Pair], input: Any, hx_: Any, cx_: Any, **rest: Any
+) -> list[Pair]:
     """oneDNN's kernel: one layer in one direction, on (steps, rows, width)."""
     steps, rows, width = outputs[0].shape
-    given = apply(aten.mm.default, input.reshape(steps * rows, -1), rest["weight0"].T)
+
+    def in_order(values: Any) -> Any:
+        return apply(aten.flip.default, values, [0]) if rest["reverse"] else values
+
+    given = apply(aten.mm.default, in_order(input).reshape(steps * rows, -1), rest["weight0"].T)
     if rest["has_biases"]:
         given = given + (rest["weight2"] + rest["weight3"])
-    hidden, cell, states = hx_.reshape(rows, width), cx_.reshape(rows, width), {}
-    for step in sorted(range(steps), reverse=rest["reverse"]):
-        gates = apply(aten.slice.Tensor, given, 0, step * rows, (step + 1) * rows)
-        gates = gates + apply(aten.mm.default, hidden, rest["weight1"].T)
-        hidden, cell = _lstm_step(_gates(gates, None, 4), cell)
-        states[step] = hidden
-    joined = apply(aten.cat.default, [states[step] for step in range(steps)], 0)
+    first = hx_.reshape(rows, width), cx_.reshape(rows, width)
+    states = scan(given.reshape(steps, rows, -1), *first, rest["weight1"], in_order(outputs[0]))
+    hidden, cells = (apply(aten.select.int, states, 2, at) for at in (0, 1))
+    last = (apply(aten.select.int, part, 0, -1) for part in (hidden, cells))
     return [
         new.reshape(*old.shape)
-        for new, old in zip((joined, hidden, cell), outputs[:3], strict=True)
+        for new, old in zip((in_order(hidden), *last), outputs[:3], strict=True)
     ]
+
+
+def _unrolled(given: Any, hidden: Any, cell: Any, weight: Tensor, known: Pair) -> Pair:
+    """A scan as primitive operations, which any rule can follow."""
+    states = []
+    for step in range(given.shape[0]):
+        gates = apply(aten.select.int, given, 0, step) + apply(aten.mm.default, hidden, weight.T)
+        hidden, cell = _lstm_step(_gates(gates, None, 4), cell)
+        states.append(apply(aten.stack.default, [hidden, cell], 1))
+    joined: Pair = apply(aten.stack.default, states, 0)
+    return joined
+
+
+def _scan(given: Any, hidden: Any, cell: Any, weight: Tensor, known: Pair) -> Pair:
+    """The operation that `scans` describes. `known` holds the hidden state after each step."""
+    steps, rows, width = known.shape
+
+    def ends(value: Any) -> Tensor:
+        return torch.stack([value.x, value.base] if isinstance(value, Pair) else [value, value])
+
+    gates = ends(given) + torch.cat([ends(hidden)[:, None], ends(known)[:, :-1]], 1) @ weight.T
+    admit, forget, new, _ = gates.transpose(0, 1).chunk(4, -1)
+    cells = [ends(cell)]
+    for kept, added in zip(forget.sigmoid(), admit.sigmoid() * new.tanh(), strict=True):
+        cells.append(torch.addcmul(added, kept, cells[-1]))
+    at_inputs, at_baselines = torch.cat([gates, torch.stack(cells[:-1], 1)], -1).flatten(1, 2)
+    start = Pair(at_inputs, at_baselines)
+    *parts, before = _gates(start, None, 5)
+    after = _lstm_step(parts, before)
+    slopes = torch.stack([rescale.multipliers(start, state) for state in after])
+    states = torch.stack([ends(state) for state in after], 2).view(2, steps, rows, 2, width)
+    operands = {"given": given, "hidden": hidden, "cell": cell, "weight": weight}
+    return Pair(
+        states[0], states[1], "scan", operands | {"slopes": slopes.view(2, steps, rows, 5, width)}
+    )
 
 
 def _gru_cell(outputs: list[Pair], hx: Any, **rest: Any) -> Pair:
@@ -76,7 +117,9 @@ def _gru_cell(outputs: list[Pair], hx: Any, **rest: Any) -> Pair:
 
 REWRITES: dict[str, Any] = {
     "_pack_padded_sequence": _pack,
-    "mkldnn_rnn_layer": _lstm_layer,
+    "mkldnn_rnn_layer": partial(_lstm_layer, _unrolled),
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_gru_cell": _gru_cell,
 }
+FOR_RESCALE: dict[str, Any] = {"mkldnn_rnn_layer": partial(_lstm_layer, _scan)}
+"""Quicker rewrites, which give the same values under the Rescale rule alone."""

@@ -18,7 +18,7 @@ from torch import Tensor
 
 import bench
 
-from . import linear, masks, softmax
+from . import linear, masks, scans, softmax
 from .elementwise import slopes
 from .linear import Flow
 from .pairs import Pair, history, middle, refusal
@@ -62,6 +62,8 @@ def back(pair: Pair, multiplier: Tensor) -> Flow:
         return masks.mended(pair, multiplier, flow) if pair.masked else flow
     if pair.name in softmax.NAMES:
         return softmax.back(pair, multiplier)
+    if pair.name == "scan":
+        return scans.back(pair, multiplier)
     if pair.name == "unmask":
         return masks.unmask_back(pair, multiplier)
     if not pair.sources or not multiplier.any():

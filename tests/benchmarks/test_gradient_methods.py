@@ -169,6 +169,23 @@ def test_deeplift_complete_against_two_forward_passes_and_one_backward(name, row
     race(call("deeplift-complete", problem), passes, within=1.5)
 
 
+def test_deeplift_complete_on_an_lstm_against_captums_ig(race):
+    from captum.attr import IntegratedGradients
+
+    with seeded(0):
+        layer, head, row = (
+            nn.LSTM(8, 96, batch_first=True),
+            nn.Linear(96, 1),
+            torch.randn(1, 120, 8),
+        )
+
+    def model(rows):
+        return head(layer(rows)[0][:, -1])
+
+    peer = IntegratedGradients(model)
+    race(lambda: bench.explain(model, row), lambda: peer.attribute(row, target=0), within=2)
+
+
 def test_deeplift_completes_memory_stays_flat_on_a_transformer(flat_memory):
     few, many = (replace(real_sized("distilbert", rows), batch=8) for rows in (8, 32))
     flat_memory("deeplift-complete", few, many)

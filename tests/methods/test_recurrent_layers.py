@@ -72,6 +72,37 @@ def test_lengths_that_differ_at_the_baseline(kind, method):
     assert torch.allclose(bench.explain(model, x[2:3], method, 0.0), values[2:3], atol=1e-5)
 
 
+@pytest.mark.parametrize("method", RULES)
+@pytest.mark.parametrize("first", ["state", "steps", "both"])
+def test_an_lstm_is_explained_as_its_steps_written_out(first, method):
+    layer, x = nn.LSTM(3, 3, bidirectional=True).eval(), torch.randn(4, 9, 3)
+
+    def given(rows):
+        steps = (rows if first != "state" else x[:1].expand_as(rows)).transpose(0, 1)
+        state = (rows if first != "steps" else torch.ones_like(rows)).transpose(0, 1)
+        return steps, state[:2].contiguous(), state[2:4].contiguous()
+
+    def fused(rows):
+        steps, *state = given(rows)
+        outputs, (_, cell) = layer(steps, state)
+        return outputs.sum((0, 2)) + cell.sum((0, 2))
+
+    def written_out(rows):
+        (steps, hiddens, cells), total = given(rows), 0
+        for side, (w, u, b, c) in enumerate(layer.all_weights):
+            hidden, cell = hiddens[side], cells[side]
+            for step in steps.flip(0) if side else steps:
+                i, f, g, o = (step @ w.T + (b + c) + hidden @ u.T).chunk(4, 1)
+                cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
+                hidden = o.sigmoid() * cell.tanh()
+                total = total + hidden.sum(1)
+            total = total + cell.sum(1)
+        return total
+
+    values = bench.explain(fused, x, method, 0.3)
+    assert torch.allclose(values, bench.explain(written_out, x, method, 0.3), atol=1e-4)
+
+
 def test_a_model_that_reads_the_longest_length_is_refused():
     def model(x):
         packed = pack_padded_sequence(x, (x != 0).any(2).sum(1).clamp(min=1), batch_first=True)

@@ -75,13 +75,14 @@ def scores():
 def start(tmp_path):
     """Start `python ARGUMENTS` outside the checkout, as a process that ends with the test."""
     started = []
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
     def popen(*arguments, env=None, **options):
         piped = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": tmp_path}
         started.append(
             subprocess.Popen(
                 [sys.executable, *map(str, arguments)],
-                env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
+                env=os.environ | {"PYTHONPATH": paths} | (env or {}),
                 encoding="utf-8",
                 start_new_session=True,
                 **piped | options,

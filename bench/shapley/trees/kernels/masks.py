@@ -7,8 +7,8 @@ masks is worked out once, and rows look theirs up.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from .bits import count_ones, lowest_one
 from .compiling import compiled
 from .edges import fill_taken
 
@@ -107,16 +107,16 @@ def _pair(
     sizes = np.empty(kinds, np.uint32)
     gains, losses = np.empty(kinds), np.zeros(kinds)
     for kind in range(kinds):
-        sizes[kind] = _size(row_masks[kind])
+        sizes[kind] = count_ones(row_masks[kind])
     for other in range(len(other_masks)):
         mask = other_masks[other]
-        size, share = _size(mask), value * shares[other]
+        size, share = count_ones(mask), value * shares[other]
         for kind in range(kinds):
             reached = share if row_masks[kind] & mask == 0 else 0.0
             gains[kind] = reached * weights[size, sizes[kind]]
             losses[kind] += reached * weights[sizes[kind], size]
         while mask:
-            found = table[trailing_zeros(mask)]
+            found = table[lowest_one(mask)]
             for kind in range(kinds):
                 found[kind] += gains[kind]
             mask &= mask - 1
@@ -124,12 +124,3 @@ def _pair(
         found = table[slot]
         for kind in range(kinds):
             found[kind] -= losses[kind] * ((row_masks[kind] >> slot) & 1)
-
-
-@compiled
-def _size(mask: int) -> int:
-    count = 0
-    while mask:
-        mask &= mask - 1
-        count += 1
-    return count

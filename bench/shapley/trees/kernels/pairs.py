@@ -6,8 +6,8 @@ none of them takes is left out.
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from .bits import lowest_one
 from .compiling import compiled
 from .edges import fill_taken, takes
 
@@ -75,7 +75,7 @@ def add_values(
                         loss += loss_aside[level]
                     bits = parted[level]
                     while bits:
-                        other = trailing_zeros(bits)
+                        other = lowest_one(bits)
                         bits &= bits - _ONE
                         value += gains[other]
                         gains[other] += gains_aside[level, other]
@@ -103,14 +103,14 @@ def add_values(
                     loss_aside[level], loss = loss, 0.0
                 bits = parted[level] = going & passed[edge.earlier] & ~words[at]
                 while bits:
-                    other = trailing_zeros(bits)
+                    other = lowest_one(bits)
                     bits &= bits - _ONE
                     gains_aside[level, other], gains[other] = gains[other], 0.0
                     other_failures[other] += 1
                 if edge.leaf:
                     own, worth = failures[level], values[at]
                     while going:
-                        other = trailing_zeros(going)
+                        other = lowest_one(going)
                         going &= going - _ONE
                         share = worth * shares[row, other]
                         gains[other] += share * weights[other_failures[other], own]

@@ -13,8 +13,8 @@ A split's table holds both sums for each A. Sets of players are the bits of thei
 
 import numpy as np
 from numba import uint32, uint64
-from numba.cpython.unsafe.numbers import trailing_zeros
 
+from .bits import count_ones, lowest_one
 from .compiling import compiled, inlined
 from .edges import takes
 
@@ -79,7 +79,7 @@ def add_counts(
                 elif subset == own:
                     counts[depth, subset] = _both(meets[depth], meets[0], joint[1])
                 else:
-                    lowest, held = depths[depth, trailing_zeros(subset - own)], _size(subset)
+                    lowest, held = depths[depth, lowest_one(subset - own)], count_ones(subset)
                     counts[depth, subset] = _both(joint[held - 1], meets[lowest], joint[held])
             if edge.left:
                 for subset in range(size):
@@ -119,17 +119,7 @@ def _both(first: np.ndarray, second: np.ndarray, both: np.ndarray) -> int:
     count = 0
     for word in range(len(both)):
         both[word] = first[word] & second[word]
-        count += _size(first[word] & second[word])
-    return count
-
-
-@inlined
-def _size(bits: int) -> int:
-    """How many bits are set. The compiler knows this loop, and makes one instruction of it."""
-    bits, count = uint64(bits), 0
-    while bits:
-        bits &= bits - uint64(1)
-        count += 1
+        count += count_ones(first[word] & second[word])
     return count
 
 
@@ -154,7 +144,7 @@ def finish(
             start += len(table)
             reached[at] = table[-1, 0] / count
             for subset in range(len(table)):
-                absent = _size(subset)
+                absent = count_ones(subset)
                 share, present = table[subset, 0] / count, width - absent
                 table[subset, 0] = share * weights[present, absent]
                 table[subset, 1] = share * (weights[present, absent] + weights[absent, present])

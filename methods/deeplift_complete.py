@@ -10,6 +10,7 @@ from torch import Tensor
 import bench
 from bench.core.devices import rounds_to_tf32
 from bench.core.problem import Model
+from bench.shapley import interactions
 
 from ._deeplift import rescale, revealcancel
 from ._deeplift.checking import checked
@@ -25,6 +26,13 @@ def _passes(problem: bench.Problem, _: int, *, rule: str, baselines: int) -> flo
     return count * (5 if rule == "rescale" else 10)
 
 
+def _interactions(problem: bench.Problem, *, rule: str, baselines: int) -> Tensor:
+    """It is a network's default, and its values come near Shapley values."""
+    if baselines:
+        raise bench.Skip("gives no interactions with the option baselines; leave it out")
+    return interactions.estimate(problem)
+
+
 @bench.method(
     "deeplift-complete",
     needs="gradients",
@@ -32,6 +40,7 @@ def _passes(problem: bench.Problem, _: int, *, rule: str, baselines: int) -> flo
     takes="rows",
     averages=False,
     passes=_passes,
+    interactions=_interactions,
 )
 def deeplift_complete(
     problem: bench.Problem,

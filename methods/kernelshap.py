@@ -14,7 +14,7 @@ from torch import Tensor
 import bench
 from bench.core import coalitions
 from bench.core.coalitions import Game, Solver
-from bench.shapley import background, budgets, draws, solvers
+from bench.shapley import background, budgets, draws, interactions, solvers
 
 from ._shared.rebinding import drawing_from
 
@@ -26,7 +26,12 @@ class _Unsolvable(Exception):
     """The coalitions drawn cannot tell some of the players apart."""
 
 
-@bench.method("kernelshap", takes="features", passes=budgets.regression_rows)
+@bench.method(
+    "kernelshap",
+    takes="features",
+    passes=budgets.regression_rows,
+    interactions=interactions.estimate,
+)
 def kernelshap(problem: bench.Problem, *, budget: bench.Count | None = None) -> Tensor:
     """SHAP's KernelExplainer: weighted least squares on sampled coalitions, a row at a time.
 

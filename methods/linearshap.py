@@ -1,6 +1,7 @@
 """Shapley values of linear models, in closed form."""
 
 import bench
+from bench.shapley import interactions
 
 TRIAL_ROWS = 8
 
@@ -14,7 +15,12 @@ def _suits(problem: bench.Problem) -> bool:
 
 
 @bench.method(
-    "linearshap", takes="features", procedure="linear", passes=lambda *_: 10, suits=_suits
+    "linearshap",
+    takes="features",
+    procedure="linear",
+    passes=lambda *_: 10,
+    suits=_suits,
+    interactions=interactions.none,
 )
 def linearshap(problem: bench.Problem) -> bench.Attribution:
     """Exact Shapley values of a linear model, against the whole background.

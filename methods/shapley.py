@@ -16,6 +16,7 @@ from bench.shapley import (
     draws,
     enumeration,
     gradients,
+    interactions,
     orders,
     surrogate,
     unread,
@@ -25,7 +26,7 @@ from ._shared.autograd import WITH_GRADIENT
 
 Positive = Annotated[float, Field(gt=0)]
 DEFAULT_PERMUTATIONS = 32
-_method = partial(bench.method, takes="features")
+_method = partial(bench.method, takes="features", interactions=interactions.estimate)
 
 
 def _enumerated_rows(problem: bench.Problem, players: int, **_: int) -> int:
@@ -33,7 +34,12 @@ def _enumerated_rows(problem: bench.Problem, players: int, **_: int) -> int:
     return 2 ** min(players, enumeration.MOST_PLAYERS + 1) * background.size(problem)
 
 
-@_method("shapley-exact", procedure=enumeration.ENUMERATION, passes=_enumerated_rows)
+@_method(
+    "shapley-exact",
+    procedure=enumeration.ENUMERATION,
+    passes=_enumerated_rows,
+    interactions=interactions.exact,
+)
 def shapley_exact(problem: bench.Problem, *, limit: bench.Count = 100_000_000) -> Tensor:
     """Exact Shapley values, from every coalition of the features that differ from the reference.
 

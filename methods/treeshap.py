@@ -22,6 +22,7 @@ def _passes(problem: bench.Problem, players: int, *, paths: bool, stock: bool) -
     suits=trees.suits,
     reads_reference=lambda *, paths, stock: not paths,
     threaded=True,
+    interactions=trees.interactions,
 )
 def treeshap(
     problem: bench.Problem, *, paths: bool = False, stock: bool = False

@@ -13,10 +13,10 @@ from bench.core import devices
 from bench.core.calling import BadAttribution, attribute, require
 from bench.core.case import Case
 from bench.core.isolation import frozen, isolate, outside_weights
-from bench.core.problem import Attribution
+from bench.core.problem import Attribution, Problem
 from bench.core.removal import UNREAD, FromRows, Population, Removal
-from bench.core.seeding import stream
-from bench.errors import Skip
+from bench.core.seeding import own_generator, stream
+from bench.errors import Skip, UsageError
 from bench.registry.entries import METHODS, Bound, Method
 from bench.shapley import trees
 from bench.shapley.setups import Setups
@@ -24,6 +24,7 @@ from bench.subjects import checks
 from bench.subjects.subject import Subject
 
 PREFERRED = ("treeshap", "linearshap", "deeplift-complete", "shapley-surrogate", "shapley-gp")
+MOST_INTERACTIONS = 250_000_000  # numbers in one result, which is 2 GB
 
 Known = tuple[Tensor | None, Tensor]
 """Some rows' targets and outputs, from an earlier pass of the model."""
@@ -94,6 +95,21 @@ class Engine:
         label, about = self.method.label, self.reference.about
         return Explained(label, subject, rows, case, answer, outputs, caveat, about)
 
+    def interactions(self, whole: Explained) -> Tensor:
+        """(rows, features, features), in SHAP's convention, for what `explain` returned."""
+        method, problem, answer = self.method, whole.case.scored_problem, whole.answer
+        require_interactions(method, problem)
+        assert method is not None and method.entry.interactions is not None
+        generator = own_generator(_stream("interactions", self.seed))
+        population = problem.population if answer.on_population else None
+        problem = replace(problem, generator=generator, population=population)
+        with torch.no_grad(), self._arithmetic(self.subject.options.precision), _named(method):
+            found: Tensor = method.entry.interactions(problem, **method.resolved)
+        if not found.sum().isfinite():
+            raise UsageError("the model returns NaN or infinity where some features are removed")
+        found.diagonal(dim1=1, dim2=2).add_(answer.values.flatten(1) - found.sum(2))
+        return found
+
     def outputs(self, rows: Any, target: Any, positions: Tensor) -> Known:
         """The pass that `explain` begins with, which refuses any row that the model rejects."""
         with torch.inference_mode(False), self._arithmetic():
@@ -143,6 +159,24 @@ class Engine:
 
 
 _stream = cache(stream)
+
+
+def require_interactions(method: Bound[Method] | None, problem: Problem) -> None:
+    """Refuse too large a result, and a method whose values are not Shapley values."""
+    count, features = len(problem.inputs), problem.features
+    if (numbers := count * features**2) > MOST_INTERACTIONS:
+        fit = MOST_INTERACTIONS // features**2
+        fewer = f"give at most {fit:,} rows at a time, or " if fit else ""
+        raise UsageError(
+            f"the interactions of {count:,} × {features:,} × {features:,} would take "
+            f"{numbers * problem.inputs.itemsize / 1e9:,.1f} GB, and the limit is "
+            f"{MOST_INTERACTIONS:,} numbers; {fewer}group the features"
+        )
+    if method is not None and method.entry.interactions is None:
+        raise Skip(
+            f"interactions split Shapley values, which {method.label} does not give; "
+            "leave the method out, or name shapley-gp"
+        )
 
 
 @contextmanager

@@ -21,10 +21,10 @@ from bench.registry.specs import resolve_one
 from bench.subjects import reference, setup
 from bench.subjects.models import loading, parcel
 from bench.subjects.options import Options
-from bench.subjects.rows import is_pandas, is_sparse
+from bench.subjects.rows import as_array, is_pandas, is_sparse
 from bench.subjects.subject import Subject
 
-from .engine import Engine
+from .engine import Engine, Explained, require_interactions
 from .explanation import Explanation
 
 
@@ -92,12 +92,30 @@ class Explainer:
         """Explain a table, tensors, strings or images. `target` replaces the explainer's own."""
         with _TURNS.taken(self), torch.inference_mode(False):
             engine, rows = self._ready_for(snapshot(rows))
-            whole = engine.explain(rows, self._options.target if target is None else target)
-            new = [note for note in whole.warnings if note not in self._warned]
-            self._warned.update(new)
-        for note in new:
-            warnings.warn(note, stacklevel=2)
+            whole, notes = self._explained(engine, rows, target)
+        _warn(notes)
         return Explanation.of(whole)
+
+    def interactions(self, rows: Any, target: Any = None) -> np.ndarray:
+        """Shapley interaction values (rows, features, features), in SHAP's convention.
+
+        Entries (i, j) and (j, i) each hold half of a pair's interaction. The diagonal holds the
+        rest of each feature's value, so the last axis sums to `explainer(rows).values`.
+        """
+        with _TURNS.taken(self), torch.inference_mode(False):
+            engine, rows = self._ready_for(snapshot(rows))
+            require_interactions(engine.method, engine.subject.case(rows).problem)
+            whole, notes = self._explained(engine, rows, target)
+            found = engine.interactions(whole)
+        _warn(notes)
+        return as_array(found)
+
+    def _explained(self, engine: Engine, rows: Any, target: Any) -> tuple[Explained, list[str]]:
+        """With the warnings that no earlier call gave."""
+        whole = engine.explain(rows, self._options.target if target is None else target)
+        new = [note for note in whole.warnings if note not in self._warned]
+        self._warned.update(new)
+        return whole, new
 
     def _ready_for(self, rows: Any) -> tuple[Engine, Any]:
         """The engine, and the rows as its subject takes them."""
@@ -147,6 +165,11 @@ class Explainer:
         return f"<Explainer by {method}, against {engine.reference.about}>"
 
 
+def _warn(notes: list[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+
+
 def _unpickled(kind: type[Explainer], content: bytes) -> Explainer:
     explainer = kind.__new__(kind)
     vars(explainer).update(parcel.unpack(content))
@@ -176,8 +199,7 @@ def explain(
         recipe = setup.of_rows(loading.given(model), inputs, given, "call", reference=needed)
         subject = recipe.build()
         whole = Engine(subject, named, seed).explain(recipe.sample.rows, target)
-    for note in whole.warnings:
-        warnings.warn(note, stacklevel=2)
+    _warn(whole.warnings)
     if subject.recipe.reference_rows and background is not None and not whole.answer.on_population:
         warnings.warn(f"the reference is {whole.reference}", stacklevel=2)
     return subject.in_form_of(whole.rows, whole.answer.values)

@@ -49,6 +49,7 @@ def method(
     suits: Callable[[Any], bool] = always,
     reads_reference: Callable[..., bool] = always,
     threaded: bool = False,
+    interactions: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]:
     """Register `function(problem, *, options) -> attributions` as a method.
 
@@ -67,6 +68,8 @@ def method(
     suits: `(problem)` -> whether it is worth comparing there, where no methods are named.
     reads_reference: `(**options)` -> whether it reads one. If not, a table needs no background.
     threaded: it uses several cores by itself, so the command `explain` starts no workers for it.
+    interactions: for a method of Shapley values, `(problem, **options)` -> half of each pair's
+        Shapley interaction, (rows, features, features). `Explainer.interactions` adds the diagonal.
     """
     return _decorator(
         METHODS,
@@ -83,6 +86,7 @@ def method(
         suits=suits,
         reads_reference=reads_reference,
         threaded=threaded,
+        interactions=interactions,
     )
 
 

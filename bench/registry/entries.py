@@ -58,6 +58,7 @@ class Method(Entry):
     suits: Callable[[Any], bool] = always
     reads_reference: Callable[..., bool] = always
     threaded: bool = False
+    interactions: Callable[..., Any] | None = None
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,17 @@ def explain(problem: Problem, *, paths: bool = False, stock: bool = False) -> At
     return attribution(problem, paths, _OUTPUTS.get())
 
 
+def interactions(problem: Problem, *, paths: bool = False, stock: bool = False) -> Tensor:
+    """What `treeshap` declares: each pair's interaction, against what `explain` takes."""
+    if paths or stock:
+        option = "paths" if paths else "stock"
+        raise Skip(f"gives no interactions with {option}=true; leave that option out")
+    _require_trees(problem)
+    from .pairwise import of_pairs
+
+    return of_pairs(problem)
+
+
 def _require_trees(problem: Problem) -> None:
     if hasattr(problem.adapter, "given"):  # a table's estimator
         from .. import steps

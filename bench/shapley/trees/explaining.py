@@ -112,7 +112,7 @@ def _chunks(problem: Problem, columns: int) -> Iterator[tuple[np.ndarray, Tensor
             yield features, some
 
 
-def _targets(problem: Problem) -> np.ndarray:
+def targets_of(problem: Problem) -> np.ndarray:
     if problem.targets is None:
         return np.zeros(len(problem.inputs), int)
     return problem.targets.cpu().numpy()
@@ -120,7 +120,7 @@ def _targets(problem: Problem) -> np.ndarray:
 
 def _on_population(reading: Reading, population: Population, problem: Problem) -> Found:
     numbers_of = partial(reading.numbers, population.layout)
-    targets, numbers = _targets(problem), numbers_of(problem.inputs)
+    targets, numbers = targets_of(problem), numbers_of(problem.inputs)
     shares = np.empty((len(population.layout.players), len(targets)))
     variances = np.zeros_like(shares)
 
@@ -129,7 +129,7 @@ def _on_population(reading: Reading, population: Population, problem: Problem) -
 
     for output in np.unique(targets).tolist():
         rows = np.flatnonzero(targets == output)
-        _on_threads(partial(fill, output), rows)
+        on_threads(partial(fill, output), rows)
         if total := problem.population_total:
             variances[:, rows] += population.sampling_variances(output, total, numbers_of)[:, None]
     return Found(shares, population.means[targets], variances if variances.any() else None)
@@ -137,7 +137,7 @@ def _on_population(reading: Reading, population: Population, problem: Problem) -
 
 def _explained(reading: Reading, layout: Layout, problem: Problem, paths: bool) -> Found:
     """By paths, or against the problem's reference."""
-    count, targets = len(problem.inputs), _targets(problem)
+    count, targets = len(problem.inputs), targets_of(problem)
     numbers = reading.numbers(layout, problem.inputs)
     if paths:
         _require_paths(layout)
@@ -171,18 +171,18 @@ def _explained(reading: Reading, layout: Layout, problem: Problem, paths: bool) 
     distinct = np.unique(outputs).tolist()
     scattered = len(distinct) > 1 and count < FEW_ROWS * len(distinct)
     if reading.centred:
-        _on_threads(fill_centred, np.arange(count))
+        on_threads(fill_centred, np.arange(count))
     elif scattered and not paths and reading.link is IDENTITY and not layout.joints:
         shares = values.against_own(layout, numbers, reference, outputs)
     else:
         for output in distinct:
-            _on_threads(partial(fill, output), np.flatnonzero(outputs == output))
+            on_threads(partial(fill, output), np.flatnonzero(outputs == output))
     if reading.mirrored:
         shares[:, targets == 0] *= -1
     return Found(shares, bases)
 
 
-def _on_threads(work: Callable[[np.ndarray], None], rows: np.ndarray) -> None:
+def on_threads(work: Callable[[np.ndarray], None], rows: np.ndarray) -> None:
     """Share the rows among as many threads as torch may use. The kernels release the GIL."""
     threads = min(torch.get_num_threads(), len(rows) // THREAD_ROWS)
     if threads < 2:

@@ -44,6 +44,12 @@ class Part:
         edges, sets, spans, values = self.arrays
         return Part(self.trees[chosen], (edges, sets, spans[chosen], values))
 
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """Those that its trees read."""
+        read = [self.arrays[0]["column"][first:last] for first, last in self.arrays[2]]
+        return np.unique(np.concatenate([np.zeros(0, int), *read]))
+
     @property
     def depth(self) -> int:
         return int(self.trees["depth"].max(initial=0))

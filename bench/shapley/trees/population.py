@@ -56,10 +56,10 @@ class Population:
     def values(self, numbers: np.ndarray, output: int) -> tuple[np.ndarray, np.ndarray | float]:
         """(players, rows): the values, which add up from the output's mean, and their variances."""
         weights = self.weights[output]
-        shares = np.zeros((len(self.layout.players), numbers.shape[1]))
-        if self.tables is not None:
-            for margin in np.flatnonzero(weights).tolist():
-                shares += weights[margin] * self.tables.values(numbers, margin)
+        if self.tables is None:
+            shares = np.zeros((len(self.layout.players), numbers.shape[1]))
+        else:
+            shares = self.tables.values(numbers, weights)
         if self.sample is None:
             return shares, 0.0
         sampled, variances = self.sample.values(numbers, weights)

@@ -100,6 +100,11 @@ class Reading:
     def rescaled(self) -> bool:
         return self.link is not IDENTITY
 
+    @property
+    def weights(self) -> np.ndarray:
+        """(outputs, margins): without a link, each output is a weighted sum of the margins."""
+        return self.outputs(np.eye(len(self.forest.intercept))).T
+
     def layout(self, features: np.ndarray) -> Layout:
         """`features` holds each of the user's columns' feature."""
         if self._layout is None or not np.array_equal(self._layout[0], features):
@@ -137,8 +142,7 @@ class Reading:
         first = rows[:CHECKED_ROWS]
         ours = self.outputs(layout.margins(self.numbers(layout, first)))
         self.check(ours, self._real_outputs(first))
-        weights = self.outputs(np.eye(len(layout.parts))).T
-        population = Population(layout, rows, partial(self.numbers, layout), weights)
+        population = Population(layout, rows, partial(self.numbers, layout), self.weights)
         if population.sample is not None:
             sums = (self._real_outputs(some).sum(0) for some in rows.split(COUNTED_ROWS))
             population.means = np.sum(list(sums), axis=0) / len(rows)

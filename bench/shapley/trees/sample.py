@@ -27,12 +27,10 @@ class Batch:
     """Some trees, by margin, and their background rows.
 
     others: (columns, draws × size), one draw after another.
-    columns: those that its trees with joint splits read.
     """
 
     plain: list[Part]
     joint: list[Part]
-    columns: np.ndarray
     others: np.ndarray
     size: int
 
@@ -85,12 +83,9 @@ class Sample:
             sums = np.zeros(others.shape[1])
             edge_kernels.add_leaves(*part.arrays, others, sums)
             self.means[margin] += sums.mean()
-        read = np.zeros(len(layout.members), bool)
-        for span in _spans(trees[trees["joint"]]):
-            read[layout.edges["column"][span]] = True
         plain = [part.take(~part.trees["joint"]) for part in parts]
         joint = [part.take(part.trees["joint"]) for part in parts]
-        return Batch(plain, joint, np.flatnonzero(read), others, others.shape[1] // self.draws)
+        return Batch(plain, joint, others, others.shape[1] // self.draws)
 
     def values(self, numbers: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(players, rows) each: the values of a weighted sum of margins, and their variances."""
@@ -127,7 +122,7 @@ class Sample:
             own, other = np.divmod(np.arange(count * batch.others.shape[1]), batch.others.shape[1])
             paired = values.Pairs(own, other, other // batch.size * count + own)
             sums = np.zeros((len(layout.players), self.draws * count))
-            values.add_by_joints(layout, joint, batch.columns, rows, batch.others, paired, sums)
+            values.add_by_joints(layout, joint, rows, batch.others, paired, sums)
             found += sums.reshape(-1, self.draws, count).swapaxes(0, 1)
         return found
 

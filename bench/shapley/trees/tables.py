@@ -57,12 +57,17 @@ class Tables:
             [kernels.mean(layout.edges, *part.arrays[2:], reached) for part in self.parts]
         )
 
-    def values(self, numbers: np.ndarray, margin: int) -> np.ndarray:
-        """(players, rows): these trees' Shapley values of one margin."""
-        part, starts = self.parts[margin], self.starts[margin]
-        result = np.zeros((len(self.layout.players), numbers.shape[1]))
-        kernels.add_values(*part.arrays, starts, self.layout.depth, self.tables, numbers, result)
-        result[np.abs(result) < ROUNDING * self.layout.reach] = 0
+    def values(self, numbers: np.ndarray, weights: np.ndarray, order: int = 1) -> np.ndarray:
+        """(players, rows): these trees' Shapley values of a weighted sum of the margins.
+
+        order: 2 for interactions (players, players, rows), as the kernels give them.
+        """
+        layout = self.layout
+        result = np.zeros((*[len(layout.players)] * order, numbers.shape[1]))
+        for margin in np.flatnonzero(weights).tolist():
+            trees = *self.parts[margin].arrays, self.starts[margin], layout.weights, layout.depth
+            kernels.add_values(*trees, self.tables, weights[margin], numbers, result)
+        result[np.abs(result) < ROUNDING * layout.reach] = 0
         return result
 
 

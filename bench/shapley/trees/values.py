@@ -182,9 +182,9 @@ def _add_by_pairs(
             *plain.arrays, layout.weights, plain.depth, rows, words, partners, shares, found
         )
     if any(part.trees["joint"].any() for part, _ in weighted):
+        joint = [(part.take(part.trees["joint"]), shares) for part, shares in weighted]
         own, other = block.shares.nonzero()
-        columns = np.arange(len(layout.members))
-        add_by_joints(layout, weighted, columns, rows, block.others, Pairs(own, other, own), found)
+        add_by_joints(layout, joint, rows, block.others, Pairs(own, other, own), found)
     result[:, block.rows] += found
 
 
@@ -206,13 +206,13 @@ def _paired(
 def add_by_joints(
     layout: Layout,
     weighted: list[tuple[Part, np.ndarray]],
-    columns: np.ndarray,
     rows: np.ndarray,
     others: np.ndarray,
     paired: Pairs,
     result: np.ndarray,
 ) -> None:
-    """Add the values of the trees with joint splits, which read no more than these `columns`."""
+    """Add the values of trees that may have joint splits."""
+    columns = np.unique(np.concatenate([part.columns for part, _ in weighted]))
     sizes = np.zeros(len(layout.members) + 1, np.int64)
     sizes[columns + 1] = 2 ** (layout.member_table[columns] >= 0).sum(1)
     starts = sizes.cumsum()
@@ -221,7 +221,7 @@ def add_by_joints(
         own, other, places = (np.ascontiguousarray(each[first : first + step]) for each in paired)
         mixtures = _mixtures(layout, columns, rows, others, Pairs(own, other, places))
         for part, shares in weighted:
-            arrays = *part.take(part.trees["joint"]).arrays, layout.weights, layout.member_table
+            arrays = *part.arrays, layout.weights, layout.member_table
             joints.add_values(*arrays, starts, mixtures, places, shares[own, other], result)
 
 

@@ -81,6 +81,18 @@ def takes(edge: np.record, sets: np.ndarray, number: float) -> bool:
     return left == edge.left
 
 
+@inlined
+def pair_weights(weights: np.ndarray, present: int, absent: int) -> tuple[float, float, float]:
+    """In a game that pays 1 where so many players are present and so many others absent, the
+    interaction of two present ones, of one of each (less its minus sign), and of two absent ones.
+    """
+    return (
+        weights[present - 1, absent] if present else 0.0,
+        weights[present, absent - 1] if absent else 0.0,
+        weights[absent - 1, present] if absent else 0.0,
+    )
+
+
 @compiled
 def fill_taken(edge: np.record, sets: np.ndarray, numbers: np.ndarray, taken: np.ndarray) -> None:
     """`takes` for many rows. A threshold has a loop without branches, which is vectorised."""

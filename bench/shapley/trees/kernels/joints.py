@@ -2,13 +2,14 @@
 
 A pair of a row and a reference row walks the tree. Where a split's result depends on a player that
 is not yet settled, the walk forks: once with that player present, and once absent. So each leaf is
-reached by the coalitions that hold some players and lack some others, as in an ordinary tree.
+reached by the coalitions that hold some players and lack some others, as in an ordinary tree. The
+interactions of deep trees take this walk too.
 """
 
 import numpy as np
 
 from .compiling import compiled
-from .edges import takes
+from .edges import pair_weights, takes
 
 _OPEN, _PRESENT, _ABSENT = 0, 1, 2
 
@@ -37,6 +38,9 @@ def add_values(
     players = len(result)
     status = np.zeros(players, np.int8)
     settled, forks = np.empty(players, np.int64), np.empty(players, np.int64)
+    # By fork on the current path: what the leaves below give, by how many of the one player or the
+    # two are absent.
+    sums = np.zeros((players + 1, 3))
     for pair in range(len(pair_rows)):
         row = pair_rows[pair]
         for tree in range(len(spans)):
@@ -73,19 +77,34 @@ def add_values(
                     at += 1
                     continue
 
-                worth = shares[pair] * values[at]
-                gain, loss = worth * weights[present, absent], worth * weights[absent, present]
-                for place in range(present + absent):
-                    player = settled[place]
-                    result[player, row] += gain if status[player] == _PRESENT else -loss
-                if present == 0:
-                    break
+                worth, level = shares[pair] * values[at], present + absent
+                if result.ndim == 3:
+                    both, one, neither = pair_weights(weights, present, absent)
+                    sums[level, 0], sums[level, 1] = worth * both, -worth * one
+                    sums[level, 2] = worth * neither
+                else:
+                    sums[level, 0] = worth * weights[present, absent]
+                    sums[level, 1] = -worth * weights[absent, present]
+
                 # Back to the last fork whose other side is still to be walked.
-                while status[settled[present + absent - 1]] == _ABSENT:
-                    status[settled[present + absent - 1]] = _OPEN
-                    absent -= 1
-                last = present + absent - 1
-                status[settled[last]], at = _ABSENT, forks[last]
-                present, absent = present - 1, absent + 1
-            for place in range(absent):
-                status[settled[place]] = _OPEN
+                while level:
+                    player = settled[level - 1]
+                    gone = int(status[player] == _ABSENT)
+                    if result.ndim == 3:
+                        for place in range(level - 1):
+                            other = settled[place]
+                            found = sums[level, gone + int(status[other] == _ABSENT)]
+                            result[max(player, other), min(player, other), row] += found
+                    else:
+                        result[player, row] += sums[level, gone]
+                    for kind in range(result.ndim):
+                        sums[level - 1, kind] += sums[level, kind]
+                        sums[level, kind] = 0
+                    if not gone:
+                        status[player], at = _ABSENT, forks[level - 1]
+                        present, absent = present - 1, absent + 1
+                        break
+                    status[player] = _OPEN
+                    level, absent = level - 1, absent - 1
+                if not level:
+                    break

@@ -9,6 +9,8 @@ reaches the child if the absent players T hold all of A, and then with probabili
 
 where a is the Shapley weight of a present player, and b is that plus the weight of an absent one.
 A split's table holds both sums for each A. Sets of players are the bits of their slots.
+
+A pair's interaction is alike, with sums over T ⊇ A, A + i, A + j and A + i + j.
 """
 
 import numpy as np
@@ -16,7 +18,7 @@ from numba import uint32, uint64
 
 from .bits import count_ones, lowest_one
 from .compiling import compiled, inlined
-from .edges import takes
+from .edges import pair_weights, takes
 
 WORD = 64
 BLOCK = 512  # rows whose sums stay in the processor's cache
@@ -148,11 +150,20 @@ def finish(
                 share, present = table[subset, 0] / count, width - absent
                 table[subset, 0] = share * weights[present, absent]
                 table[subset, 1] = share * (weights[present, absent] + weights[absent, present])
-            for slot in range(width):
-                for subset in range(len(table)):
-                    if not subset >> slot & 1:
-                        table[subset, 0] += table[subset | 1 << slot, 0]
-                        table[subset, 1] += table[subset | 1 << slot, 1]
+            _sum_supersets(table[:, 0], 1.0)
+            _sum_supersets(table[:, 1], 1.0)
+
+
+@compiled
+def _sum_supersets(by_set: np.ndarray, sign: float) -> None:
+    """Each entry becomes the sum over the sets that hold its own. A sign of −1 undoes that."""
+    size, bit = uint64(len(by_set)), uint64(1)
+    while bit < size:
+        subset = bit
+        while subset < size:  # through those with this bit
+            by_set[subset - bit] += sign * by_set[subset]
+            subset = (subset + uint64(1)) | bit
+        bit += bit
 
 
 @inlined
@@ -181,12 +192,17 @@ def add_values(
     spans: np.ndarray,
     values: np.ndarray,
     starts: np.ndarray,
+    weights: np.ndarray,
     deepest: int,
     tables: np.ndarray,
+    factor: float,
     rows: np.ndarray,
     result: np.ndarray,
 ) -> None:
-    """Add these trees' values to `result`. Unsigned indices spare the loops a test of the sign."""
+    """Add these trees' values, times `factor`, to `result`.
+
+    Unsigned indices spare the loops a test of the sign.
+    """
     block = min(BLOCK, rows.shape[1])
     failed = np.zeros((deepest + 1, block), np.uint32)  # by depth on the current path: the sets A
     players = np.empty(deepest, np.uint64)  # by slot
@@ -204,19 +220,23 @@ def add_values(
                 if not edge.left:
                     continue
 
-                step = _step(edges, values, at)
+                step = factor * _step(edges, values, at)
                 depth, size = uint64(edge.depth), uint64(1 << edge.width)
-                for slot in range(edge.width):
-                    player, own = players[slot], uint32(1 << slot)
-                    if size < count:  # with more rows than sets, work each set out once
-                        for subset in range(size):
-                            by_set[subset] = step * _value(tables, start, subset, own)
-                        for row in range(count):
-                            result[player, first + row] += by_set[failed[depth, row]]
-                    else:
-                        for row in range(count):
-                            value = step * _value(tables, start, failed[depth, row], own)
-                            result[player, first + row] += value
+                if result.ndim == 3:
+                    sums = _pair_sums(tables[start : start + size, 1], edge.width, weights, step)
+                    _add_pairs(sums, players[: edge.width], failed[depth, :count], first, result)
+                else:
+                    for slot in range(edge.width):
+                        player, own = players[slot], uint32(1 << slot)
+                        if size < count:  # with more rows than sets, work each set out once
+                            for subset in range(size):
+                                by_set[subset] = step * _value(tables, start, subset, own)
+                            for row in range(count):
+                                result[player, first + row] += by_set[failed[depth, row]]
+                        else:
+                            for row in range(count):
+                                value = step * _value(tables, start, failed[depth, row], own)
+                                result[player, first + row] += value
                 start += size
 
 
@@ -242,3 +262,52 @@ def _mark_failures(
 @inlined
 def _value(tables: np.ndarray, start: int, failed: int, own: int) -> float:
     return tables[start + failed, 0] - tables[start + (failed | own), 1]
+
+
+@compiled
+def _pair_sums(second: np.ndarray, width: int, weights: np.ndarray, step: float) -> np.ndarray:
+    """(3, sets): a split's sums for pairs, over T ⊇ A with 0, 1 and 2 of the pair added to A.
+
+    They come from its table's `second` sum, so that the background is counted only once.
+    """
+    terms = second.copy()
+    _sum_supersets(terms, -1.0)
+    sums = np.empty((3, len(terms)))
+    for subset in range(len(terms)):
+        absent = count_ones(subset)
+        present = width - absent
+        share = step * terms[subset] / (weights[present, absent] + weights[absent, present])
+        both, one, neither = pair_weights(weights, present, absent)
+        sums[0, subset] = share * both
+        sums[1, subset] = share * (both + one)
+        sums[2, subset] = share * (both + 2 * one + neither)
+    for added in range(3):
+        _sum_supersets(sums[added], 1.0)
+    return sums
+
+
+@compiled
+def _add_pairs(
+    sums: np.ndarray, players: np.ndarray, failed: np.ndarray, first: int, result: np.ndarray
+) -> None:
+    """Add one split's interactions, for the rows from `first` on whose sets A are `failed`."""
+    size, count = uint64(sums.shape[1]), uint64(len(failed))
+    by_set = np.empty(min(size, count))
+    for slot in range(len(players)):
+        for other in range(slot):
+            high, low = max(players[slot], players[other]), min(players[slot], players[other])
+            one, two = uint32(1 << slot), uint32(1 << other)
+            if size < count:
+                for subset in range(size):
+                    by_set[subset] = _interaction(sums, subset, one, two)
+                for row in range(count):
+                    result[high, low, first + row] += by_set[failed[row]]
+            else:
+                for row in range(count):
+                    result[high, low, first + row] += _interaction(sums, failed[row], one, two)
+
+
+@inlined
+def _interaction(sums: np.ndarray, failed: int, one: int, two: int) -> float:
+    singly = sums[1, failed | one] + sums[1, failed | two]
+    return sums[0, failed] - singly + sums[2, failed | one | two]

@@ -14,7 +14,7 @@ from bench.terminal import command_line
 from . import privacy
 
 # Options that say how long to compare, and not what to explain.
-_OF_RUN = ("rows", "time")
+_OF_RUN = ("rows", "time", "passes")
 _OF_FILES = ("encoding", "decimal")
 
 

@@ -13,6 +13,10 @@ from .models import Output, for_rows
 from .problem import Model, Problem
 
 
+class Shareable(str):
+    """A note on a user's model that is known to quote none of the data, so report.html shows it."""
+
+
 @dataclass(frozen=True)
 class Reference:
     """A known answer that metrics compare with.
@@ -111,6 +115,7 @@ class Case:
     players_only: score only the features that differ from the reference, as if alone.
     picture: (the method's label, its attributions) -> a figure to keep with the cell.
     show: a row's position in the case -> that row as a person sees it.
+    second: the same rows and features under another removal, which only metrics see.
     """
 
     name: str
@@ -132,6 +137,7 @@ class Case:
     row_names: np.ndarray | None = None
     id_name: str = "name"
     row_lines: np.ndarray | None = None
+    second: Problem | None = None
 
     def take(self, rows: Tensor) -> "Case":
         """The same case on some of its rows (ascending)."""
@@ -148,6 +154,7 @@ class Case:
             row_names=None if self.row_names is None else self.row_names[places],
             row_lines=None if self.row_lines is None else self.row_lines[places],
             noiseless=None if self.noiseless is None else for_rows(self.noiseless, rows),
+            second=None if self.second is None else self.second.take(rows),
             show=None,
         )
 

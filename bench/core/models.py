@@ -14,6 +14,7 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 
 from bench.errors import UsageError
 
+from . import limits
 from .recurrent import differentiable
 
 Model = Callable[[Tensor], Tensor]
@@ -111,6 +112,7 @@ class Output(_Wrapper):
         return cls(model, targets, counter)
 
     def forward(self, rows: Tensor) -> Tensor:
+        limits.spend(rows.shape[0])
         self.counter.rows += rows.shape[0]
         ALL_ROWS.rows += rows.shape[0]
         result: Tensor = call(self.model, rows)

@@ -255,7 +255,7 @@ def snapshot(value: Any) -> Any:
 
 def _options(options: dict[str, Any]) -> Options:
     given = Options.of(options, ("method", "seed"))
-    given.refuse("an explainer", "rows", "time")
+    given.refuse("an explainer", "rows", "time", "passes")
     return given
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from bench.core import coalitions, seeding
-from bench.core.case import Case, Reference
+from bench.core.case import Case, Reference, Shareable
 from bench.core.models import held_per_row, weights
 from bench.core.problem import Problem
 from bench.core.seeding import generator
@@ -51,8 +51,10 @@ def reference(case: Case) -> Reference:
         halves.mean(0),
         rows,
         enumeration.ENUMERATION,
-        note=f"Shapley values are estimated from {budget:,} model rows for each row that would "
-        "take more to enumerate",
+        note=Shareable(
+            f"Shapley values are estimated from {budget:,} model rows for each row that would "
+            "take more to enumerate"
+        ),
         yardstick=halves[0],
         yardstick_note="the Shapley estimate's own error",
     )

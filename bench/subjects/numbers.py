@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from bench.core import batching
-from bench.core.case import Case, Shown
+from bench.core.case import Case, Shareable, Shown
 from bench.core.models import Model
 from bench.core.problem import Kind, Problem
 from bench.core.removal import UNREAD, FromRows, Removal
@@ -34,6 +34,8 @@ BINARY_FILES = (".parquet", ".pq", ".npy", ".npz")
 class Numbers(Subject):
     """A subclass sets the attributes of `reference.Encoding`, and then calls `choose_features`."""
 
+    compared_rows = 1000
+    checked_rows = 200
     model: Model
     shape: tuple[int, ...]
     names: Names | None
@@ -161,7 +163,7 @@ class Numbers(Subject):
         if can_tell and (
             sets := features.related_sets(self.features, rows, self.names, self.codes)
         ):
-            yield features.related_note(sets, rows.shape[1], self.names)
+            yield Shareable(features.related_note(sets, rows.shape[1], self.names))
 
     @property
     def kind(self) -> Kind:
@@ -247,6 +249,15 @@ class Numbers(Subject):
             players_only=is_sparse(self.recipe.sample.rows),
             show=partial(self.shown, rows, problem),
         )
+
+    def content(self, rows: Any) -> Tensor:
+        return self.encode(rows)
+
+    @property
+    def second_baseline(self) -> str | None:
+        if self.kind != "image":
+            return None
+        return "zero" if self.options.word == "blur" else "blur"
 
     def base_values(self, case: Case) -> Tensor:
         """Where all rows share their reference, its output is kept for each target."""

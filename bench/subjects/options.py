@@ -13,7 +13,7 @@ _CHOICES = {
     "precision": ("float32", "tf32", "bfloat16"),
     "defaults": ("0.2",),
 }
-_LEAST = {"rows": 2, "batch": 1}
+_LEAST = {"rows": 2, "batch": 1, "passes": 1}
 
 
 def is_path(value: Any) -> bool:
@@ -58,6 +58,7 @@ class Options:
     as_text: str | int | Sequence[Any] = ()
     rows: int | None = None
     time: float | None = None
+    passes: int | None = None
     shape: str | Sequence[int] | None = None
     by: str | None = None
     group: str | Sequence[str] = ()
@@ -94,6 +95,8 @@ class Options:
                 raise UsageError(f"{name} must be a whole number, at least {least}, not {value!r}")
         if self.time is not None and not (isinstance(self.time, int | float) and self.time > 0):
             raise UsageError(f"time must be a number of seconds above 0, not {self.time!r}")
+        if self.time is not None and self.passes is not None:
+            raise UsageError("give time or passes as the limit, not both")
         if not isinstance(self.by, str | None):
             raise UsageError(f'by must be text, such as "axis:1" or "word", not {self.by!r}')
         if not isinstance(self.id, str | Integral | None):

@@ -9,12 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.core.case import Shareable
 from bench.core.problem import as_real, require_exact
 from bench.errors import UsageError, describe
 
 Names = tuple[str, ...]
 EXACT = 2**53  # float64 holds every integer up to this one
-BY_POSITION = "the model has no column names, so the columns are matched by position"
+BY_POSITION = Shareable("the model has no column names, so the columns are matched by position")
 
 
 class Unfit(UsageError):

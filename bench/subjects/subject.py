@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -105,10 +106,14 @@ class Subject(ABC):
     notes: what was left out or assumed, for reports.
     judged_rows: how many of the sample's rows are compared with the model's own answer.
     most_in_call: how many rows of a file to explain at once, where later rows may be larger.
+    compared_rows: the most rows that a run takes, unless it is told how many.
+    checked_rows: how many of those it passes through the model before it starts.
     """
 
     judged_rows = 2
     most_in_call: ClassVar[int | None] = None
+    compared_rows = 200
+    checked_rows = 8
     outputs: Outputs
     removal: Removal
 
@@ -180,6 +185,15 @@ class Subject(ABC):
 
     def cells(self, rows: Any) -> Any:
         """For a table, an array or a DataFrame (rows, features) of the user's own values."""
+        return None
+
+    def content(self, rows: Any) -> bytes | Tensor:
+        """What tells these rows from any others. It takes no pass of the model."""
+        return repr(np.asarray(rows, dtype=object).tolist()).encode()
+
+    @property
+    def second_baseline(self) -> str | None:
+        """A baseline that no method sees, under which a run checks its pick."""
         return None
 
     def base_values(self, case: Case) -> Tensor:

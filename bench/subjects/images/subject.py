@@ -33,6 +33,8 @@ class Images(Array):
     """Rows are arrays of `Photo`s. Once processed, they are explained as any array is."""
 
     judged_rows = 1
+    compared_rows = 200
+    checked_rows = 8
 
     @classmethod
     def recognises(cls, model: Any, data: Any, options: Options) -> bool:

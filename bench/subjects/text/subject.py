@@ -184,6 +184,13 @@ class Tokenised(Texts):
                 target = list(map(self.outputs.column, np.resize(named, len(rows)).tolist(), gaps))
         return super().aimed(rows, target, positions, known)
 
+    def content(self, rows: Any) -> Tensor:
+        return self._tokens(_cells(rows), self.recipe.sample.positions).ids
+
+    @property
+    def second_baseline(self) -> str:
+        return "mask" if self.removal.code == DELETED else "delete"
+
     def base_values(self, case: Case) -> Tensor:
         """Without their words, texts of one length are mostly the same, so their value is kept."""
         model = case.problem.model

@@ -117,8 +117,14 @@ def test_a_sample_reports_its_errors(name, whole, monkeypatch):
     truth = trees.exact(whole(*MODELS[name], rows=150)).numpy()
     monkeypatch.setattr(tables, "MOST_ENTRIES", 0)
     problem = whole(*MODELS[name], rows=150)
-    answer = trees.explain(problem)
-    assert_honest(answer, truth)
+    # All rows share one sample, and so its luck. Each order of the population gives another.
+    orders = (torch.randperm(600, generator=torch.Generator().manual_seed(n)) for n in range(8))
+    answers = [trees.explain(replace(problem, population=problem.population[at])) for at in orders]
+    values, errors = (
+        torch.stack([getattr(one, part) for one in answers]) for part in ("values", "errors")
+    )
+    assert_honest(bench.Attribution(values, errors=errors), truth)
+    answer = answers[0]
     np.testing.assert_allclose(answer.base_value, mean_output(problem), atol=1e-12)
     totals = answer.base_value + answer.values.sum(1)
     np.testing.assert_allclose(totals, problem.outputs(problem.inputs), atol=2e-6)

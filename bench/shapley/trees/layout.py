@@ -70,7 +70,8 @@ class Layout:
         check_size(sum(len(tree.left) for tree in forest.trees))
         self.forest = forest
         grown = [tree for tree in forest.trees if tree.left[0] >= 0]
-        read = {c for tree in grown for c in np.unique(tree.column[tree.left >= 0]).tolist()}
+        split_on = [np.zeros(0, int), *(tree.column[tree.left >= 0] for tree in grown)]
+        read = set(np.flatnonzero(np.bincount(np.concatenate(split_on))).tolist())
         joint = sorted(read & forest.joints.keys())
         self.joints = [forest.joints[column] for column in joint]
         plain = sorted(read.difference(joint).union(*(each.parts for each in self.joints)))
@@ -98,21 +99,29 @@ class Layout:
         values = np.zeros((self.forest.trees[0].value.shape[1] if grown else 1, len(edges)))
         trees, first = np.zeros(len(grown), TREE), 0
         first_members = np.array([members[0] for members in self.members], np.int64)
-        is_joint = np.array([len(members) > 1 for members in self.members])
+        is_joint = np.array([len(members) > 1 for members in self.members], bool)
         self.sets, starts = _joined_sets(grown)
-        reach = np.abs(self.intercept)
         for index, tree in enumerate(grown):
             last = edge_kernels.lay_out(self._nodes(tree, starts), first_members, edges, first)
-            own = edges[first:last]
-            leaves = np.where(own["leaf"], tree.value[own["node"]].T, 0)
-            values[:, first:last] = leaves
-            reach[tree.margin : tree.margin + len(leaves)] += np.abs(leaves).max(1)
-            entries = np.exp2(own["width"][own["left"]].clip(max=64)).sum()
-            sizes = own["depth"].max(), own["width"].max(), entries
-            trees[index] = first, last, tree.margin, *sizes, is_joint[own["column"]].any()
+            values[:, first:last] = tree.value[edges["node"][first:last]].T
+            trees[index] = first, last, tree.margin, 0, 0, 0, False
             first = last
-        self.trees, self.values = trees, values
-        self.edges = edges[:first]  # pruning leaves nodes behind that no path reaches
+        edges, values = (
+            edges[:first],
+            values[:, :first],
+        )  # pruning leaves nodes that no path reaches
+        self.trees, self.edges = trees, edges
+        self.values = values = np.where(edges["leaf"], values, 0)
+
+        def by_tree(operation: np.ufunc, by_edge: np.ndarray) -> np.ndarray:
+            return operation.reduceat(by_edge, trees["first"], axis=-1)
+
+        trees["depth"], trees["width"] = (by_tree(np.maximum, edges[n]) for n in ("depth", "width"))
+        trees["entries"] = by_tree(np.add, np.exp2(edges["width"].clip(max=64)) * edges["left"])
+        trees["joint"] = by_tree(np.logical_or, is_joint[edges["column"]])
+        reach = np.abs(self.intercept)
+        margins = trees["margin"] + np.arange(len(values))[:, None]
+        np.add.at(reach, margins, by_tree(np.maximum, np.abs(values)))
         self.reach = reach.max()  # no margin is larger
 
         spans, parts = np.column_stack([trees["first"], trees["last"]]), []
@@ -141,8 +150,9 @@ class Layout:
         for name in ("left", "right", "threshold", "missing_left", "cover"):
             nodes[name] = getattr(tree, name)
         nodes["column"] = self.place[np.where(tree.left >= 0, tree.column, 0)]
-        nodes["set_start"][list(tree.sets)] = [starts[id(words)] for words in tree.sets.values()]
-        nodes["set_words"][list(tree.sets)] = [len(words) for words in tree.sets.values()]
+        if sets := tree.sets:
+            nodes["set_start"][list(sets)] = [starts[id(words)] for words in sets.values()]
+            nodes["set_words"][list(sets)] = [len(words) for words in sets.values()]
         return nodes
 
     def numbers(self, table: Any) -> np.ndarray:

@@ -57,14 +57,21 @@ class Sample:
         trees, wanted = layout.trees[chosen], budget * spreads[chosen] / spreads.sum()
         batch_of = (wanted.cumsum() - wanted) * MOST_BATCHES // wanted.sum()
         members = [batch_of == batch for batch in np.unique(batch_of)]
-        self.draws = max(2, math.ceil(LEAST_DRAWS / len(members)))
         each = np.clip([wanted[own].mean() for own in members], *ROWS)
-        sizes = np.ceil(each / self.draws).clip(max=pairs.WORD).astype(int)
+        # A walk takes two draws, since it costs little more for twice the rows.
+        least = math.ceil(LEAST_DRAWS / 2 / len(members))
+        walks = (
+            least
+            if each.max() <= least * pairs.WORD
+            else max(2, math.ceil(LEAST_DRAWS / len(members)))
+        )
+        self.draws = 2 * walks
+        sizes = np.ceil(each / self.draws).clip(max=pairs.WORD // 2).astype(int)
 
         drawn = np.random.default_rng(0).integers(count, size=self.draws * sizes.sum())
         self.rows = len(np.unique(drawn))
         others = np.split(numbers_of(drawn), self.draws * sizes.cumsum()[:-1], axis=1)
-        self.words = np.zeros((self.draws, len(layout.edges)), np.uint64)
+        self.words = np.zeros((walks, len(layout.edges)), np.uint64)
         self.means = np.zeros(len(layout.parts))
         self.batches = [
             self._batch(trees[own], np.ascontiguousarray(numbers))
@@ -74,7 +81,7 @@ class Sample:
     def _batch(self, trees: np.ndarray, others: np.ndarray) -> Batch:
         """Also sets these trees' words, and adds their means."""
         layout = self.layout
-        for words, own in zip(self.words, np.split(others, self.draws, axis=1), strict=True):
+        for words, own in zip(self.words, np.split(others, len(self.words), axis=1), strict=True):
             own = np.ascontiguousarray(own)
             for span in _spans(trees[~trees["joint"]]):
                 words[span] = pairs.passing(layout.edges[span], layout.sets, layout.depth, own)
@@ -105,19 +112,21 @@ class Sample:
     def _by_draw(self, batch: Batch, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(draws, players, rows)."""
         layout, count = self.layout, rows.shape[1]
-        found = np.zeros((self.draws, len(layout.players), count))
-        partners = np.full(count, 2**batch.size - 1, np.uint64)
+        # A walk's first draw is the real part, and its second the imaginary part.
+        walked = np.zeros((len(self.words), len(layout.players), count), complex)
+        partners = np.full(count, 2 ** (2 * batch.size) - 1, np.uint64)
         joint = []
         for margin in np.flatnonzero(weights):
             share = weights[margin] / batch.size
             if len(batch.plain[margin]):
                 trees = *batch.plain[margin].arrays, layout.weights, layout.depth
-                shares = np.full((count, batch.size), share)
-                for words, own in zip(self.words, found, strict=True):
+                shares = np.tile(np.repeat([share, share * 1j], batch.size), (count, 1))
+                for words, own in zip(self.words, walked, strict=True):
                     pairs.add_values(*trees, rows, words, partners, shares, own)
             if len(batch.joint[margin]):
                 shares = np.broadcast_to(share, (count, batch.others.shape[1]))
                 joint.append((batch.joint[margin], shares))
+        found = np.stack([walked.real, walked.imag], 1).reshape(self.draws, -1, count)
         if joint:
             own, other = np.divmod(np.arange(count * batch.others.shape[1]), batch.others.shape[1])
             paired = values.Pairs(own, other, other // batch.size * count + own)

@@ -9,7 +9,7 @@ from .layout import Layout
 
 MOST_ENTRIES = 2**24  # of 16 bytes each
 MOST_WIDTH = 18  # players on a path
-COUNTED_ROWS = 2**14  # background rows at a time
+COUNTED_ROWS = 16_000  # background rows at a time; a power of two would crowd the cache
 MOST_BITS = 2**28  # of splits times rows, at a time
 # Relative to the largest margin. A value below this is what rounding leaves of an exact 0.
 ROUNDING = 1e-14
@@ -74,7 +74,7 @@ class Tables:
 def _distinct_splits(edges: np.ndarray, spans: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """One left edge for each condition in these trees, and each edge's place among them.
 
-    They are sorted by column, so that a column is read while it is in the processor's cache.
+    They are sorted by column and threshold, as `going_left` takes them.
     """
     own = np.concatenate([np.arange(*span) for span in spans])
     lefts = own[edges["left"][own]]

@@ -69,16 +69,18 @@ def lay_out(nodes: np.ndarray, players: np.ndarray, edges: np.ndarray, first: in
 @inlined
 def takes(edge: np.record, sets: np.ndarray, number: float) -> bool:
     """Whether a row with this number in the edge's column meets the edge's condition."""
-    if np.isnan(number):
-        left = edge.missing_left
-    elif edge.set_words == 0:
-        left = number <= edge.threshold
-    elif -1 < number < 32 * edge.set_words:
-        code = int(number)
-        left = (sets[edge.set_start + code // 32] >> (code % 32)) & 1 == 1
-    else:
-        left = False
-    return left == edge.left
+    if edge.set_words == 0 or np.isnan(number):
+        return takes_by_threshold(edge, number)
+    if not -1 < number < 32 * edge.set_words:
+        return not edge.left
+    code = int(number)
+    return ((sets[edge.set_start + code // 32] >> (code % 32)) & 1 == 1) == edge.left
+
+
+@inlined
+def takes_by_threshold(edge: np.record, number: float) -> bool:
+    """`takes` with no branch, and no array, whose references numba would count at each call."""
+    return ((number <= edge.threshold) | (np.isnan(number) & edge.missing_left)) == edge.left
 
 
 @inlined
@@ -116,14 +118,27 @@ def add_leaves(
     sums: np.ndarray,
 ) -> None:
     """Add to `sums` the value of each row's leaf in each tree. A span is a tree's edges."""
+    places = np.empty(rows.shape[1], np.uint64)  # a left edge, or the edge of the row's leaf
+    branches = np.empty(2, np.uint64)
     for tree in range(len(spans)):
+        places[:] = spans[tree, 0]
+        walking = np.arange(rows.shape[1]).astype(np.uint64)
+        count = len(walking)
+        # A level at a time, by look-ups in place of jumps, so that the rows' steps overlap.
+        while count:
+            still = 0
+            for row in walking[:count]:
+                edge = edges[places[row]]
+                number = rows[edge.column, row]
+                taken = (
+                    takes(edge, sets, number)
+                    if edge.set_words
+                    else takes_by_threshold(edge, number)
+                )
+                branches[0], branches[1] = edge.end, places[row]
+                at = branches[int(taken)]
+                places[row], walking[still] = at + np.uint64(not edges[at].leaf), row
+                still += not edges[at].leaf
+            count = still
         for row in range(rows.shape[1]):
-            at = spans[tree, 0]
-            while True:
-                edge = edges[at]
-                if not takes(edge, sets, rows[edge.column, row]):
-                    at = edge.end
-                if edges[at].leaf:
-                    break
-                at += 1
-            sums[row] += values[at]
+            sums[row] += values[places[row]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from .bits import lowest_one
 from .compiling import compiled
-from .edges import fill_taken, takes
+from .edges import fill_taken, takes, takes_by_threshold
 
 WORD = 64
 _NONE, _ONE, _ALL = np.uint64(0), np.uint64(1), np.uint64(2**WORD - 1)
@@ -48,7 +48,8 @@ def add_values(
     """Add these trees' values to `result`.
 
     words: what `passing` gave. partners: (rows,), the bits of each row's reference rows.
-    shares: (rows, reference rows), each pair's weight.
+    shares: (rows, reference rows), each pair's weight. With complex weights and a complex result,
+        one walk gives two weighted sums.
     """
     # By depth on the current path:
     path = np.zeros(deepest + 1, np.int64)
@@ -59,8 +60,8 @@ def add_values(
     failures = np.zeros(deepest + 1, np.int64)  # how many players the row fails
     # The leaves' gains and losses are summed on the way up. An edge where a player first fails sets
     # the running sum aside, so that on the way back the sum is that of the leaves below it.
-    gains, gains_aside = np.zeros(WORD), np.zeros((deepest + 1, WORD))
-    loss, loss_aside = 0.0, np.zeros(deepest + 1)
+    gains, gains_aside = np.zeros(WORD, result.dtype), np.zeros((deepest + 1, WORD), result.dtype)
+    loss, loss_aside = 0.0, np.zeros(deepest + 1, result.dtype)
     other_failures = np.zeros(WORD, np.int64)
 
     for tree in range(len(spans)):
@@ -85,7 +86,13 @@ def add_values(
                     continue
 
                 edge = edges[at]
-                fails = failed[edge.earlier] or not takes(edge, sets, rows[edge.column, row])
+                number = rows[edge.column, row]
+                taken = (
+                    takes(edge, sets, number)
+                    if edge.set_words
+                    else takes_by_threshold(edge, number)
+                )
+                fails = failed[edge.earlier] | (not taken)
                 going = alive[level] & words[at] if fails else alive[level]
                 if not going or (edge.leaf and values[at] == 0):
                     at = edge.end

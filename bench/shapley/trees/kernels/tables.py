@@ -21,6 +21,8 @@ from .compiling import compiled, inlined
 from .edges import pair_weights, takes
 
 WORD = 64
+STRIDE = 8
+ONE = np.uint64(1)
 BLOCK = 512  # rows whose sums stay in the processor's cache
 
 
@@ -41,7 +43,7 @@ def add_counts(
     starts: where each tree's tables begin. They follow each other in the order of its edges.
     bits: what `going_left` gave for those rows. split_of: each left edge's place there.
     """
-    words = bits.shape[1]
+    words = uint64(bits.shape[1])
     # By depth on the current path, with rows as bits:
     splits = np.empty(deepest + 1, np.int64)
     meets = np.empty((deepest + 1, words), np.uint64)  # the conditions so far of the edge's player
@@ -51,9 +53,9 @@ def add_counts(
     # By size: the rows that meet the latest set. That of one size less lacks its lowest player.
     joint = np.empty((widest + 1, words), np.uint64)
     meets[0] = 0
-    for row in range(count):
-        meets[0, row % words] |= uint64(1) << uint64(row // words)
-    counts[0, 0] = count
+    for row in range(uint64(count)):
+        _set_bit(meets, 0, row, True)
+    counts[0, 0], joint[0] = count, meets[0]
 
     for tree in range(len(spans)):
         start = starts[tree]
@@ -78,11 +80,14 @@ def add_counts(
                 elif not edge.left:
                     above = counts[depth - 1, subset if edge.earlier else subset - own]
                     counts[depth, subset] = above - lefts[depth, subset]
-                elif subset == own:
-                    counts[depth, subset] = _both(meets[depth], meets[0], joint[1])
                 else:
-                    lowest, held = depths[depth, lowest_one(subset - own)], count_ones(subset)
-                    counts[depth, subset] = _both(joint[held - 1], meets[lowest], joint[held])
+                    others, held = subset - own, uint64(count_ones(subset))
+                    lowest = uint64(depths[depth, lowest_one(others)] if others else depth)
+                    met = 0
+                    for word in range(words):
+                        joint[held, word] = joint[held - ONE, word] & meets[lowest, word]
+                        met += count_ones(joint[held, word])
+                    counts[depth, subset] = met
             if edge.left:
                 for subset in range(size):
                     lefts[depth, subset] = counts[depth, subset]
@@ -92,37 +97,61 @@ def add_counts(
 
 @compiled
 def going_left(splits: np.ndarray, sets: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """(splits, words): which of `others` take each of these left edges, as bits."""
+    """(splits, words): which of `others` take each of these left edges, as bits.
+
+    splits: sorted by column, and then by threshold.
+    """
     bits = np.zeros((len(splits), -(-others.shape[1] // WORD)), np.uint64)
-    for at in range(len(splits)):
-        _fill_bits(splits[at], sets, others[splits[at].column], bits[at])
+    first = 0
+    while first < len(splits):
+        edge, last = splits[first], first + 1
+        numbers = others[edge.column]
+        if edge.set_words:
+            for row in range(uint64(len(numbers))):
+                _set_bit(bits, first, row, takes(edge, sets, numbers[row]))
+        else:
+            while last < len(splits):
+                if splits[last].column != edge.column or splits[last].set_words:
+                    break
+                last += 1
+            _fill_by_thresholds(splits[first:last], numbers, bits[first:last])
+        first = last
     return bits
 
 
 @compiled
-def _fill_bits(edge: np.record, sets: np.ndarray, numbers: np.ndarray, bits: np.ndarray) -> None:
-    """Neighbouring rows go to different words, so the loop is vectorised."""
-    words = len(bits)
-    threshold, missing_left = edge.threshold, edge.missing_left
-    for place in range(WORD):
-        some, bit = numbers[place * words : (place + 1) * words], uint64(1) << uint64(place)
-        if edge.set_words:
-            for word in range(len(some)):
-                bits[word] |= bit * uint64(takes(edge, sets, some[word]))
-        else:
-            for word in range(len(some)):
-                left = (some[word] <= threshold) | (np.isnan(some[word]) & missing_left)
-                bits[word] |= bit if left else uint64(0)
+def _fill_by_thresholds(splits: np.ndarray, numbers: np.ndarray, bits: np.ndarray) -> None:
+    """A row goes left at the first threshold that it does not exceed, and at all that follow."""
+    count = uint64(len(numbers))
+    thresholds = np.full(len(splits) + STRIDE, np.inf)
+    for at in range(len(splits)):
+        thresholds[at] = splits[at].threshold
+    # Counting the exceeded ones, first in strides, has none of a binary search's branches.
+    starts, missing = np.zeros(count, np.uint64), np.zeros((1, bits.shape[1]), np.uint64)
+    for at in range(STRIDE - 1, len(splits), STRIDE):
+        threshold = thresholds[at]
+        for row in range(count):
+            starts[row] += uint64(STRIDE) * uint64(numbers[row] > threshold)
+    for row in range(count):
+        number, place = numbers[row], starts[row]
+        for at in range(STRIDE - 1):
+            place += uint64(number > thresholds[starts[row] + uint64(at)])
+        if np.isnan(number):
+            _set_bit(missing, 0, row, True)
+        elif place < len(splits):
+            _set_bit(bits, place, row, True)
+    for at in range(1, len(splits)):
+        for word in range(bits.shape[1]):
+            bits[at, word] |= bits[at - 1, word]
+    for at in range(len(splits)):
+        if splits[at].missing_left:
+            for word in range(bits.shape[1]):
+                bits[at, word] |= missing[0, word]
 
 
-@inlined
-def _both(first: np.ndarray, second: np.ndarray, both: np.ndarray) -> int:
-    """Write the bits that are in both, and count them."""
-    count = 0
-    for word in range(len(both)):
-        both[word] = first[word] & second[word]
-        count += count_ones(first[word] & second[word])
-    return count
+@compiled
+def _set_bit(bits: np.ndarray, line: int, row: int, value: bool) -> None:
+    bits[line, row // uint64(WORD)] |= uint64(value) << row % uint64(WORD)
 
 
 @compiled

@@ -20,6 +20,7 @@ def _suits(problem: bench.Problem) -> bool:
     procedure="linear",
     passes=lambda *_: 10,
     suits=_suits,
+    takes_population=lambda problem: True,
     interactions=interactions.none,
 )
 def linearshap(problem: bench.Problem) -> bench.Attribution:

@@ -97,7 +97,12 @@ def _surrogate_rows(problem: bench.Problem, players: int, *, budget: int | None)
     return surrogate.model_rows(problem, budget)
 
 
-@_method("shapley-surrogate", passes=_surrogate_rows, suits=surrogate.suits)
+@_method(
+    "shapley-surrogate",
+    passes=_surrogate_rows,
+    suits=surrogate.suits,
+    takes_population=lambda problem, budget: True,
+)
 def shapley_surrogate(
     problem: bench.Problem, *, budget: bench.Count | None = None
 ) -> bench.Attribution:

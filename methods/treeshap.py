@@ -21,6 +21,7 @@ def _passes(problem: bench.Problem, players: int, *, paths: bool, stock: bool) -
     passes=_passes,
     suits=trees.suits,
     reads_reference=lambda *, paths, stock: not paths,
+    takes_population=lambda problem, paths, stock: paths or (not stock and trees.suits(problem)),
     threaded=True,
     interactions=trees.interactions,
 )

@@ -81,11 +81,12 @@ class Engine:
         with torch.inference_mode(False), self._setups.in_use(), self._arithmetic():
             case, outputs = subject.aimed(rows, target, positions, known)
             base = None if self._settled else self._checked(case, outputs)
+            removal = subject.removal
             with trees.knowing(outputs), self._arithmetic(precision):
-                answer = self._later(case) if self._settled else self._first(case)
+                case, answer = (case, self._later(case)) if self._settled else self._first(case)
             if answer.base_value is not None:
                 base = torch.as_tensor(answer.base_value)
-            elif base is None:
+            elif base is None or subject.removal is not removal:
                 base = subject.base_values(case)
         assert self.method is not None
         self.reference = subject.removal.used(answer.on_population)
@@ -125,7 +126,7 @@ class Engine:
         self._on_gpu = devices.used_by(case.problem) == "cuda"
         return checks.checked(case, outputs)
 
-    def _first(self, case: Case) -> Attribution:
+    def _first(self, case: Case) -> tuple[Case, Attribution]:
         *hopeful, last = [self.method] if self.method else [Bound(METHODS[n]) for n in PREFERRED]
         for method in hopeful:
             with suppress(Skip):
@@ -133,9 +134,11 @@ class Engine:
                     return self._settle_on(method, case)
         return self._settle_on(last, case)
 
-    def _settle_on(self, method: Bound[Method], case: Case) -> Attribution:
+    def _settle_on(self, method: Bound[Method], case: Case) -> tuple[Case, Attribution]:
         with _named(method):
             require(method.entry.needs, case.problem)
+            if not method.entry.takes_population(case.scored_problem, **method.resolved):
+                case = self.subject.with_reference(case)
             if method.entry.builtin:
                 answer = self._answer(method, case)
             else:
@@ -145,7 +148,7 @@ class Engine:
                 answer = self._answer(method, private)
                 self._changes_model = not _state(private).equal(_state(case))
         self.method, self._settled = method, True
-        return answer
+        return case, answer
 
     def _later(self, case: Case) -> Attribution:
         assert self.method is not None

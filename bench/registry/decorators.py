@@ -6,7 +6,19 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 from bench.core.declarations import Returns, Takes
 from bench.errors import UsageError, unknown
 
-from .entries import METHODS, METRICS, TASKS, E, Method, Metric, Passes, Registry, Task, always
+from .entries import (
+    METHODS,
+    METRICS,
+    TASKS,
+    E,
+    Method,
+    Metric,
+    Passes,
+    Registry,
+    Task,
+    always,
+    never,
+)
 
 if TYPE_CHECKING:
     from bench.core.case import Case, Reference
@@ -48,6 +60,7 @@ def method(
     passes: Passes | None = None,
     suits: Callable[[Any], bool] = always,
     reads_reference: Callable[..., bool] = always,
+    takes_population: Callable[..., bool] = never,
     threaded: bool = False,
     interactions: Callable[..., Any] | None = None,
 ) -> Callable[[F], F]:
@@ -67,6 +80,8 @@ def method(
         Time limits plan by it.
     suits: `(problem)` -> whether it is worth comparing there, where no methods are named.
     reads_reference: `(**options)` -> whether it reads one. If not, a table needs no background.
+    takes_population: `(problem, **options)` -> whether it does without `problem.reference` where
+        there is a population. An explainer then saves choosing those rows.
     threaded: it uses several cores by itself, so the command `explain` starts no workers for it.
     interactions: for a method of Shapley values, `(problem, **options)` -> half of each pair's
         Shapley interaction, (rows, features, features). `Explainer.interactions` adds the diagonal.
@@ -85,6 +100,7 @@ def method(
         passes=passes,
         suits=suits,
         reads_reference=reads_reference,
+        takes_population=takes_population,
         threaded=threaded,
         interactions=interactions,
     )

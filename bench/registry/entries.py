@@ -23,6 +23,10 @@ def always(*_: Any, **__: Any) -> bool:
     return True
 
 
+def never(*_: Any, **__: Any) -> bool:
+    return False
+
+
 @dataclass(frozen=True)
 class Entry:
     """A function that is registered under a name."""
@@ -57,6 +61,7 @@ class Method(Entry):
     passes: Passes | None = None
     suits: Callable[[Any], bool] = always
     reads_reference: Callable[..., bool] = always
+    takes_population: Callable[..., bool] = never
     threaded: bool = False
     interactions: Callable[..., Any] | None = None
 

@@ -43,6 +43,7 @@ class Numbers(Subject):
     places: tuple[int, ...] | None = None
     by_position: bool = False
     batch: int | None = None
+    may_wait: bool = False  # whether choosing the reference's rows waits for `with_reference`
     _reference_notes: tuple[str, ...] = ()  # which another baseline does not share
 
     @classmethod
@@ -181,7 +182,7 @@ class Numbers(Subject):
         default, groups = self.default_baseline(options), self.features.groups
         data, options = self.reference_sources(options)
         removal, chosen = reference.removal_of(
-            self, data, options, default, groups, recipe.reference_rows
+            self, data, options, default, groups, recipe.reference_rows, may_wait=self.may_wait
         )
         self.recipe = replace(recipe, reference_rows=chosen)
         others = [note for note in self.notes if note not in self._reference_notes]
@@ -189,6 +190,12 @@ class Numbers(Subject):
         self._reference_notes = tuple(notes)
         self.notes = [*others, *self._reference_notes]
         return removal
+
+    def with_reference(self, case: Case) -> Case:
+        if isinstance(self.removal, reference.Unchosen):
+            self.removal, chosen = self.removal.choose(self)
+            self.recipe, self._bases = replace(self.recipe, reference_rows=chosen), None
+        return replace(case, problem=self.removal.applied(case.problem)) if self.may_wait else case
 
     def reference_sources(self, options: Options) -> tuple[Sample, Options]:
         """The sample and the options, with their rows in a form that can be averaged."""

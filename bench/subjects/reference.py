@@ -1,7 +1,9 @@
 """What a removed feature of a table or an array becomes: one row, or a sample of real rows."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -54,6 +56,20 @@ class Encoding(Protocol):
     def check_baseline(self, baseline: Any, *, made_up: bool) -> None: ...
 
 
+Chosen = tuple[Removal, tuple[int, ...] | None]
+"""A removal and, if it is a sample that stands for the data, which rows were chosen."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unchosen(FromRows):
+    """A population, whose first rows stand in for the chosen ones until a method needs those.
+
+    Choosing takes 65,000 model rows, which is more than a method on the population may cost.
+    """
+
+    choose: Callable[[Encoding], Chosen]
+
+
 def pool_size(word: str | None, width: int, least: int = LEAST_TO_SAMPLE) -> int:
     """How many rows of a file to hold for the baseline `word`, by the width of a row."""
     most = MEDIAN_ROWS if word == "median" else POOL_ROWS
@@ -73,12 +89,15 @@ def removal_of(
     default: str,
     groups: Tensor | None,
     chosen: tuple[int, ...] | None = None,
-) -> tuple[Removal, tuple[int, ...] | None]:
-    """The removal that the options ask for and, if it is a sample, which rows were chosen.
+    *,
+    may_wait: bool = False,
+) -> Chosen:
+    """The removal that the options ask for.
 
     default: the word that stands where neither a baseline nor a background is given.
     groups: as `Problem.groups`.
     chosen: the rows that an earlier call chose.
+    may_wait: the removal may be `Unchosen`.
     """
     given = options.background
     if given is not None and np.ndim(getattr(given, "rows", given)) > len(encoding.shape) + 1:
@@ -94,7 +113,7 @@ def removal_of(
         # Adapting the model passed the data's sample through it, and a worker repeats no check.
         is_sample = any(given is own for own in (None, data, data.rows)) and source.larger is None
         checked = is_sample or chosen is not None
-        return _sample(encoding, source, whose, options, chosen, checked)
+        return _sample(encoding, source, whose, options, chosen, checked, may_wait)
     background = None if given is None else _encoded(encoding, source.rows, whose)
     if word == "blur":
         return _blur(encoding.shape, background), None
@@ -233,7 +252,8 @@ def _sample(
     options: Options,
     chosen: tuple[int, ...] | None,
     checked: bool,
-) -> tuple[Removal, tuple[int, ...] | None]:
+    may_wait: bool,
+) -> Chosen:
     """checked: the model is known to take all of the rows."""
     if whose == "the data" and len(source) < LEAST_TO_SAMPLE and not options.sample_size:
         raise UsageError(
@@ -253,8 +273,24 @@ def _sample(
     if is_table:  # first, so that its categories get the same codes in every process
         size = min(population.size(encoding.shape[0]), len(source.larger or source))
         whole = _drawn(encoding, source, whose, size, checked)
+    choose = partial(_with_chosen_rows, source, whose, whole, chosen)
+    if whole is None or chosen is not None or not may_wait:
+        return choose(encoding)
+    first = whole.rows[: representatives.ROWS]
+    return Unchosen(
+        f"the first rows of {whole.about}", None, first, True, whole, choose=choose
+    ), None
+
+
+def _with_chosen_rows(
+    source: Sample,
+    whose: str,
+    whole: Population | None,
+    chosen: tuple[int, ...] | None,
+    encoding: Encoding,
+) -> Chosen:
     if chosen is None:
-        cells = _used_columns(encoding, source.rows) if is_table else source.rows
+        cells = source.rows if whole is None else _used_columns(encoding, source.rows)
         chosen = _representatives(encoding, source, whose, representatives.by_content(cells))
     positions = source.positions[list(chosen)]
     rows = _encoded(encoding, take(source.rows, list(chosen)), whose, positions)

@@ -196,6 +196,10 @@ class Subject(ABC):
         """A baseline that no method sees, under which a run checks its pick."""
         return None
 
+    def with_reference(self, case: Case) -> Case:
+        """For a method that reads `Problem.reference`, which a kind may leave until then."""
+        return case
+
     def base_values(self, case: Case) -> Tensor:
         """(rows,): the output on the reference. A kind may keep it for later calls."""
         return coalitions.base_values(case.scored_problem)

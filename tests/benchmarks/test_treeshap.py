@@ -2,6 +2,7 @@
 
 Every call starts from the fitted model, so reading its trees is included. Compiling is not.
 Woodelf needs Python 3.12 or later. If it has an environment of its own, set WOODELF_PYTHON.
+XGBoost's interactions are timed there too, since its newest version needs the same Python.
 """
 
 import os
@@ -12,6 +13,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -26,18 +28,29 @@ xgboost = pytest.importorskip("xgboost")
 shap = pytest.importorskip("shap")
 
 ROWS = 2000
-WOODELF = """
-import time, numpy as np, pandas as pd, xgboost
+PEERS = """
+import sys, time, numpy as np, pandas as pd, xgboost
 from woodelf.explainer import WoodelfExplainer
 
 model = xgboost.XGBClassifier(n_jobs=1)
 model.load_model("model.json")
 given = {name: pd.DataFrame(rows).add_prefix("f") for name, rows in np.load("given.npz").items()}
+
+
+def xgboost_interactions():
+    matrix = xgboost.DMatrix(given["rows"].to_numpy())
+    return model.get_booster().predict(matrix, pred_interactions=True)
+
+
+def woodelf(method=sys.argv[1]):
+    explainer = WoodelfExplainer(model, given.get("background"))
+    return getattr(explainer, method)(given["rows"], verbose=False)
+
+
 seconds = []
 for _ in range(2):
     start = time.process_time()
-    explainer = WoodelfExplainer(model, given.get("background"))
-    values = explainer.shap_values(given["rows"], verbose=False)
+    values = xgboost_interactions() if sys.argv[1] == "pred_interactions" else woodelf()
     seconds.append(time.process_time() - start)
 np.savez("found.npz", seconds=min(seconds), values=values)
 """
@@ -76,15 +89,15 @@ def timed(call):
 
 
 @pytest.fixture
-def woodelf(model, tmp_path):
-    """(rows, background) -> Woodelf's CPU seconds and values; or None if it is not installed."""
+def peer(model, tmp_path):
+    """A peer's CPU seconds and values, from Woodelf's environment; None if there is none."""
     python = os.environ.get("WOODELF_PYTHON") or (find_spec("woodelf") and sys.executable)
 
-    def run(rows, background):
+    def run(rows, background, method="shap_values"):
         model.save_model(tmp_path / "model.json")
         given = {"rows": rows} | ({} if background is None else {"background": background})
         np.savez(tmp_path / "given.npz", **given)
-        subprocess.run([python, "-c", WOODELF], cwd=tmp_path, check=True, capture_output=True)
+        subprocess.run([python, "-c", PEERS, method], cwd=tmp_path, check=True, capture_output=True)
         found = np.load(tmp_path / "found.npz")
         return float(found["seconds"]), found["values"]
 
@@ -96,7 +109,7 @@ def woodelf(model, tmp_path):
     [(100, "margin", 10), (None, "margin", 3), (100, "probability", 2), (1, "margin", 1)],
     ids=["100 background rows", "by path", "probability", "one background row"],
 )
-def test_against_the_fastest_peer(others, output, faster, model, woodelf, benchmark, ratio):
+def test_against_the_fastest_peer(others, output, faster, model, peer, benchmark, ratio):
     rows, background = draw(ROWS, 2), draw(others or 1, 3)
     spec, given = ("treeshap", background) if others else ("treeshap[paths=true]", None)
     scale = "raw" if output == "margin" else output
@@ -113,8 +126,8 @@ def test_against_the_fastest_peer(others, output, faster, model, woodelf, benchm
     if not others:
         booster, matrix = model.get_booster(), xgboost.DMatrix(rows)
         seconds["XGBoost"] = timed(lambda: booster.predict(matrix, pred_contribs=True))[0]
-    if output == "margin" and woodelf:
-        seconds["Woodelf"] = woodelf(rows, given)[0]
+    if output == "margin" and peer:
+        seconds["Woodelf"] = peer(rows, given)[0]
 
     arguments = spec, model, rows, background, output
     found = benchmark.pedantic(ours, arguments, rounds=1)
@@ -124,26 +137,39 @@ def test_against_the_fastest_peer(others, output, faster, model, woodelf, benchm
     ratio(f"({mine:.3g} s; {peers}) times faster", min(seconds.values()) / mine, at_least=faster)
 
 
-def test_against_woodelf_on_100_000_background_rows(model, woodelf, benchmark, ratio):
-    """The method gets encoded rows. An explainer also passes them all through the model."""
-    if woodelf is None:
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame], ids=["array", "frame"])
+def test_against_woodelf_on_100_000_background_rows(form, model, peer, benchmark, ratio):
+    """As a user calls it, so the explainer's set-up and its checks are included."""
+    if peer is None:
         pytest.skip("needs Woodelf")
     rows, background = draw(ROWS, 2), draw(100_000, 3)
-    seconds, theirs = woodelf(rows, background)
+    seconds, theirs = peer(rows, background)
+    rows, background = form(rows), form(background)
 
-    def by_method():
-        problem = problem_of(model, rows, background[:16])
-        whole = replace(problem, population=problem.adapter.encode(background))
-        return attribute(resolve_one(METHODS, "treeshap"), whole).values.numpy()
-
-    def by_explainer():
+    def explain():
         return bench.Explainer(model, background)(rows).values
 
-    for found in (benchmark.pedantic(by_method, rounds=1), by_explainer()):
-        np.testing.assert_allclose(found, theirs, rtol=0, atol=1e-4)  # Woodelf sums in float32
-    for call, target in ((by_explainer, None), (by_method, 10)):
-        mine = min(timed(call)[0] for _ in range(3))
-        what = f"{call.__name__} ({mine:.3g} s against {seconds:.3g} s) times faster"
+    found = benchmark.pedantic(explain, rounds=1)
+    np.testing.assert_allclose(found, theirs, rtol=0, atol=1e-4)  # Woodelf sums in float32
+    mine = min(timed(explain)[0] for _ in range(3))
+    ratio(f"({mine:.3g} s against {seconds:.3g} s) times faster", seconds / mine, at_least=10)
+
+
+def test_interactions_against_woodelf_and_xgboost(model, peer, benchmark, ratio):
+    """With the explainer's set-up. XGBoost's are by path, and so take no background."""
+    if peer is None:
+        pytest.skip("needs Woodelf")
+    rows, background = draw(ROWS, 2), draw(10_000, 3)
+    by_woodelf, theirs = peer(rows, background, "shap_interaction_values")
+    by_xgboost = peer(rows, None, "pred_interactions")[0]
+
+    def interactions():
+        return bench.Explainer(model, background).interactions(rows)
+
+    np.testing.assert_allclose(benchmark.pedantic(interactions), theirs, rtol=0, atol=1e-4)
+    mine = min(timed(interactions)[0] for _ in range(3))
+    for name, seconds, target in ("Woodelf", by_woodelf, 10), ("XGBoost", by_xgboost, 5):
+        what = f"({mine:.3g} s against {seconds:.3g} s) times faster than {name}"
         ratio(what, seconds / mine, at_least=target)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from bench.subjects.rows import Names
 
-_LIBRARIES = ("xgboost", "lightgbm", "catboost")
+LIBRARIES = ("xgboost", "lightgbm", "catboost")
 # What makes each library's `predict` give the raw margin.
 RAW: dict[str, dict[str, Any]] = {
     "xgboost": {"output_margin": True},
@@ -27,7 +27,7 @@ def library_of(model: Any) -> str | None:
     if not hasattr(type(model), "predict"):
         return None
     homes = (kind.__module__.partition(".")[0] for kind in type(model).__mro__)
-    return next((home for home in homes if home in _LIBRARIES), None)
+    return next((home for home in homes if home in LIBRARIES), None)
 
 
 def is_native(model: Any) -> bool:

@@ -43,6 +43,14 @@ def is_estimator(model: Any) -> bool:
     return estimator_of(model) is not None
 
 
+def is_bare_trees(model: Any) -> bool:
+    """Whether it is a tree model without a pipeline, and so with no code that the user chose."""
+    owner = estimator_of(model)
+    is_ours = type(owner).__module__.startswith(("sklearn.", *boosters.LIBRARIES))
+    trees = "BaseDecisionTree", "BaseForest", *_BOOSTED
+    return is_ours and (bool(boosters.library_of(owner)) or any(is_a(owner, n) for n in trees))
+
+
 def default_method(estimator: Any) -> str:
     return next(name for name in _METHODS if hasattr(estimator, name))
 
@@ -263,7 +271,8 @@ def boosted_margin(
     if not is_boosted or hasattr(model, "__self__") or predictor.output == "margin":
         return predictor
     try:
-        margin = own_margin(replace(predictor_of(model, "margin"), asked=False), answer)
+        margin = replace(predictor_of(model, "margin"), asked=False, _ready=predictor._ready)
+        margin = own_margin(margin, answer)
         is_same = answer(margin).equal(answer(predictor))
     except Exception:  # it has no link, or a pipeline does not pass the booster's option on
         return predictor

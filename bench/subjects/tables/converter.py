@@ -233,6 +233,8 @@ class Converter:
                     f"{DENSE_LIMIT:,} cells of a sparse matrix are taken at once; give fewer rows"
                 )
             rows = rows.toarray()
+        if isinstance(rows, pd.DataFrame) and not self.coded and _holds_floats(rows):
+            rows = rows.to_numpy()
         if isinstance(rows, np.ndarray) and not self.coded and _fits_float(rows):
             numbers = rows if places == range(rows.shape[1]) else rows[:, places]
             return torch.from_numpy(np.require(numbers, np.float64, ["C", "W"]))
@@ -371,6 +373,10 @@ def _fits_float(cells: Any) -> bool:
     if cells.dtype.kind in "iu":
         return bool(cells.min() >= -EXACT and cells.max() <= EXACT)
     return cells.dtype.kind in "bf"
+
+
+def _holds_floats(frame: pd.DataFrame) -> bool:
+    return all(isinstance(dtype, np.dtype) and dtype.kind == "f" for dtype in frame.dtypes)
 
 
 def _encoded(column: Column, cells: Any) -> Any:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from bench.errors import UsageError, describe
-from bench.subjects.models.estimators import Predictor
+from bench.subjects.models.estimators import Predictor, is_bare_trees
 from bench.subjects.models.wrappers import as_outputs
 
 from ..rows import Names, is_sparse, listing
@@ -19,6 +19,7 @@ from .converter import Converter, Form, as_rows, bad_cell, in_form
 
 # Cells in one pass of `check`.
 PASS_CELLS = 2**21
+TREE_ROWS = 1000  # of each pass, that trees get beside the extreme rows
 
 
 @dataclass(eq=False)
@@ -166,7 +167,7 @@ class TableModel:
         step = max(1, PASS_CELLS // rows.shape[1])
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
-            if (fault := self._fault(part)) is None:
+            if (fault := self._fault(self._telling(part))) is None:
                 continue
             while len(part) > 1:
                 half = len(part) // 2
@@ -177,6 +178,20 @@ class TableModel:
             if self._fault(part) is None:
                 raise UsageError(f"the model fails on {len(rows)} rows of {what}: {fault}")
             raise self._refusal(part, start if positions is None else int(positions[start]), what)
+
+    def _telling(self, rows: Tensor) -> Tensor:
+        """Those of the rows that show whether the model takes them all.
+
+        Trees answer any row whose cells they take. So beside the first rows they get one with each
+        column's least cell, its greatest, a missing one, and each of its categories.
+        """
+        if len(rows) <= 2 * TREE_ROWS or not is_bare_trees(self.original):
+            return rows
+        cells = rows.numpy(force=True)
+        marks = cells == np.fmin.reduce(cells), cells == np.fmax.reduce(cells), np.isnan(cells)
+        places = [np.arange(TREE_ROWS), *(marked.argmax(0) for marked in marks)]
+        places += [np.unique(cells[:, at], return_index=True)[1] for at in self.converter.coded]
+        return rows[np.unique(np.concatenate(places))]
 
     def _fault(self, rows: Tensor) -> str | None:
         try:

@@ -100,7 +100,7 @@ class Table(Numbers):
         self.outputs = Outputs((count,), table.about, table.classes, table.predictor.default)
         self.shape, self.names, self.codes = (width,), table.names, tuple(table.codes)
         self.places = tuple(table.positions) if width < sample.rows.shape[1] else None
-        self.by_position = table.by_position
+        self.by_position, self.may_wait = table.by_position, recipe.use == "explainer"
         self.batch = max(32, min(BATCH_ROWS, BATCH_VALUES // width))
         self.judged_rows = min(self.judged_rows, self.batch)
         self.notes = list(table.notes)

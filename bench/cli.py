@@ -149,7 +149,7 @@ def run(
 app.command(
     "bench.explaining.command:explain",
     name="explain",
-    help="Explain every row of a file, or one row under several methods.",
+    help="Explain every row of a file, one row, or the model as a whole.",
 )
 
 

@@ -1,13 +1,17 @@
 """examples.html: a few rows, explained by the methods side by side. It shows the user's data."""
 
+import io
 from dataclasses import dataclass
+
+import numpy as np
 
 from bench.ranking.leaderboard import Board
 from bench.ranking.results import Results
 from bench.storage import examples
-from bench.storage.examples import Examples, Row
+from bench.storage.examples import About, Examples, Row
 
 from . import html_tables, privacy, rows, templating, wording
+from .drawing import Picture
 
 MOST_METHODS = 8  # side by side, beside any cheaper one that the verdict offers
 
@@ -24,7 +28,7 @@ class Task:
     board: Board
     leader: str
     kept: Examples | None
-    drawings: list[tuple[str, rows.Drawing]]
+    drawings: list[tuple[str, Picture]]
     notes: list[str]
 
 
@@ -43,7 +47,7 @@ def _task(board: Board, results: Results) -> Task:
     chosen = kept.about.rows
     reasons = ["worst", "middling", "best"] if len(chosen) == 3 else ["worst", "best"]
     drawings = [
-        (reason, rows.draw(row, _answers(board, found, row), is_text=kept.about.is_text))
+        (reason, rows.draw(_shown(row, kept.about.is_text), _answers(board, found, row)))
         for reason, row in zip(reasons, chosen, strict=False)
     ]
     return Task(board, leader, kept, drawings, notes)
@@ -74,7 +78,28 @@ def _answers(board: Board, found: dict[str, Examples], row: Row) -> list[rows.Me
         about, at = kept.about, kept.about.positions.index(row.position)
         same_metric = about.metric == metric  # which merged runs need not have
         score = f"scores {wording.number(about.scores[at])}" if about.scores and same_metric else ""
+        start, tag = _start(about, at), html_tables.tag(board, method)
         answers.append(
-            rows.MethodValues(method, kept.values[at], html_tables.tag(board, method), score)
+            rows.MethodValues(method, kept.values[at], about.returns, start, tag=tag, score=score)
         )
     return answers
+
+
+def _start(about: About, at: int) -> float | None:
+    """The method's own base value, which older runs kept only with its own few rows."""
+    if about.starts:
+        return about.starts[at]
+    return next((row.start for row in about.rows if row.position == about.positions[at]), None)
+
+
+def _shown(row: Row, is_text: bool) -> rows.Row:
+    from PIL import Image
+
+    pixels = None
+    if row.picture is not None:
+        image = Image.open(io.BytesIO(row.picture), formats=["PNG", "JPEG"])
+        pixels = np.asarray(image.convert("RGB"))
+    numbers = None if row.numbers is None else np.array(row.numbers, dtype=float)
+    return rows.Row(
+        row.title, row.target, row.output, is_text, row.names, row.cells, pixels, numbers
+    )

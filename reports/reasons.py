@@ -5,7 +5,7 @@ import pandas as pd
 
 from bench.explaining.engine import Explained
 from bench.explaining.explanation import Explanation
-from bench.explaining.reasons import Sign
+from bench.explaining.reasons import Layout
 
 from .overview import Section, table
 from .tables import sections_text
@@ -47,14 +47,13 @@ def render(calls: list[Explained], skipped: list[str]) -> str:
     return sections_text([section], "table")
 
 
-def render_top(
-    calls: list[Explained], skipped: list[str], top: int, sign: Sign | None, errors: bool
-) -> str:
+def render_top(calls: list[Explained], skipped: list[str], layout: Layout) -> str:
     """The row's reason codes, under each method."""
+    assert layout.top is not None
     sections = []
     for call in calls:
         one = Explanation.of(call)[0]
-        frame = one.reasons(top, sign, errors=errors, as_text=True).iloc[:, 1:]
+        frame = one.reasons(layout.top, layout.sign, errors=layout.errors, as_text=True).iloc[:, 1:]
         rows = [[_shown(cell) for cell in line] for line in frame.astype(object).to_numpy()]
         notes = [*call.warnings, *([*call.subject.notes, *skipped] if call is calls[-1] else [])]
         about = f"Reasons by {call.method}; the reference is {call.reference}"

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from . import wording
+from . import inline, wording
 
 
 def render(template: str, **values: Any) -> str:
@@ -25,7 +25,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         optimized=False,  # which takes longer than it saves in one rendering
     )
-    environment.globals["wording"] = wording
+    environment.globals |= {"wording": wording, "inline": inline}
     environment.filters["breakable"] = _breakable
     return environment
 

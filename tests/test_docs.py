@@ -17,7 +17,15 @@ from bench.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN = ("running", "python", "tables", "writing-a-method", "writing-a-task", "writing-a-metric")
+RUN = (
+    "running",
+    "python",
+    "tables",
+    "plots",
+    "writing-a-method",
+    "writing-a-task",
+    "writing-a-metric",
+)
 
 
 def blocks(name):
@@ -42,7 +50,7 @@ def run_line(line):
 def test_the_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     made = shutil.ignore_patterns(
-        "accepted", "today", "reasons.csv", "codes.csv"
+        "accepted", "today", "reasons.csv", "codes.csv", "*.png", "*.html"
     )  # by a reader, in a checkout
     shutil.copytree(ROOT / "examples", "examples", ignore=made)
     namespace = {}
@@ -54,7 +62,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
         else:
             for line in code.splitlines():
                 run_line(line)
-    assert list(tmp_path.rglob("report.html"))
+    assert list(tmp_path.rglob("model.html" if name == "plots" else "report.html"))
 
 
 def test_the_page_shows_the_example_file():

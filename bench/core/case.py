@@ -72,11 +72,13 @@ class Shown:
     names: of its features, which for a text are its words or tokens. Padding has none.
     cells: for a table, each feature's value.
     pixels: for an image, (height, width, 3) bytes.
+    numbers: for a row of two axes, such as channels over time, the row itself.
     """
 
     names: Sequence[str]
     cells: Sequence[str] | None = None
     pixels: Tensor | None = None
+    numbers: Tensor | None = None
 
     @classmethod
     def of_cells(cls, names: Sequence[str], values: Iterable[Any]) -> "Shown":

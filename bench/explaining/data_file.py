@@ -1,7 +1,7 @@
 """What the command `explain` does with a file: every row by one method, or one row by several."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -33,7 +33,8 @@ from bench.workers.supervisor import default_jobs
 
 from . import pieces
 from .engine import Engine, Explained, Known
-from .pieces import Layout, Lines, Piece
+from .pieces import Lines, Piece
+from .reasons import Layout
 
 DEFAULT_METHODS = 4  # for one row
 WORTH_WORKERS = 10.0  # seconds of work; they take about half as long to start
@@ -43,6 +44,7 @@ WORTH_WORKERS = 10.0  # seconds of work; they take about half as long to start
 class DataFile:
     """An open file, and a model that is set up on a sample of it."""
 
+    path: Path
     source: Source
     subject: Subject
 
@@ -72,19 +74,22 @@ def opened(given: dict[str, Any], named: list[Bound[Method]]) -> Iterator[DataFi
     with closing(reading):
         with threads.pinned(1):  # so that the choice of the reference does not depend on the cores
             subject = recipe.build()
-        yield DataFile(source, subject)
+        yield DataFile(path, source, subject)
 
 
 def one_row(
-    data: DataFile, row: int, named: list[Bound[Method]], seed: int, jobs: int | None
+    data: DataFile, row: int, named: Sequence[Bound[Method] | None], seed: int, jobs: int | None
 ) -> tuple[list[Explained], list[str]]:
-    """The row's explanation by each method that takes it, and the reasons of the others."""
+    """The row's explanation by each method that takes it, and the reasons of the others.
+
+    None stands for the method that suits the model. If none is named, a few are compared.
+    """
     if row >= data.total:
         raise UsageError(f"there is no row {row}: the rows are 0 to {data.total - 1}")
     holding = next(piece for piece in data.pieces(2**16) if row < piece.start + len(piece))
     piece, target = holding.part(row, 1), data.subject.options.target
     explanations, skipped = [], []
-    with threads.pinned(_cores(jobs)), pieces.failures_named(piece.where):
+    with threads.pinned(cores(jobs)), pieces.failures_named(piece.where):
         case, _ = data.subject.aimed(piece.rows, target, piece.positions)
         for method in named or own.default_methods(case.scored_problem)[:DEFAULT_METHODS]:
             try:
@@ -108,13 +113,11 @@ def every_row(
     quiet: bool,
 ) -> list[str]:
     """Write each piece's lines in the file's order, and return the notes."""
-    subject, engine = data.subject, Engine(data.subject, method, seed)
+    engine = Engine(data.subject, method, seed)
     notes: dict[str, None] = {}
     with ExitStack() as stack:
-        stack.enter_context(threads.pinned(_cores(jobs)))
-        # A row of the sample settles the method, and shows what a row costs.
-        rows, positions = subject.recipe.sample.first(1)
-        trial = pieces.explained(engine, Piece(int(positions[0]), rows))
+        stack.enter_context(threads.pinned(cores(jobs)))
+        trial = pieces.first_explained(engine)
         known = stack.enter_context(_checked(data, engine, pieces.most_rows(trial), quiet))
         size = pieces.size_for(engine, trial, data.total)
         waiting = (replace(piece, known=known(len(piece))) for piece in data.pieces(size))
@@ -135,21 +138,27 @@ def every_row(
         keep(pieces.lines_of(engine, first, layout))
         seconds_left = (time.monotonic() - began) * (data.total / len(first) - 1)
         wanted = seconds_left > (WORTH_WORKERS if jobs is None else 0)
-        if wanted and (build := _for_workers(engine, trial, _cores(jobs))):
-            count = _cores(jobs or default_jobs(1))
+        if wanted and (build := _for_workers(engine, trial, cores(jobs))):
+            count = cores(jobs or default_jobs(1))
             opened.append(stack.enter_context(closing(pools.open_pool(count))))
             rest = pieces.lines_from_workers(opened[0], build, waiting, layout, ahead=2 * count)
         else:
             rest = (pieces.lines_of(engine, piece, layout) for piece in waiting)
         for done in rest:
             keep(done)
+    return notes_on(trial, notes)
+
+
+def notes_on(trial: Explained, of_rows: Iterable[str]) -> list[str]:
+    """What is explained, against what, and all that was left out or assumed."""
+    subject = trial.subject
     every = [
         trial.caveat,
         f"{trial.method} explains {subject.outputs.describe(subject.options.target)}",
         f"the reference is {trial.reference}",
         *subject.notes,
         *subject.recipe.sample.notes,
-        *notes,
+        *of_rows,
     ]
     return list(dict.fromkeys(filter(None, every)))
 
@@ -180,13 +189,13 @@ def _checked(
         yield following
 
 
-def _for_workers(engine: Engine, trial: Explained, cores: int) -> Callable[[], Engine] | None:
+def _for_workers(engine: Engine, trial: Explained, count: int) -> Callable[[], Engine] | None:
     """What builds the engine in a worker; None if the work is better kept in this process."""
     assert engine.method is not None
-    if cores < 2 or devices.used_by(trial.case.problem) == "cuda":
+    if count < 2 or devices.used_by(trial.case.problem) == "cuda":
         return None
     threaded = engine.subject.threaded or engine.method.entry.threaded
-    if threaded and threads.usable(cores) == cores:
+    if threaded and threads.usable(count) == count:
         return None
     recipe = engine.subject.recipe
     try:
@@ -199,5 +208,5 @@ def _engine(build: Callable[[], Subject], method: Bound[Method], seed: int) -> E
     return Engine(build(), method, seed)
 
 
-def _cores(jobs: int | None) -> int:
+def cores(jobs: int | None) -> int:
     return int(cpu_count()) if jobs is None else max(1, min(jobs, 1024))

@@ -12,6 +12,7 @@ from torch import Tensor
 from bench.core import devices
 from bench.core.calling import BadAttribution, attribute, require
 from bench.core.case import Case
+from bench.core.declarations import Returns
 from bench.core.isolation import frozen, isolate, outside_weights
 from bench.core.problem import Attribution, Problem
 from bench.core.removal import UNREAD, FromRows, Population, Removal
@@ -36,6 +37,7 @@ class Explained:
 
     caveat: on the target, where the default may not be what the user means.
     reference: the one that the method used, in words that follow "the reference is".
+    returns: what the method's values are.
     """
 
     method: str
@@ -46,6 +48,7 @@ class Explained:
     outputs: Tensor
     caveat: str | None
     reference: str
+    returns: Returns
 
     @property
     def warnings(self) -> list[str]:
@@ -94,7 +97,8 @@ class Engine:
             self.reference = FromRows(UNREAD)
         answer, caveat = replace(answer, base_value=base), subject.outputs.caveat(target)
         label, about = self.method.label, self.reference.about
-        return Explained(label, subject, rows, case, answer, outputs, caveat, about)
+        returns = self.method.entry.returns
+        return Explained(label, subject, rows, case, answer, outputs, caveat, about, returns)
 
     def interactions(self, whole: Explained) -> Tensor:
         """(rows, features, features), in SHAP's convention, for what `explain` returned."""

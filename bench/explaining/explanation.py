@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from bench.core.case import Shown, row_title, unlike
+from bench.core.declarations import Returns
 from bench.registry.plugins import by_name
 from bench.subjects.features import maps_of
 from bench.subjects.files.source import MAX_COLUMNS
@@ -79,11 +80,16 @@ class Explanation:
     """Some rows' attributions. Indexed by an integer, it is one row's, without the first axis.
 
     kind: one of "table", "text", "image" and "array".
+    returns: what the method's values are.
+    explains, reference: the output and the reference, in words.
     notes: what the reference is, and what was left out or assumed.
     """
 
     method: str
     kind: str
+    returns: Returns
+    explains: str
+    reference: str
     notes: list[str]
     _rows: _Rows
     _positions: np.ndarray
@@ -114,9 +120,8 @@ class Explanation:
         )
         notes = [*filter(None, [whole.caveat]), f"the reference is {whole.reference}"]
         notes += dict.fromkeys([*subject.notes, *case.notes, *answer.notes])
-        return cls(
-            whole.method, problem.kind, notes, found, np.arange(len(found.output)), case.notes
-        )
+        about = whole.method, problem.kind, whole.returns, subject.outputs.about, whole.reference
+        return cls(*about, notes, found, np.arange(len(found.output)), case.notes)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds its own rows alone."""
@@ -124,7 +129,8 @@ class Explanation:
         own = np.arange(positions.size).reshape(positions.shape)
         rows = self._rows.own_copy(positions.reshape(-1))
         notes = [note for note in self.notes if note not in self._notes_of_rows]
-        return type(self), (self.method, self.kind, notes, rows, own, ())
+        about = self.method, self.kind, self.returns, self.explains, self.reference
+        return type(self), (*about, notes, rows, own, ())
 
     def __len__(self) -> int:
         if self._is_one:
@@ -209,16 +215,20 @@ class Explanation:
         return [self._rows.show(row) for row in self._positions.reshape(-1).tolist()]
 
     def maps(self, *, finest: bool = False) -> np.ndarray | None:
-        """For images, (rows, height, width): each feature's value, spread evenly over its pixels.
+        """(rows, height, width): each feature's value, spread evenly over its pixels.
 
+        It is for images, and for rows of two axes, whose numbers count as pixels.
         finest: the method's own values by pixel instead, where it has them.
         """
         rows, positions = self._rows, self._positions.reshape(-1)
         if rows.names is None:
             return None
+        values, groups = torch.from_numpy(rows.values[positions]), rows.groups
         if finest and rows.detail is not None:
-            return maps_of(rows.detail.cpu()[positions], rows.shape, None)
-        return maps_of(torch.from_numpy(rows.values[positions]), rows.shape, rows.groups)
+            values, groups = rows.detail.cpu()[positions], None
+        if len(rows.shape) == 2:  # as an image of one channel
+            return maps_of(values[:, None] if groups is None else values, (1, *rows.shape), groups)
+        return maps_of(values, rows.shape, groups)
 
     def reasons(
         self,
@@ -296,6 +306,14 @@ class Explanation:
         ours |= {"error": _flat(every.errors)[kept]} if errors else {}
         frame = frame.iloc[owners].reset_index(drop=True)
         return frame.assign(**{unlike(name, taken): ours[name] for name in ours})
+
+    def plot(self, feature: str | int | None = None, *, top: int | None = None) -> Any:
+        """A matplotlib figure that suits the data, such as a waterfall or a heat map.
+
+        feature: for rows of a table, plot this feature's values against its cells.
+        top: how many features or channels to show; by default 14.
+        """
+        return by_name("bench.reports.plots:plot")(self, feature, top)
 
     def to_shap(self, *, flat: bool = False) -> Any:
         """A `shap.Explanation`, for SHAP's own plots.

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def converted(rows: "Explanation", flat: bool) -> shap.Explanation:
     if rows.kind == "text":
         return _by_word(rows) if flat else _of_texts(rows)
-    if not flat and (maps := rows.maps()) is not None:
+    if not flat and (maps := rows.maps()) is not None and rows[0].shown()[0].pixels is not None:
         pixels = np.stack([np.asarray(shown.pixels) for shown in rows.shown()])
         by_colour = np.repeat(maps[..., None] / 3, 3, -1)
         return shap.Explanation(by_colour, rows.base_value, pixels / 255)

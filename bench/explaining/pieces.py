@@ -17,6 +17,7 @@ from bench.core.calling import BadAttribution
 from bench.errors import Skip, UsageError
 from bench.registry import plugins
 from bench.running import pricing
+from bench.subjects.files.sample import Sample
 from bench.subjects.files.source import Source
 from bench.subjects.rows import take
 from bench.workers import pools
@@ -25,7 +26,7 @@ from bench.workers.shipping import Parcel
 
 from .engine import Engine, Explained, Known
 from .explanation import Explanation
-from .reasons import Sign
+from .reasons import Layout
 
 PIECE_BATCHES = 32  # about so many passes of the model make a piece
 LEAST_PIECES = 64  # where each still fills a batch, so that every worker has some
@@ -34,11 +35,19 @@ PIECE_NUMBERS = 2**21
 
 @dataclass(frozen=True)
 class Piece:
-    """Consecutive rows of the file, from position `start`."""
+    """Consecutive rows of the file, from position `start`, or else those at `places`."""
 
     start: int
     rows: Any
     known: Known | None = None
+    places: Tensor | None = None
+
+    @classmethod
+    def of_sample(cls, sample: Sample, start: int, count: int) -> "Piece":
+        """At most `count` of its rows, from its own row `start`."""
+        part = slice(start, start + count)
+        places = sample.positions[part]
+        return cls(int(places[0]), take(sample.rows, part), places=places)
 
     def __len__(self) -> int:
         return int(self.rows.shape[0])
@@ -50,12 +59,17 @@ class Piece:
 
     @property
     def positions(self) -> Tensor:
+        if self.places is not None:
+            return self.places
         return torch.arange(self.start, self.start + len(self))
 
     @property
     def where(self) -> str:
-        last = self.start + len(self) - 1
-        return f"row {last}" if len(self) == 1 else f"rows {self.start} to {last}"
+        if len(self) == 1:
+            return f"row {self.start}"
+        if self.places is not None:
+            return f"{len(self):,} sampled rows"
+        return f"rows {self.start} to {self.start + len(self) - 1}"
 
 
 @dataclass(frozen=True)
@@ -67,32 +81,22 @@ class Lines:
     notes: list[str]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What a file holds: every attribution or, with `top`, each row's reasons."""
-
-    top: int | None = None
-    sign: Sign | None = None
-    errors: bool = False
-
-    def frame(self, explanation: Explanation) -> pd.DataFrame:
-        if self.top is None:
-            return explanation.to_frame(errors=self.errors)
-        return explanation.reasons(self.top, self.sign, errors=self.errors, as_text=True)
-
-
 def size_for(engine: Engine, trial: Explained, total: int) -> int:
     """How many rows make a piece.
 
     It never goes by the clock or the cores, since a method's random draws may depend on its piece.
     """
+    one_batch = trial.case.problem.batch_rows / passes(engine, trial)
+    wanted = min(PIECE_BATCHES * one_batch, max(one_batch, total / LEAST_PIECES))
+    return max(1, min(most_rows(trial), int(wanted)))
+
+
+def passes(engine: Engine, trial: Explained) -> float:
+    """What the method says that a row costs, in model rows."""
     assert engine.method is not None
     problem = trial.case.scored_problem
     players = coalitions.player_counts(problem).clamp(min=1).tolist()
-    passes = max(1, pricing.Passes(problem, players).of_method(engine.method))
-    one_batch = problem.batch_rows / passes
-    wanted = min(PIECE_BATCHES * one_batch, max(one_batch, total / LEAST_PIECES))
-    return max(1, min(most_rows(trial), int(wanted)))
+    return max(1, pricing.Passes(problem, players).of_method(engine.method))
 
 
 def most_rows(trial: Explained) -> int:
@@ -130,9 +134,19 @@ def explained(engine: Engine, piece: Piece) -> Explained:
         raise UsageError(f"{error} (in {piece.where}); choose another --method") from None
 
 
+def first_explained(engine: Engine) -> Explained:
+    """A row of the sample settles the method, and shows what a row costs."""
+    return explained(engine, Piece.of_sample(engine.subject.recipe.sample, 0, 1))
+
+
 def lines_of(engine: Engine, piece: Piece, layout: Layout) -> Lines:
     whole = explained(engine, piece)
-    return Lines(len(piece), layout.frame(Explanation.of(whole)), whole.warnings)
+    explanation = Explanation.of(whole)
+    if layout.top is None:
+        frame = explanation.to_frame(errors=layout.errors)
+    else:
+        frame = explanation.reasons(layout.top, layout.sign, errors=layout.errors, as_text=True)
+    return Lines(len(piece), frame, whole.warnings)
 
 
 def lines_from_workers(

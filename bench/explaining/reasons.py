@@ -24,6 +24,21 @@ class Reasons:
     sure: np.ndarray
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What the command writes: every attribution or, with `top`, each row's reasons."""
+
+    top: int | None = None
+    sign: Sign | None = None
+    errors: bool = False
+
+    def __post_init__(self) -> None:
+        if self.top is not None:
+            check(self.top, self.sign)
+        elif self.sign:
+            raise UsageError("--sign chooses among the top reasons; add --top K")
+
+
 def check(top: Any, sign: Any) -> None:
     if isinstance(top, bool) or not isinstance(top, Integral) or int(top) < 1:
         raise UsageError(f"top must be a whole number, at least 1, not {top!r}")

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import pyarrow as pa
 from pyarrow import csv, parquet
 
-from bench.errors import UsageError
 from bench.storage import files
 
 if TYPE_CHECKING:
@@ -25,11 +24,8 @@ def new_table(
 
     mixed: as in `files.guarded`.
     """
-    suffix = path.suffix.lower()
-    if suffix not in (".csv", ".parquet", ".pq"):
-        raise UsageError(f"--out must be a .csv or .parquet file, not {path}")
     with files.new_file(path) as file, ExitStack() as stack:
-        table = _Table(file, stack, mixed, as_text=suffix == ".csv")
+        table = _Table(file, stack, mixed, as_text=path.suffix.lower() == ".csv")
         yield table.add
         table.finish()
 

@@ -1,9 +1,8 @@
-"""Choosing what a cell keeps for examples.html, and putting rows in the form that pages draw."""
+"""Choosing what a cell keeps for examples.html."""
 
 import io
 import math
 import traceback
-from dataclasses import replace
 
 import numpy as np
 from torch import Tensor
@@ -20,7 +19,8 @@ from .scoring import AttributedCase, Scores
 
 MOST_VALUES = 2**16  # attributions that a cell keeps; beyond that it keeps a sample of the rows
 MOST_FEATURES = 2**14  # a row with more is not shown, unless it is an image
-LEAST_MAP, MOST_MAP = 14, 56  # a heat map's side, which shrinks to let all the rows be kept
+MOST_MAP = 112  # a heat map's side
+MOST_MAP_VALUES = 2**19  # in place of MOST_VALUES
 MOST_PICTURE = 224  # a picture's side
 _ROLES = ("decides", "quality", "informs")
 
@@ -39,13 +39,15 @@ def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
     case, total = answer.prepared.case, len(answer.values)
     problem, pictured = case.problem, is_image(case)
     nameless = case.show is None and case.feature_names is None and not pictured
-    if nameless or (problem.features > MOST_FEATURES and not pictured):
+    size = problem.width if problem.inputs.ndim == 3 else problem.features
+    if nameless or (size > MOST_FEATURES and not pictured):
         return None
-    side = min(MOST_MAP, max(LEAST_MAP, math.isqrt(MOST_VALUES // total)))
-    size = side**2 if pictured else problem.features
-    positions = list(range(0, total, math.ceil(total / (MOST_VALUES // size))))
-    if pictured:
-        values = heat_maps(problem, answer.values, answer.attribution.detail, positions, side)
+    most = MOST_VALUES // problem.features
+    if is_map := pictured or (case.show is not None and case.show(0).numbers is not None):
+        most = max(3, MOST_MAP_VALUES // min(problem.width, MOST_MAP**2))
+    positions = list(range(0, total, math.ceil(total / most)))
+    if is_map:
+        values = heat_maps(problem, answer.values, answer.attribution.detail, positions)
     else:
         values = answer.values[positions].flatten(1).double().numpy(force=True)
 
@@ -57,7 +59,7 @@ def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
         order.sort(key=lambda at: judged[at], reverse=metric.entry.better == "lower")
     chosen = dict.fromkeys(positions[order[at]] for at in (0, len(order) // 2, -1))
     output, start = answer.prepared.outputs
-    if answer.attribution.on_population and isinstance(answer.attribution.base_value, Tensor):
+    if isinstance(answer.attribution.base_value, Tensor):
         start = answer.attribution.base_value
     about = About(
         case=case.name,
@@ -67,6 +69,8 @@ def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
         metric=metric.label if metric else None,
         scores=[float(f"{score:.3g}") for score in judged],
         rows=[row_of(case, at, float(output[at]), float(start[at])) for at in chosen],
+        returns=answer.returns,
+        starts=[float(f"{value:.6g}") for value in start[positions].tolist()],
     )
     return Examples(about, values)
 
@@ -88,23 +92,24 @@ def is_image(case: Case) -> bool:
 
 
 def heat_maps(
-    problem: Problem, values: Tensor, detail: Tensor | None, rows: list[int], side: int
+    problem: Problem, values: Tensor, detail: Tensor | None, rows: list[int]
 ) -> np.ndarray:
-    """(rows, height, width), at most `side` a side: by pixel where there is `detail`."""
-    channels = 2 if image_axes(tuple(problem.inputs.shape[1:])) == (0, 1) else 0
-    maps = []
+    """(rows, height, width): by number where there is `detail`. An image's is shrunk."""
+    axes, maps = image_axes(tuple(problem.inputs.shape[1:])), []
     for row in rows:  # one at a time, as photos are large
         if detail is None:
-            numbers = problem.take(slice(row, row + 1)).by_number(values[row : row + 1])[0]
+            one = problem.take(slice(row, row + 1))
+            sizes = one.by_feature(one.inputs.new_ones(one.inputs.shape))
+            numbers = one.by_number(values[row : row + 1] / sizes.clamp(min=1))[0]
         else:
             numbers = detail[row]
-        maps.append(shrunk(numbers.detach().float().sum(channels), side))
+        plane = numbers.detach().float()
+        if axes is not None:
+            plane = plane.sum(2 if axes == (0, 1) else 0)
+            size = min(MOST_MAP, plane.shape[0]), min(MOST_MAP, plane.shape[1])
+            plane = adaptive_avg_pool2d(plane[None], size)[0]
+        maps.append(plane.numpy(force=True))
     return np.stack(maps)
-
-
-def shrunk(plane: Tensor, side: int) -> np.ndarray:
-    size = min(side, plane.shape[0]), min(side, plane.shape[1])
-    return adaptive_avg_pool2d(plane[None], size)[0].numpy(force=True)
 
 
 def row_of(case: Case, position: int, output: float, start: float) -> Row:
@@ -120,16 +125,12 @@ def row_of(case: Case, position: int, output: float, start: float) -> Row:
         output=output,
         start=start,
     )
-    if is_image(case) and shown.pixels is None:
-        shown = replace(shown, pixels=pixels_of(case.problem.inputs[position]))
-    return filled(row, shown, pictured=is_image(case))
-
-
-def filled(row: Row, shown: Shown, *, pictured: bool) -> Row:
-    """With its picture, or else its features' names and values."""
-    if pictured:
-        assert shown.pixels is not None
-        row.picture = _picture(shown.pixels)
+    if is_image(case):
+        pixels = pixels_of(case.problem.inputs[position]) if shown.pixels is None else shown.pixels
+        assert pixels is not None
+        row.picture = _picture(pixels)
+    elif shown.numbers is not None:
+        row.numbers = shown.numbers.tolist()
     else:
         row.names = [str(name) for name in shown.names]
         row.cells = None if shown.cells is None else [str(cell) for cell in shown.cells]

@@ -13,6 +13,8 @@ from pathlib import Path
 import numpy as np
 from pydantic import BaseModel
 
+from bench.core.declarations import Returns
+
 from .records import CellRecord
 from .store import path_of
 
@@ -25,7 +27,7 @@ class Row(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     position: its place in the case. title: what the user calls it.
     target: the name of the explained output, where the model has several.
     output, start: that output on the row, and on the reference.
-    names, cells: as in `Shown`. picture: for an image, a PNG or JPEG file.
+    names, cells, numbers: as in `Shown`. picture: for an image, a PNG or JPEG file.
     """
 
     position: int
@@ -35,6 +37,7 @@ class Row(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     start: float
     names: list[str] = []
     cells: list[str] | None = None
+    numbers: list[list[float | None]] | None = None
     picture: bytes | None = None
 
 
@@ -45,6 +48,8 @@ class About(BaseModel):
     positions: the rows whose attributions are kept, which are the same for every method.
     metric, scores: what the rows were judged by, if anything, and its value on each kept row.
     rows: a few of the kept rows, the worst first.
+    returns: what the method's values are. starts: its base value on each kept row. Older runs have
+        neither.
     """
 
     case: str
@@ -54,6 +59,8 @@ class About(BaseModel):
     metric: str | None
     scores: list[float]
     rows: list[Row]
+    returns: Returns = "contributions"
+    starts: list[float] = []
 
 
 @dataclass(frozen=True)

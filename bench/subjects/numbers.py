@@ -303,6 +303,8 @@ class Numbers(Subject):
 
     def shown(self, rows: Any, problem: Problem, row: int) -> Shown:
         names = self.features.names or tuple(map(str, range(problem.features)))
+        if len(self.shape) == 2:
+            return Shown(names, numbers=problem.inputs[row].to("cpu", torch.float64, copy=True))
         if len(self.shape) > 1:
             return Shown(names, pixels=self.pixels(problem.inputs[row]))
         return Shown.of_cells(names, as_array(self.cells(take(rows, [row])))[0])

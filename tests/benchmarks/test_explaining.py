@@ -37,10 +37,10 @@ def table(rows, columns=30):
     return pd.DataFrame(numbers).add_prefix("x")
 
 
-def booster(frame):
+def booster(frame, trees=100):
     xgboost = pytest.importorskip("xgboost")
     labels = np.sin(frame.x0 * frame.x1) + frame @ np.linspace(0, 1, frame.shape[1])
-    return xgboost.XGBRegressor(n_estimators=100, max_depth=6, n_jobs=1).fit(frame, labels)
+    return xgboost.XGBRegressor(n_estimators=trees, max_depth=6, n_jobs=1).fit(frame, labels)
 
 
 def network():
@@ -171,3 +171,26 @@ def test_a_million_rows_from_parquet_to_parquet(benchmark, ratio, start, tmp_pat
     assert np.allclose(totals, model.predict(rows[::100]), atol=1e-3)
     ratio("MB at the peak", megabytes, at_most=1000)
     ratio(f"({used:.0f} s of CPU) seconds", seconds, at_most=60)
+
+
+def test_the_page_about_a_model_on_100_000_rows(benchmark, ratio, start, tmp_path):
+    rows = table(100_000)
+    model = booster(rows[:20_000], trees=200)
+    model.save_model(tmp_path / "model.json")
+    rows.assign(town=np.resize(list("abcde"), len(rows))).to_csv(tmp_path / "rows.csv", index=False)
+    bench.Explainer(model, rows).interactions(rows[:2000])  # the kernels are compiled once
+    words = "explain --model model.json --data rows.csv --drop town --segment town --out model.html"
+
+    def run():
+        """The command's CPU time on one thread, from the start of Python."""
+        before = sum(psutil.Process().cpu_times()[2:4])
+        running = start("-m", "bench", *words.split(), "--jobs", "1")
+        errors = running.communicate()[1]
+        assert running.returncode == 0, errors
+        return sum(psutil.Process().cpu_times()[2:4]) - before
+
+    seconds = benchmark.pedantic(run, rounds=1)
+    page = (tmp_path / "model.html").read_text("utf-8")
+    assert "The strongest pair is" in page
+    ratio("seconds of CPU", seconds, at_least=1, at_most=20)
+    ratio("MB", len(page.encode()) / 1e6, at_most=3)

@@ -79,6 +79,44 @@ def test_a_heat_map_is_red_where_the_model_looks(visit, run_own, photos):
         assert max(np.abs(redness[20:]).max(), np.abs(redness[:, 20:]).max()) < 15
 
 
+def test_a_map_without_a_sign_is_not_red_and_can_be_enlarged(visit, run_own, photos):
+    bench.method("sizes", returns="sensitivities")(lambda problem: problem.inputs.abs())
+    model, folder, processor = photos
+    page = visit(run_own(model, folder, "sizes", processor=processor).folders[0] / "examples.html")
+    first = page.locator("article").first
+    one = first.get_by_alt_text("Heat map by sizes")
+    file = base64.b64decode(one.get_attribute("src").partition(",")[2])
+    red, green, _ = np.array(Image.open(io.BytesIO(file)), dtype=float).mean((0, 1))
+    assert green > red and "without a sign" in first.locator(".key").inner_text()
+    widths = [one.bounding_box()["width"]]
+    for _ in range(2):
+        one.click()
+        widths.append(one.bounding_box()["width"])
+    assert widths[0] == widths[2] < 400 and widths[1] > 1200
+
+
+def test_each_method_has_its_own_base_value(visit, run_own):
+    for name, base in (("low", -7.0), ("high", 9.0)):
+        bench.method(name)(lambda problem, base=base: bench.Attribution(problem.inputs, base))
+    rows = torch.randn(12, 3, generator=torch.Generator().manual_seed(0))
+    results = run_own(lambda x: x.sum(1), rows, "low,high", baseline=0)
+    for article in visit(results.folders[0] / "examples.html").locator("article").all():
+        headings = article.get_by_role("columnheader").all_inner_texts()
+        bases = {text.split()[0]: text.rpartition("base value ")[2].strip() for text in headings}
+        assert bases == {"low": "-7", "high": "9"}
+        assert "on the reference" not in article.inner_text()
+
+
+def test_a_series_shows_its_channels(visit, run_own):
+    rows = torch.randn(8, 2, 20, generator=torch.Generator().manual_seed(0))
+    results = run_own(lambda x: x[:, 1].sum(1), rows, "ig[steps=2]", baseline=0, by="axis:1")
+    first = visit(results.folders[0] / "examples.html").locator("article").first
+    row = int(first.locator("h3").inner_text().split()[1].strip(":"))
+    quiet, read = first.locator(".tile").first.get_by_role("rowheader").all_inner_texts()[:2]
+    assert quiet == "channel 0 (sum 0)"
+    assert float(read.split()[-1].strip(")")) == pytest.approx(float(rows[row, 1].sum()), rel=0.01)
+
+
 def test_the_store_is_bounded_and_the_page_says_that_it_sampled(run_toy, flawed, monkeypatch):
     monkeypatch.setattr(keeping, "MOST_VALUES", 30)
     results = run_toy("flawed", "sums")

@@ -3,9 +3,10 @@
 import contextlib
 import inspect
 import sys
+import time as clock
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -14,7 +15,7 @@ from .core import devices
 from .errors import UsageError
 from .registry.entries import TASKS
 from .registry.specs import parse
-from .running import budget, manifest, plan
+from .running import manifest, plan
 from .running import request as asking
 from .running.plan import Plan
 from .running.request import Request, Specs
@@ -22,12 +23,15 @@ from .running.runner import TIMEOUT, execute
 from .running.suite import Grid
 from .storage import files, store
 from .storage.records import Manifest
+from .storage.rounds import DEFAULT_SECONDS
 from .subjects.options import Options
 from .workers.pools import open_pool
 from .workers.supervisor import default_jobs
 
 if TYPE_CHECKING:
     from .ranking.results import Results
+
+LIMITS = ("time", "passes")
 
 
 class Stopped(KeyboardInterrupt):
@@ -44,13 +48,17 @@ def resume_command(folder: Path) -> str:
 
 @dataclass(frozen=True)
 class Execution:
-    """Where and how cells run. None of it changes a score, so a resumed run may differ in it."""
+    """Where and how cells run. None of it changes a score, so a resumed run may differ in it.
+
+    since: the `time.time()` from which a time limit counts.
+    """
 
     jobs: int | None = None
     timeout: float = TIMEOUT
     memory: float | None = None
     scheduler: str | None = None
     quiet: bool = False
+    since: float = field(default_factory=lambda: terminal.STARTED.get(clock.time()))
 
     def __post_init__(self) -> None:
         for name, value in (("timeout", self.timeout), ("memory", self.memory)):
@@ -61,8 +69,10 @@ class Execution:
         if self.jobs is not None and self.scheduler is not None:
             raise UsageError("--jobs does not go with --scheduler, whose workers set their number")
 
-    def workers(self, request: Request) -> int:
+    def workers(self, request: Request, made: Plan) -> int:
         """How many worker processes run cells on this machine; 0 if this process does."""
+        if made.own and not made.own.travels:
+            return 0
         if self.jobs is not None:
             return self.jobs
         # Cells that shared one GPU would be timed against each other.
@@ -119,9 +129,8 @@ def run(
     )
     if out is not None:
         files.refuse_used(Path(out), *store.OUTPUTS)
-    made = plan.make(request, objects, execution.workers)
+    made = plan.make(request, objects, workers=jobs != 0)
     described = manifest.describe(request, made, asking.command(asked, suite, request, objects))
-    described.chosen = made.choice.model_dump() if made.choice else {}
     if not quiet:
         for line in _announcements(request, made):
             print(line, file=sys.stderr, flush=True)
@@ -134,9 +143,14 @@ def run(
 def _announcements(request: Request, made: Plan) -> list[str]:
     """What to say before the work begins."""
     lines = []
-    if made.choice:
-        lines.append(budget.estimate(made.choice))
-        lines += [f"{line[0].upper()}{line[1:]}." for line in budget.omissions(made.choice)]
+    if made.own:
+        own, rows = request.own or {}, made.own.rows
+        limit = f"{own.get('time', DEFAULT_SECONDS):g} s"
+        limit = f"{own['passes']:,} passes" if "passes" in own else limit
+        if rows.in_rounds:
+            lines.append(f"This takes at most {limit}, and ends sooner once the verdict is clear.")
+        elif own.keys() & LIMITS:
+            lines.append(f"Every method runs on the {rows.most:,} rows named, even past {limit}.")
     named = {name for grid in request.grids for line in grid.tasks for name, _ in parse(line)}
     left_out = [task.name for task in TASKS.all().values() if task.downloads]
     if "all" in named and (left_out := [name for name in left_out if name not in named]):
@@ -157,10 +171,21 @@ def resume(
     quiet: bool = False,
     **own: Any,
 ) -> "Results":
-    """Finish a run and retry what failed. Give again any of `own` that were objects in memory."""
+    """Finish a run and retry what failed. Give again any of `own` that were objects in memory.
+
+    A new `time` or `passes` replaces the limit, and counts what the run has spent already.
+    """
     execution = Execution(jobs, timeout, memory, scheduler, quiet)
     before = store.read_manifest(Path(folder))
     request = Request.model_validate(before.request)
+    if limit := {name: value for name in LIMITS if (value := own.pop(name, None)) is not None}:
+        Options.of(limit)
+        if request.own is None or "rows" in request.own:
+            raise UsageError(
+                f"{folder} is not a run in rounds, so --{next(iter(limit))} does not apply"
+            )
+        request.own = {k: v for k, v in request.own.items() if k not in LIMITS} | limit
+        before.request["own"] = request.own
     if request.own is not None and not {"model", "data"} <= {*request.own, *own}:
         raise UsageError(
             f"{folder} was run on objects in memory; pass them to bench.resume(folder, model=..., "
@@ -172,8 +197,7 @@ def resume(
     home = Path(before.directory) if Path(before.directory).is_dir() else Path.cwd()
     folder = Path(folder) if home == Path.cwd() else Path(folder).resolve()
     with contextlib.chdir(home):
-        choice = budget.Choice.model_validate(before.chosen) if before.chosen else None
-        made = plan.make(request, own, execution.workers, choice)
+        made = plan.make(request, own, workers=jobs != 0)
         if changed := manifest.changes(before, manifest.describe(request, made, before.command)):
             raise UsageError(
                 f"cannot resume {folder}, since these have changed: {'; '.join(changed)}. "
@@ -192,15 +216,22 @@ def load(*folders: str | Path) -> "Results":
 def _carry_out(
     made: Plan, request: Request, described: Manifest, out: Path | None, how: Execution, new: bool
 ) -> "Results":
-    pool = open_pool(how.workers(request), request.threads, how.memory, how.scheduler)
+    workers = how.workers(request, made)
+    pool = open_pool(workers, request.threads, how.memory, how.scheduler if workers else None)
     with closing(pool):
         folder = files.new_folder(out, store.MANIFEST) if new or out is None else out
         with store.locked(folder):
             if new:
                 files.refuse_used(folder, *store.OUTPUTS)  # again, now that the lock is ours
+            if new or made.own:  # whose limit may be a new one
                 store.save_manifest(folder, described)
             try:
-                execute(made, request, folder, pool, timeout=how.timeout, quiet=how.quiet)
+                race = None
+                if made.own:
+                    from .running.rounds import Race  # it needs pandas, as a user's model does
+
+                    race = Race(made, request, folder, workers, how.since)
+                execute(made, request, folder, pool, race, timeout=how.timeout, quiet=how.quiet)
                 results = load(folder)
                 results.write(folder)
             except KeyboardInterrupt:

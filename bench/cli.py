@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time as clock
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -58,6 +59,7 @@ def run(
     own: Own = NO_MODEL,
     rows: Annotated[int | None, Yours] = None,
     time: Annotated[float | None, Yours] = None,
+    passes: Annotated[int | None, Yours] = None,
     jobs: Annotated[int | None, How] = None,
     threads: Annotated[int | None, How] = None,
     timeout: Annotated[float, How] = 3600,
@@ -87,11 +89,13 @@ def run(
     plugin
         A Python file or module that registers methods, tasks or metrics. It will be run.
     resume
-        Finish the run in this folder, and retry what failed.
+        Finish the run in this folder, and retry what failed. It takes a larger --time or --passes.
     rows
-        How many rows to sample. By default, as many as --time allows.
+        How many rows every method runs on. By default, rounds take as many as the verdict needs.
     time
-        Seconds that a run on your own model should take; by default 120.
+        Seconds that the rounds on your own model may take; by default 120.
+    passes
+        A limit in model rows, in place of --time, which gives the same result on any machine.
     jobs
         Worker processes; by default one a core. 0 runs in this process, for debuggers.
     threads
@@ -115,11 +119,12 @@ def run(
     how |= {"scheduler": scheduler, "quiet": quiet}
     asked: dict[str, Any] = {
         **{"tasks": tasks, "methods": methods, "metrics": metrics, "suite": suite},
-        **{"seeds": seeds, "seed": seed, "plugin": plugin, "rows": rows, "time": time},
+        **{"seeds": seeds, "seed": seed, "plugin": plugin, "rows": rows},
         **{"threads": threads, "out": out},
         "save_attributions": save_attributions or None,
     }
     what = {name: value for name, value in asked.items() if value is not None} | own.given()
+    how |= {name: v for name, v in (("time", time), ("passes", passes)) if v is not None}
     if resume is not None and what:
         flag = next(iter(what)).replace("_", "-")
         raise UsageError(f"--resume repeats the run as it was asked for, so it takes no --{flag}")
@@ -235,6 +240,7 @@ def _say(line: Any) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     """0 if all went well, 1 if a cell failed, 2 for bad usage or input, 130 after Ctrl-C."""
     terminal.set_up()
+    started = terminal.STARTED.set(clock.time())
     try:
         with terminal.signals_as_ctrl_c():
             return int(app(arguments, exit_on_error=False, print_error=False) or 0)
@@ -247,3 +253,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    finally:
+        terminal.STARTED.reset(started)

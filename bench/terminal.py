@@ -9,8 +9,13 @@ import shlex
 import signal
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+STARTED: ContextVar[float] = ContextVar("started")
+"""The `time.time()` at which the command began, so that a time limit counts its imports too."""
 
 
 def set_up() -> None:
@@ -45,6 +50,26 @@ def command_line(words: Iterable[str]) -> str:
         return shlex.join(words)
     # cmd knows no single quotes, and PowerShell would read a comma or a bracket as its own.
     return " ".join(word if re.fullmatch(r"[\w.:\\/-]+", word) else _quoted(word) for word in words)
+
+
+def flags(options: Mapping[str, Any]) -> list[str]:
+    """Keywords of `bench.run` as the words of a command."""
+    words = []
+    for name, value in options.items():
+        flag = "--plugin" if name == "plugins" else f"--{name.replace('_', '-')}"
+        if name not in ("plugins", "drop", "as_text", "group") and isinstance(value, list | tuple):
+            value = ",".join(map(str, value))
+        for item in value if isinstance(value, list | tuple) else [value]:
+            words += [flag] if item is True else [flag, str(item)]
+    return words
+
+
+def run_command(options: Mapping[str, Any], objects: Sequence[str] = ()) -> str:
+    """`run` with these keywords: a command line or, with arguments that are in memory, a call."""
+    if not objects:
+        return command_line(["python", "-m", "bench", "run", *flags(options)])
+    given = [f"{name}={name}" for name in objects] + [f"{k}={v!r}" for k, v in options.items()]
+    return f"bench.run({', '.join(given)})"
 
 
 def _quoted(word: str) -> str:

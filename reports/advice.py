@@ -4,12 +4,11 @@ import re
 from dataclasses import dataclass, fields
 from typing import Any
 
-from bench.ranking.faithfulness import FAITHFULNESS
 from bench.ranking.leaderboard import Board
 from bench.registry.entries import METHODS
 from bench.storage.records import Manifest
 from bench.subjects.options import Options
-from bench.terminal import command_line
+from bench.terminal import command_line, flags
 
 from . import privacy
 
@@ -43,10 +42,10 @@ def advise(board: Board, manifests: list[Manifest]) -> Advice | None:
         options, objects = _options(board, manifest)
         python = _python(spec, options, objects)
         if not privacy.is_built_in(METHODS, board.source.methods[best].name):
-            options["plugin"] = manifest.request.get("plugins", [])
+            options["plugins"] = manifest.request.get("plugins", [])
             python += "  # after importing the code that defines the method"
         # A method that was defined in memory is beyond a command's reach, as any object is.
-        if privacy.command(manifest) and not objects and options.get("plugin") != []:
+        if privacy.command(manifest) and not objects and options.get("plugins") != []:
             command = _command(spec, options)
     return Advice(_why(board), cost, python, command)
 
@@ -55,15 +54,15 @@ def _why(board: Board) -> str:
     assert board.decider is not None
     count = sum(name != board.control for name in board.decider.ranked)
     label, summary = board.decider.label, board.decider.summary
-    if label == FAITHFULNESS:
+    if board.decider.is_faithfulness:
         summary = (
             "That is how well a method's attributions foretell what the model really does when "
-            "features are taken away or put back."
+            "features are taken away."
         )
     if count == 1:
         return f"It is the only method that is ranked on {label}. {summary}"
-    if board.verdict.best != next(name for name in board.decider.ranked if name != board.control):
-        return f"Of {count} methods, none has a significantly better {label}. {summary}"
+    if board.verdict.tied[1:]:
+        return f"Of {count} methods, none is better on {label} by enough to matter. {summary}"
     return f"Of {count} methods, it has the best {label}. {summary}"
 
 
@@ -81,11 +80,7 @@ def _options(board: Board, manifest: Manifest) -> tuple[dict[str, Any], list[str
     """The run's arguments that say what is explained: the values, and the names of the objects."""
     known = ["model", "data", *(part.name for part in fields(Options) if part.name not in _OF_RUN)]
     given = (manifest.request.get("own") or {}) | board.source.info.options
-    objects = []
-    if manifest.command.startswith("bench.run("):
-        objects = re.findall(r"[( ](\w+)=\1(?=[,)])", manifest.command)
-    # A list may be a row of the data, so the page gives only its name.
-    objects += [name for name in privacy.OF_ROWS if isinstance(given.get(name), list)]
+    objects = manifest.objects
     options = {name: given[name] for name in known if name in given and name not in objects}
     objects = [name for name in known if name in objects]
     from_data = re.search("the data|of [\\d,]+ images", board.source.info.fingerprint["baseline"])
@@ -108,11 +103,6 @@ def _python(spec: str, options: dict[str, Any], objects: list[str]) -> str:
 
 
 def _command(spec: str, options: dict[str, Any]) -> str:
-    words = ["python", "-m", "bench", "explain"]
-    for name, value in options.items():
-        if name == "shape" and isinstance(value, list):
-            value = ",".join(map(str, value))
-        for item in value if isinstance(value, list) else [value]:
-            if item is not None:
-                words += [f"--{name.replace('_', '-')}", str(item)]
-    return command_line([*words, "--method", spec, "--out", "reasons.csv"])
+    given = {name: value for name, value in options.items() if value is not None}
+    words = flags(given | {"method": spec, "out": "reasons.csv"})
+    return command_line(["python", "-m", "bench", "explain", *words])

@@ -166,10 +166,15 @@ def _heights(points: list[Point], *, from_zero: bool) -> Scale:
 def _line(drawn: Drawn, frame: Frame, points: list[Point], index: int, count: int) -> None:
     # Each series has its marks in other places, so that they show where lines coincide.
     step = max(1, len(points) // MOST_MARKS)
-    aside = (index - (count - 1) / 2) * min(4, 20 / count) if step == 1 else 0
+    aside = (index - (count - 1) / 2) * min(6, 26 / count) if step == 1 else 0
     drawn.line = [(round(frame.x(point.x) + aside, 1), frame.y(point.y)) for point in points]
     drawn.marks = drawn.line[index * step // count :: step]
-    if any(point.high > point.low for point in points):
+    if step == 1:  # a bar at each mark, since bands would blend into one another
+        ends = [(frame.y(point.low), frame.y(point.high)) for point in points]
+        drawn.whiskers = [
+            (x, *end) for (x, _), end in zip(drawn.line, ends, strict=True) if end[0] != end[1]
+        ]
+    elif any(point.high > point.low for point in points):
         drawn.band = [(frame.x(point.x), frame.y(point.low)) for point in points]
         drawn.band += [(frame.x(point.x), frame.y(point.high)) for point in reversed(points)]
 

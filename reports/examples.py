@@ -69,12 +69,15 @@ def _stored(board: Board, results: Results) -> dict[str, Examples]:
 
 
 def _same_rows(one: Examples, other: Examples) -> bool:
-    return (one.about.case, one.about.positions) == (other.about.case, other.about.positions)
+    """One of them may have stopped sooner."""
+    return one.about.case == other.about.case
 
 
 def _answers(board: Board, found: dict[str, Examples], row: Row) -> list[rows.MethodValues]:
     answers, metric = [], next(iter(found.values())).about.metric
     for method, kept in found.items():
+        if row.position not in kept.about.positions:
+            continue
         about, at = kept.about, kept.about.positions.index(row.position)
         same_metric = about.metric == metric  # which merged runs need not have
         score = f"scores {wording.number(about.scores[at])}" if about.scores and same_metric else ""

@@ -42,7 +42,7 @@ class Heading:
 class Line:
     """A row of a table.
 
-    kind: "pick", or "control" for a row that is no method to use.
+    kind: "pick", "pick open" where that is not firm, or "control" for no method to use.
     tag: a word beside its name.
     """
 
@@ -91,6 +91,10 @@ def standings(board: Board) -> Table:
         columns[Heading("bad rows ↓")] = [
             Cell(wording.bad_rows(board, name), board.bad_rows.get(name)) for name in board.rows
         ]
+    if board.source.in_rounds:
+        columns[Heading("rows", "higher")] = [
+            Cell(wording.rows(board, name), board.scored_rows(name)) for name in board.rows
+        ]
     if amounts := board.costs.amounts:
         columns[Heading(tradeoff.cost_heading(board))] = [
             Cell(board.costs.of(name).split()[0] if name in amounts else "–", amounts.get(name))
@@ -120,7 +124,7 @@ def _of_methods(board: Board, columns: dict[Heading, list[Cell]]) -> Table:
     for at, name in enumerate(board.rows):
         line = Line(name, [cells[at] for cells in columns.values()], tag=tag(board, name))
         if name == board.verdict.best:
-            line = replace(line, kind="pick")
+            line = replace(line, kind="pick" if board.verdict.is_firm else "pick open")
         elif name in (board.control, YARDSTICK):
             line = replace(line, kind="control")
         lines.append(line)
@@ -129,11 +133,15 @@ def _of_methods(board: Board, columns: dict[Heading, list[Cell]]) -> Table:
 
 def tag(board: Board, method: str) -> str:
     """The part that a method plays in the verdict, in a word."""
-    tags = {board.control: "chance", board.verdict.cheaper: "cheaper", board.verdict.best: "pick"}
+    verdict = board.verdict
+    tags: dict[str | None, str] = dict.fromkeys(verdict.in_doubt, "in doubt")
+    tags |= dict.fromkeys(verdict.tied, "as good")
+    tags |= {board.control: "chance", verdict.cheaper: "cheaper", verdict.best: wording.role(board)}
     if method not in board.source.cells or method in tags:
         return tags.get(method, "")
     statuses = {
-        cell.status if cell else "unfinished" for cell in board.source.cells[method].values()
+        cell.status if cell else board.source.missing
+        for cell in board.source.cells[method].values()
     }
     return "" if "ok" in statuses else ", ".join(sorted(statuses))
 

@@ -1,13 +1,21 @@
 """The tables beside the leaderboards, as text: agreement, and the summary of several tasks."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
 import pandas as pd
 
-from bench.ranking.agreement import Agreement, between_methods, between_references
+from bench.ranking.agreement import (
+    Agreement,
+    baseline_of,
+    between_methods,
+    between_references,
+    families,
+)
 from bench.ranking.leaderboard import Board
 from bench.ranking.phrases import listed, number, percent
 from bench.ranking.summary import Standing, standings
+from bench.ranking.verdict import SAME_REASONS
 
 PICK = "•"
 _STANDING = ("rank 1 on", "picked", "mean rank")
@@ -19,6 +27,7 @@ class Section:
 
     left: how many columns name its rows.
     split: the column that should begin a second table, where one would be too wide.
+    command: what the conclusion leads up to.
     """
 
     title: str
@@ -28,6 +37,7 @@ class Section:
     conclusion: str = ""
     notes: list[str] = field(default_factory=list)
     split: int | None = None
+    command: str = ""
 
 
 def methods_agreement(board: Board) -> list[Section]:
@@ -63,13 +73,15 @@ def summary(boards: list[Board]) -> list[Section]:
     notes = [f"{PICK} The task's pick. – Not ranked there."]
     if undecided := [board.task for board in boards if not board.verdict.best]:
         notes.append(f"No verdict, so not counted: {listed(undecided)}.")
+    if unsure := [b.task for b in boards if b.verdict.best and b.verdict.state == "open"]:
+        notes.append(f"Not settled, so the pick only leads: {listed(unsure)}.")
     if poor := [b.task for b in boards if b.verdict.best and not b.verdict.good]:
         notes.append(f"No method in this run is good on {listed(poor)}.")
     if len(overall) > len(boards):
         headings = ["method", *_STANDING, *(board.task for board in boards)]
         rows = [[*_standing(one), *(_rank(b, one.method) for b in boards)] for one in overall]
         about = "Each method's standing overall, and its rank on each task"
-        return [Section(title, about, table(headings, rows), notes=notes)]
+        return [Section(title, about, table(headings, rows), 1, headline(boards), notes)]
     methods = [one.method for one in overall]
     rows = [
         [board.task, board.decider.label if board.decider else "–"]
@@ -79,9 +91,79 @@ def summary(boards: list[Board]) -> list[Section]:
     grid = table(["task", "ranked by", *methods], rows)
     standing = table(["method", *_STANDING], [_standing(one) for one in overall])
     return [
-        Section(title, "Each method's score, and its rank in brackets", grid, 2, notes=notes),
+        Section(
+            title, "Each method's score, and its rank in brackets", grid, 2, headline(boards), notes
+        ),
         Section("Standing overall", "Over the tasks that rank the method", standing),
     ]
+
+
+def headline(boards: list[Board]) -> str:
+    """Of several tasks: which method wins and, if they are baselines of one model, which to use."""
+    if are_baselines(boards):
+        return _of_baselines(boards)
+    overall = standings(boards)
+    most = max((len(one.picks) for one in overall), default=0)
+    if not most:
+        return f"No method wins: none of the {len(boards)} tasks has a verdict."
+    winners = [one for one in overall if len(one.picks) == most]
+    names, tasks = listed([one.method for one in winners]), f"{most} of the {len(boards)} tasks"
+    if winners[1:]:
+        return f"{names} come first equally often, each on {tasks}."
+    firm = sum(board.verdict.is_firm for board in boards if board.task in winners[0].picks)
+    return (
+        f"{names} wins on {tasks}."
+        if firm == most
+        else f"{names} leads on {tasks}, and is settled or tied on {firm}."
+    )
+
+
+def is_firm(boards: list[Board]) -> bool:
+    """Whether the `headline` can be acted on."""
+    if are_baselines(boards):
+        return leading(boards).verdict.is_firm
+    picks = Counter(board.verdict.best for board in boards if board.verdict.best).most_common(2)
+    is_alone = len(picks) == 1 or (len(picks) == 2 and picks[0][1] > picks[1][1])
+    return is_alone and all(b.verdict.is_firm for b in boards if b.verdict.best == picks[0][0])
+
+
+def are_baselines(boards: list[Board]) -> bool:
+    is_own = all(board.source.info.is_own_model for board in boards)
+    return is_own and [len(family) for family in families(boards)] == [len(boards)]
+
+
+def leading(boards: list[Board]) -> Board:
+    """The baseline to use: the data's own rows, or else the first that makes sense.
+
+    Scores cannot choose, as each baseline's are under that baseline.
+    """
+
+    def flaws(board: Board) -> tuple[bool, ...]:
+        is_sample = baseline_of(board).startswith("sample")
+        return board.verdict.best is None, board.source.senseless_share > 0, not is_sample
+
+    return min(boards, key=flaws)
+
+
+def _of_baselines(boards: list[Board]) -> str:
+    first = leading(boards)
+    best, baseline = first.verdict.best, baseline_of(first)
+    if best is None:
+        return "No verdict under any baseline."
+    text = f"Use {best}, with the baseline {baseline}."
+    if not first.verdict.is_firm:
+        text = f"With the baseline {baseline}: {first.verdict.headline}"
+    shares = {
+        baseline_of(b): first.source.agreement(best, best, b.source)
+        for b in boards
+        if b is not first
+    }
+    changes = {name: 1 - share for name, share in shares.items() if share is not None}
+    if not changes:
+        return text
+    much = "matters" if max(changes.values()) > 1 - SAME_REASONS else "matters little"
+    each = listed([f"{percent(share)} under {name}" for name, share in changes.items()])
+    return f"{text} The baseline {much}: a row's top features change by {each}."
 
 
 def table(headings: list[str], rows: list[list[str]]) -> pd.DataFrame:

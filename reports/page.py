@@ -56,14 +56,15 @@ class Task:
 def render(results: Results) -> str:
     order = list(results.methods) if len(results.methods) <= MOST_STYLES else []
     controls = [name for name, info in results.methods.items() if info.control]
-    titles = sweeps.titles(results.boards)
+    titles = sweeps.titles(results.tasks)
     tasks = [_task(board, titles[board.task], results, order) for board in results.boards]
     boards = [task.board for task in tasks]
     return templating.render(
         "report",
         results=results,
         tasks=tasks,
-        leading=[t for t in tasks if len(tasks) == 1 or t.board.source.info.is_own_model],
+        leading=_leading(tasks),
+        boards=boards,
         summary=overview.summary(boards),
         references=overview.references_agreement(boards),
         sweeps=[_picture(figure, order, controls) for figure in sweeps.figures(boards)],
@@ -77,6 +78,15 @@ def render(results: Results) -> str:
         tables=html_tables,
         overview=overview,
     )
+
+
+def _leading(tasks: list[Task]) -> Task | None:
+    """The one whose verdict the page opens on: the only one, or that of the user's own model."""
+    own = [task.board for task in tasks if len(tasks) == 1 or task.board.source.info.is_own_model]
+    first = (
+        overview.leading(own) if own[1:] and overview.are_baselines(own) else next(iter(own), None)
+    )
+    return next((task for task in tasks if task.board is first), None)
 
 
 def _task(whole: Board, title: str, results: Results, order: list[str]) -> Task:
@@ -97,16 +107,16 @@ def _task(whole: Board, title: str, results: Results, order: list[str]) -> Task:
         plots=plots,
         front=front,
         pictures=[_picture(figure, order) for figure in _figures(board) if figure.records],
-        importances=None if _is_text(board, results) else html_tables.importances(board),
+        importances=None if _is_by_place(board, results) else html_tables.importances(board),
         has_private_notes=board.source.prepared != whole.source.prepared,
     )
 
 
-def _is_text(board: Board, results: Results) -> bool:
-    """Then a feature is the word at some place, and a mean over the rows says nothing."""
+def _is_by_place(board: Board, results: Results) -> bool:
+    """Then a feature is the word or the patch at some place, and a mean over rows says little."""
     files = (file for key, file in results.example_files.items() if key[0] == board.task)
     kept = next(filter(None, map(examples.read, files)), None)
-    return kept is not None and kept.about.is_text
+    return kept is not None and (kept.about.is_text or kept.about.rows[0].picture is not None)
 
 
 def _picture(figure: Figure, order: list[str], controls: list[str] | None = None) -> Picture:
@@ -154,6 +164,11 @@ def _curves(board: Board) -> Figure:
     }
     drawn = {source.metrics[metric].name for metric in series.by(records, "panel")}
     caption = [meaning for name, meaning in meanings.items() if name in drawn]
+    if source.info.rows and (
+        scored := [c for c in board.columns if c.label in series.by(records, "panel")]
+    ):
+        rows = max(entry.units for entry in scored[0].entries.values())
+        caption += [f"They are means over {rows} of the rows."] if rows < board.units else []
     if len(board.methods) > MOST_CURVES:
         caption.append("Only the leading methods are drawn.")
     title, axes = "The output as features go or come", ("share of the features", "mean output")

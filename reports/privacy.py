@@ -2,7 +2,7 @@
 
 Records hold only scores, but their sentences may quote the data: a note on an unseen category, or
 the message of whatever a model raised. So a sentence is shown only where it is known to be safe,
-and one that is added elsewhere later is private until it is listed here.
+and a note that is added elsewhere later is private until it is marked as `Shareable`.
 """
 
 import re
@@ -12,19 +12,9 @@ from typing import Any
 from bench.ranking.leaderboard import Board, build
 from bench.ranking.sources import TaskResults
 from bench.registry.entries import METHODS, METRICS, TASKS
-from bench.storage.records import CellRecord, Manifest, TaskRecord
+from bench.storage.records import OF_ROWS, CellRecord, Manifest, TaskRecord
 
 WITHHELD = "(the message is in examples.html)"
-# How our own sentences begin that tell only of the model, the options and counts of rows.
-_SAFE_NOTES = (
-    "explains ",
-    "the reference is ",
-    "the output averages ",
-    "related columns can ",
-    "to fit --time ",
-    "Shapley values are ",
-    "the model has no column names, so the columns are matched by position",
-)
 _SAFE_SKIPS = (
     "needs gradients, which",
     "needs a torch module, which",
@@ -33,7 +23,6 @@ _SAFE_SKIPS = (
     "applies only to methods that return contributions",
 )
 _EXCEPTION = re.compile(r"\b[A-Z]\w*(Error|Exception)\b")
-OF_ROWS = ("data", "background", "baseline", "target")
 
 
 def shareable(board: Board) -> Board:
@@ -60,7 +49,7 @@ def command(manifest: Manifest) -> str | None:
 def _task(record: TaskRecord, own: bool) -> TaskRecord:
     """A plugin's task has an author, who chose its notes for reports."""
     if own:
-        notes = [note for note in record.notes if note.startswith(_SAFE_NOTES)]
+        notes = [note for note in record.notes if note in record.shareable]
     else:
         notes = [_up_to_exception(note) for note in record.notes]
     return record.model_copy(update={"notes": notes})

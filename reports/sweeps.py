@@ -15,7 +15,7 @@ from .wording import ARROWS
 
 MOST_SERIES = 10  # in one figure
 CAPTION = (
-    "↑ higher is better, ↓ lower is better. Bands are 95% intervals, cut off at the plot's edge. "
+    "↑ higher is better, ↓ lower is better. Bars are 95% intervals, cut off at the plot's edge. "
     "Lines are set a little apart, so that none hides another."
 )
 Line = list[tuple[Any, Board, str]]  # x, and the board and method whose score it is
@@ -23,14 +23,19 @@ Line = list[tuple[Any, Board, str]]  # x, and the board and method whose score i
 
 def figures(boards: list[Board]) -> Iterator[Figure]:
     by_task = {board.task: board for board in boards}
-    for (name, option), families in _families({b.task: b.source.info for b in boards}).items():
+    infos = {board.task: board.source.info for board in boards}
+    task_titles = titles(infos)
+    method_titles = titles({m: b.source.methods[m] for b in boards for m in b.source.cells})
+    for (name, option), families in _families(infos).items():
         lines: dict[str, Line] = defaultdict(list)
         for others, members in families.items():
             for x, task in members:
                 board = by_task[task]
                 for method in board.source.cells:
                     if method != board.control or len(families) == 1:
-                        lines[f"{method} {others}".strip()].append((x, board, method))
+                        lines[f"{method_titles[method]} {others}".strip()].append(
+                            (x, board, method)
+                        )
         yield from _figures(f"{name} by {option}", option, lines)
     swept: dict[tuple[str, str], dict[str, Line]] = defaultdict(dict)
     for board in boards:
@@ -38,7 +43,7 @@ def figures(boards: list[Board]) -> Iterator[Figure]:
         for key, families in _families(methods).items():
             for others, members in families.items():
                 line = [(x, board, method) for x, method in members]
-                swept[key][f"{board.task} {others}".strip()] = line
+                swept[key][f"{task_titles[board.task]} {others}".strip()] = line
     for (name, option), lines in swept.items():
         yield from _figures(f"{name} by {option}", option, lines)
 
@@ -66,15 +71,14 @@ def _families(infos: Mapping[str, Info]) -> dict[tuple[str, str], dict[str, list
     return found
 
 
-def titles(boards: list[Board]) -> dict[str, str]:
-    """By task. A label leaves out defaults, which a reader needs where the run varied an option."""
+def titles(infos: Mapping[str, Info]) -> dict[str, str]:
+    """By label. That leaves out defaults, which a reader needs where the run varied an option."""
     by_name: dict[str, list[Info]] = defaultdict(list)
-    for board in boards:
-        by_name[board.source.info.name].append(board.source.info)
-    varying = {name: _varying(infos) for name, infos in by_name.items()}
+    for info in infos.values():
+        by_name[info.name].append(info)
+    varying = {name: _varying(same) for name, same in by_name.items()}
     found = {}
-    for board in boards:
-        info, label = board.source.info, board.task
+    for label, info in infos.items():
         unsaid = [o for o in varying[info.name] if f"[{o}=" not in label and f",{o}=" not in label]
         found[label] = f"{label} ({_spelt(info, unsaid)})" if unsaid else label
     return found

@@ -135,12 +135,14 @@ def _section(board: Board) -> Section:
         first.append(("from best", [wording.from_best(board, name) for name in board.rows]))
     if board.bad_rows:
         first.append(("bad rows", [wording.bad_rows(board, name) for name in board.rows]))
+    if board.source.in_rounds:
+        first.append(("rows", [wording.rows(board, name) for name in board.rows]))
     first += map(scores, costs)
     headings, texts = zip(*first, *map(scores, others), strict=True)
     frame = overview.table(list(headings), [list(row) for row in zip(*texts, strict=True)])
     notes = [*wording.notes(board, shown), *wording.gaps(board)]
-    about, verdict = wording.basis(board), board.verdict.text
-    return Section(board.task, about, frame, 2, verdict, notes, split=len(first))
+    about, verdict = wording.basis(board), board.verdict
+    return Section(board.task, about, frame, 2, verdict.prose, notes, len(first), verdict.command)
 
 
 def _narrow(section: Section) -> pd.DataFrame:
@@ -171,6 +173,7 @@ def _as_table(section: Section) -> Iterator[str]:
         yield from _table_lines(section)
     if section.conclusion:
         yield from wrapped(section.conclusion)
+        yield from [_plain(section.command)] if section.command else []  # whole, to be copied
         yield ""
     for line in section.notes:
         yield from wrapped(line, "  ")
@@ -215,6 +218,8 @@ def _as_markdown(section: Section) -> Iterator[str]:
     yield f"## {_markdown(section.title)}\n"
     if section.conclusion:
         yield f"**{_markdown(section.conclusion)}**\n"
+    if section.command:
+        yield f"    {_plain(section.command)}\n"
     if len(section.frame):
         yield frame_text(section.frame, "markdown", left=section.left) + "\n"
     for line in [f"{section.about}.", *section.notes]:
@@ -222,7 +227,8 @@ def _as_markdown(section: Section) -> Iterator[str]:
 
 
 def _as_latex(section: Section) -> Iterator[str]:
-    caption = filter(None, [f"{section.title}.", section.conclusion, f"{section.about}."])
+    parts = [f"{section.title}.", section.conclusion, section.command, f"{section.about}."]
+    caption = filter(None, parts)
     yield r"\begin{table}"
     yield r"\centering\scriptsize\setlength{\tabcolsep}{2pt}"
     yield rf"\caption{{{_latex(' '.join(caption))}}}"
@@ -255,6 +261,7 @@ def _as_json(board: Board) -> dict[str, Any]:
             {
                 "method": method,
                 "rank": board.rank(method),
+                "rows": board.scored_rows(method),
                 "from_best": from_best(method),
                 "bad_rows": board.bad_rows.get(method),
                 "scores": {c.label: entry(c, method) for c in board.columns if method in c.entries},

@@ -9,7 +9,7 @@ from bench.ranking.leaderboard import Board
 from .charts import LETTER, LINE, Frame, Place, shortened
 from .scales import Scale, tick_label
 from .series import Style
-from .wording import heading
+from .wording import heading, role
 
 WIDE, NARROW = 680, 340  # for a desk or a sheet of A4, and for a phone
 CLEAR = 10  # pixels around a point that no label enters
@@ -85,7 +85,9 @@ def plot(board: Board, looks: dict[str, Style], width: int) -> Plot:
     labelled = []
     for name, style in looks.items():
         is_pick = name == board.verdict.best
-        label = shortened(name, 34 if width == WIDE else 20) + (" (pick)" if is_pick else "")
+        label = shortened(name, 34 if width == WIDE else 20) + (
+            f" ({role(board)})" if is_pick else ""
+        )
         box, leader = _place(label, places[name], frame, taken)
         taken.append(box)
         low, high = map(frame.y, intervals[name])

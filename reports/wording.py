@@ -66,6 +66,16 @@ def bad_rows(board: Board, method: str) -> str:
     return percent(board.bad_rows[method]) if method in board.bad_rows else "–"
 
 
+def role(board: Board) -> str:
+    """What to call the verdict's method."""
+    return "pick" if board.verdict.is_firm else "leads"
+
+
+def rows(board: Board, method: str) -> str:
+    count = board.scored_rows(method)
+    return f"{count:,}" if count else "–"
+
+
 def basis(board: Board) -> str:
     """What the scores are means of."""
     info = board.source.info
@@ -73,7 +83,8 @@ def basis(board: Board) -> str:
         return "No scores"
     if board.units < 2:
         return "One unit, so no intervals"
-    return f"Means ± 95% intervals over {board.units} {info.units}"
+    fewer = "up to " if board.source.in_rounds else ""
+    return f"Means ± 95% intervals over {fewer}{board.units:,} {info.units}"
 
 
 def notes(board: Board, columns: list[Column]) -> list[str]:
@@ -88,12 +99,22 @@ def notes(board: Board, columns: list[Column]) -> list[str]:
             "never better than the rank above. From best: the difference on the same units, with "
             "an interval that leaves out 0 where it is significant."
         )
-        if board.decider.label not in board.source.metrics:
+        if board.decider.tied:
+            lines.append("Methods that are shown to be equally good share rank 1.")
+        if board.decider.is_faithfulness:
             lines.append(f"{board.decider.label}: {board.decider.summary}")
     if board.bad_rows:
         cells = [cell for name in board.source.cells for cell in board.source.finished(name)]
         chance = ", or no better than chance" if any(cell.chance_rows for cell in cells) else ""
         lines.append(f"Bad rows: the share whose attributions are all zeros{chance}.")
+    if board.source.info.rows:
+        few: dict[int, list[str]] = defaultdict(list)
+        for column in columns:
+            units = max(entry.units for entry in column.entries.values())
+            few[units] += [column.label] if column.role != "cost" and units < board.units else []
+        lines += [
+            f"On {count} of the rows: {listed(names)}." for count, names in few.items() if names
+        ]
     if any(entry.circular for entry in entries):
         lines.append("* The reference's own procedure, so not ranked on this metric.")
     if any(entry.partial for entry in entries):

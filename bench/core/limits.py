@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 class OverLimit(BaseException):
@@ -14,12 +14,17 @@ class OverLimit(BaseException):
 
 @dataclass
 class Meter:
-    """What the work has taken. `seconds` is known once it has ended."""
+    """What the work has taken."""
 
     deadline: float
     most_passes: float
     passes: int = 0
-    seconds: float = 0.0
+    start: float = field(default_factory=time.perf_counter)
+    end: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return (self.end or time.perf_counter()) - self.start
 
 
 _METERS: ContextVar[tuple[Meter, ...]] = ContextVar("meters", default=())
@@ -27,14 +32,14 @@ _METERS: ContextVar[tuple[Meter, ...]] = ContextVar("meters", default=())
 
 @contextmanager
 def within(deadline: float = math.inf, passes: float = math.inf) -> Iterator[Meter]:
-    """`deadline` is a `time.time()`, which other processes can read too. Outer limits still hold."""
-    meter, start = Meter(deadline, passes), time.perf_counter()
+    """`deadline` is a `time.time()`, which holds in any process. Outer limits still apply."""
+    meter = Meter(deadline, passes)
     token = _METERS.set((*_METERS.get(), meter))
     try:
         yield meter
     finally:
         _METERS.reset(token)
-        meter.seconds = time.perf_counter() - start
+        meter.end = time.perf_counter()
 
 
 def spend(passes: int) -> None:

@@ -91,7 +91,9 @@ def one_row(
     explanations, skipped = [], []
     with threads.pinned(cores(jobs)), pieces.failures_named(piece.where):
         case, _ = data.subject.aimed(piece.rows, target, piece.positions)
-        for method in named or own.default_methods(case.scored_problem)[:DEFAULT_METHODS]:
+        for method in (
+            named or own.default_methods(data.subject, case.scored_problem)[:DEFAULT_METHODS]
+        ):
             try:
                 engine = Engine(data.subject, method, seed)
                 explanations.append(engine.explain(piece.rows, target, piece.positions))

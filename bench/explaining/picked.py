@@ -56,7 +56,7 @@ def _label(task: str, labels: list[str]) -> str:
 
 def _require_unchanged(study: Study, at: int, before: dict[str, str]) -> None:
     now = study.tasks(int(before["rows"]), travel=False)[at].entry.fingerprint
-    if changed := [key for key, value in now.items() if before.get(key) != value]:
+    if changed := [key for key, value in now.items() if before.get(key, value) != value]:
         raise UsageError(
             f"these have changed since the run: {', '.join(changed)}. Put them back, pass again "
             "any option that was an object in memory, or build a bench.Explainer with the method"

@@ -12,11 +12,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from bench.core import coalitions, threads
+from bench.core import threads
 from bench.core.calling import BadAttribution
 from bench.errors import Skip, UsageError
 from bench.registry import plugins
-from bench.running import pricing
+from bench.running.passes import of_method
 from bench.subjects.files.sample import Sample
 from bench.subjects.files.source import Source
 from bench.subjects.rows import take
@@ -94,9 +94,7 @@ def size_for(engine: Engine, trial: Explained, total: int) -> int:
 def passes(engine: Engine, trial: Explained) -> float:
     """What the method says that a row costs, in model rows."""
     assert engine.method is not None
-    problem = trial.case.scored_problem
-    players = coalitions.player_counts(problem).clamp(min=1).tolist()
-    return max(1, pricing.Passes(problem, players).of_method(engine.method))
+    return max(1, of_method(engine.method, trial.case.scored_problem))
 
 
 def most_rows(trial: Explained) -> int:

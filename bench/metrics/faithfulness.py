@@ -7,6 +7,7 @@ A row costs a fixed number of model rows, however many features it has.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -16,8 +17,10 @@ from torch import Tensor
 
 import bench
 from bench.core import coalitions, ties
+from bench.core.models import Output
 from bench.core.seeding import permutations
 from bench.registry.options import Share
+from bench.shapley.budgets import COSTLY_KINDS
 
 from ._padding import ignoring_padding
 
@@ -31,6 +34,105 @@ def _by_steps(problem: bench.Problem, players: int, *, steps: int) -> int:
 
 def _by_subsets(problem: bench.Problem, players: int, *, subsets: int, share: float) -> int:
     return subsets
+
+
+def _pairs(problem: bench.Problem, players: int, asked: int | None) -> int:
+    if asked or problem.kind not in COSTLY_KINDS:
+        return asked or 32
+    return 12 if players <= 32 else 16
+
+
+def _second_pairs(problem: bench.Problem, players: int, asked: int | None) -> int:
+    return asked or _pairs(problem, players, None) // 3
+
+
+@bench.metric(
+    "faithfulness",
+    better="higher",
+    per_row=True,
+    role="decides",
+    takes="features",
+    passes=lambda problem, players, pairs: 2 * _pairs(problem, players, pairs),
+    shares="halves",
+)
+@ignoring_padding
+def faithfulness(evaluation: bench.Evaluation, *, pairs: Several | None = None) -> Tensor:
+    """How well attributions foretell which half of the features gives the higher output.
+
+    It is the cosine of two differences between a random half and the other half: that of their
+    summed attributions, and that of the outputs. Interactions of two features cancel in it.
+
+    pairs: of halves, for each row; by default 12 or 16 on texts and images, and otherwise 32.
+    """
+    problem = evaluation.problem
+    return _on_halves(evaluation, "halves", _pairs(problem, problem.features, pairs))
+
+
+@bench.metric(
+    "second_removal",
+    better="higher",
+    needs="second",
+    per_row=True,
+    role="informs",
+    takes="features",
+    passes=lambda problem, players, pairs: 2 * _second_pairs(problem, players, pairs),
+    shares="second halves",
+)
+def second_removal(evaluation: bench.Evaluation, *, pairs: Several | None = None) -> Tensor:
+    """Faithfulness under a removal that no method saw: blur for grey, or deletion for a mask.
+
+    pairs: by default, a third as many as for faithfulness.
+    """
+
+    @ignoring_padding
+    def score(part: bench.Evaluation) -> Tensor:
+        count = _second_pairs(part.problem, part.problem.features, pairs)
+        return _on_halves(part, "second halves", count)
+
+    second = evaluation.case.second
+    assert second is not None
+    problem = replace(second, model=Output.of(second.model, evaluation.case.targets))
+    return score(replace(evaluation, problem=problem))
+
+
+def _on_halves(evaluation: bench.Evaluation, name: str, pairs: int) -> Tensor:
+    """(rows,). The outputs do not depend on the method, so they are found once."""
+    problem, shared, own = evaluation.problem, evaluation.shared, evaluation.case.problem
+    population = own.population if own.is_sampled and name == "halves" else None
+    draws, device, scores = shared.generator((name, pairs)), problem.inputs.device, []
+    step = max(1, _HELD // (pairs * problem.features))
+    if population is not None:
+        step = max(1, 16 * _HELD // (pairs * problem.reference[0].numel()))
+    for start in range(0, len(problem.inputs), step):
+        rows, key = slice(start, start + step), (name, pairs, start)
+        attributions = _levelled(evaluation.attributions[rows].flatten(1))
+        half = permutations(draws, len(attributions), pairs, problem.features).to(device)
+        half = half < problem.features // 2
+        find = partial(_gaps, problem.take(rows), half, population, shared.generator(key))
+        # Centred, or a constant would score by the one feature that a half may have over the other.
+        centred = attributions - attributions.mean(1, keepdim=True)
+        claimed = (half.double() @ centred[..., None])[..., 0]
+        scores.append(ties.cosine(claimed, shared.once(key, find).to(device)))
+    return torch.cat(scores)
+
+
+def _gaps(
+    problem: bench.Problem, half: Tensor, population: Tensor | None, draws: torch.Generator
+) -> Tensor:
+    """(rows, pairs): the output with only `half` (rows, pairs, features), less that without it.
+
+    On a population, each pair draws its own rows, so that their errors cancel over the pairs.
+    """
+    rows, pairs, _ = half.shape
+    if population is None:
+        kept, others = coalitions.values(problem, torch.cat([half, ~half], 1)).double().chunk(2, 1)
+        return kept - others
+    each = problem.take(torch.arange(rows, device=half.device).repeat_interleave(pairs))
+    shape = rows * pairs, problem.reference.shape[1]
+    drawn = population[torch.randint(len(population), shape, generator=draws)]
+    present = torch.stack([half, ~half], 2).flatten(0, 1)
+    outputs = coalitions.values(replace(each, background=drawn), present).double()
+    return (outputs[:, 0] - outputs[:, 1]).view(rows, pairs)
 
 
 @bench.metric(

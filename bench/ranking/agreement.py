@@ -2,10 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import combinations
-from statistics import fmean
 
 from bench.registry.options import spell
 from bench.storage.records import same_cases
@@ -13,7 +11,6 @@ from bench.storage.records import same_cases
 from .leaderboard import Board
 
 MOST_METHODS = 6  # in the table between methods
-Tops = list[list[int]]  # each row's top features
 
 
 @dataclass(frozen=True)
@@ -28,18 +25,6 @@ class Agreement:
     top: int
     columns: list[str]
     shares: dict[str, dict[str, float]]
-
-
-def overlap(pairs: Iterable[tuple[Tops, Tops]]) -> float | None:
-    """The mean share of a row's top features that two answers on the same rows have in common."""
-    shares = [
-        len(set(mine) & set(theirs)) / max(len(mine), len(theirs))
-        for one, other in pairs
-        if len(one) == len(other)
-        for mine, theirs in zip(one, other, strict=True)
-        if mine or theirs
-    ]
-    return fmean(shares) if shares else None
 
 
 def between_methods(board: Board) -> Agreement | None:
@@ -58,11 +43,11 @@ def between_methods(board: Board) -> Agreement | None:
 def between_references(boards: list[Board]) -> list[Agreement]:
     """A table for each set of tasks that differ only in `baseline`, with a column for each pair."""
     tables = []
-    for family in _families(boards):
+    for family in families(boards):
         pairs = {
-            f"{_baseline(one)} and {_baseline(other)}": (one, other)
+            f"{baseline_of(one)} and {baseline_of(other)}": (one, other)
             for one, other in combinations(family, 2)
-            if _baseline(one) != _baseline(other) and _same_rows(one, other)
+            if baseline_of(one) != baseline_of(other) and _same_rows(one, other)
         }
         shares = {}
         for method in family[0].methods:
@@ -75,23 +60,24 @@ def between_references(boards: list[Board]) -> list[Agreement]:
     return tables
 
 
-def _families(boards: list[Board]) -> list[list[Board]]:
-    families = defaultdict(list)
+def families(boards: list[Board]) -> list[list[Board]]:
+    """The sets of tasks that differ only in `baseline`."""
+    found = defaultdict(list)
     for board in boards:
         info = board.source.info
         if "baseline" in info.options:
             others = {name: value for name, value in info.options.items() if name != "baseline"}
-            families[info.name, json.dumps(others, sort_keys=True)].append(board)
-    return list(families.values())
+            found[info.name, json.dumps(others, sort_keys=True)].append(board)
+    return list(found.values())
 
 
 def _family_name(family: list[Board]) -> str:
     """The tasks' label without the baseline."""
-    label, setting = family[0].task, f"baseline={_baseline(family[0])}"
+    label, setting = family[0].task, f"baseline={baseline_of(family[0])}"
     return label.replace(f"{setting},", "").replace(f",{setting}", "").replace(f"[{setting}]", "")
 
 
-def _baseline(board: Board) -> str:
+def baseline_of(board: Board) -> str:
     return spell(board.source.info.options["baseline"])
 
 
@@ -102,8 +88,7 @@ def _same_rows(one: Board, other: Board) -> bool:
 
 
 def _overlap(one: Board, method: str, other: Board, other_method: str) -> float | None:
-    mine, theirs = one.source.tops(method), other.source.tops(other_method)
-    return overlap((mine[case], theirs[case]) for case in mine if case in theirs)
+    return one.source.agreement(method, other_method, other.source)
 
 
 def _top_size(boards: list[Board], methods: list[str]) -> int:

@@ -1,14 +1,13 @@
 """One metric's column of a leaderboard: means, intervals, and who beats whom."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate, compress
 from typing import Any
 
 import numpy as np
 
-from bench.registry.entries import YARDSTICK
+from bench.registry.entries import FAITHFULNESS, YARDSTICK
 
 from . import stats
 
@@ -17,11 +16,24 @@ TieBreak = Callable[[str], tuple[float, ...]]
 """A method -> what places it among methods of equal score, the lowest first."""
 
 
+@dataclass(frozen=True)
+class Difference:
+    """One method's score less another's, on the `units` that both have.
+
+    half: the half-width of its interval, which has the width of Holm's last step. So it leaves
+        out 0 where the t-tests behind the ranks find a difference.
+    """
+
+    mean: float
+    half: float
+    units: int
+
+
 @dataclass
 class Estimate:
     """A method's score. `half` is the half-width of its 95% interval, NaN with one unit.
 
-    partial: it lacks some of the units that other methods have.
+    partial: it lacks some of the units that other methods have, and not because it was stopped.
     circular: the method is the procedure that made this metric's reference.
     machine: a letter, where the times of one task come from several machines.
     """
@@ -41,11 +53,12 @@ class Column:
 
     zeros: what attributions of all zeros score, where the metric is an error.
     rounding: a difference up to this size is none.
-    top: on `faithfulness`, what scores 1: the yardstick or, in old runs, the best method.
+    top: on the `faithfulness` of formats 1 to 3, what scores 1: the yardstick or the best method.
+    stoppable: the methods that may have fewer units than others, as the rounds stopped them.
     ranked: the methods that have a rank, best first.
-    beaten_by_best: those that are significantly worse than the best.
+    beaten: those that are significantly worse than another.
+    tied: the best and those that are shown to be as good, if there are any.
     above_control: those that are significantly better than the control. With none, it is `flagged`.
-    undecided: how many pairs of methods the tests do not separate.
     """
 
     label: str
@@ -57,33 +70,41 @@ class Column:
     zeros: float | None = None
     rounding: float = 0.0
     top: str | None = None
+    design: stats.Design = field(default_factory=stats.Design)
+    stoppable: Collection[str] = ()
     entries: dict[str, Estimate] = field(init=False, default_factory=dict)
     ranked: list[str] = field(init=False, default_factory=list)
-    beaten_by_best: set[str] = field(init=False, default_factory=set)
+    beaten: set[str] = field(init=False, default_factory=set)
+    tied: list[str] = field(init=False, default_factory=list)
     above_control: set[str] = field(init=False, default_factory=set)
     flagged: bool = field(init=False, default=False)
-    undecided: int = field(init=False, default=0)
+    _pairs: stats.Pairs = field(init=False, repr=False)
+    _tested: dict[str, int] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         rivals = [found for name, found in self.values.items() if name != YARDSTICK]
         units = len({unit for found in rivals for unit in found})
         for name, found in self.values.items():
             mean, half = stats.interval([found[unit] for unit in sorted(found)])
-            partial = name != YARDSTICK and len(found) < units
+            partial = name not in (YARDSTICK, *self.stoppable) and len(found) < units
             self.entries[name] = Estimate(mean, half, len(found), partial=partial)
 
     @property
     def sign(self) -> int:
         return 1 if self.better == "higher" else -1
 
+    @property
+    def is_faithfulness(self) -> bool:
+        return self.label.partition("[")[0].partition(" ")[0] == FAITHFULNESS
+
     @cached_property
     def largest(self) -> float:
         return max(abs(entry.mean) for entry in self.entries.values())
 
     def scores(self, names: list[str]) -> np.ndarray:
-        """(units, methods), on the first method's units."""
+        """(units, methods), on the first method's units, with NaN where another lacks one."""
         units = sorted(self.values[names[0]])
-        return np.array([[self.values[name][unit] for name in names] for unit in units])
+        return np.array([[self.values[name].get(unit, np.nan) for name in names] for unit in units])
 
     def equal(self, one: str, other: str) -> bool:
         """Whether two methods' means differ by no more than rounding."""
@@ -100,37 +121,60 @@ class Column:
             for name, entry in self.entries.items()
             if name != YARDSTICK and not entry.circular and not entry.partial
         ]
-        if not names or self.role == "cost":
+        if names in ([], [control]) or self.role == "cost":
             return self
-        self.ranked = names = self._in_order(names, tiebreak)
-        beats = stats.beats(self.sign * self.scores(names), self.rounding)
-        for name, better in zip(names, accumulate(beats.sum(0).tolist(), max), strict=True):
-            self.entries[name].rank = 1 + better
-        self.beaten_by_best = set(compress(names, beats[0]))
-        self.undecided = len(names) * (len(names) - 1) // 2 - int(beats.sum())
-        if control in names and len(names) > 1:
-            self.above_control = set(compress(names, beats[:, names.index(control)]))
+        names.sort(key=lambda name: -self.entries[name].units)
+        self._tested = {name: at for at, name in enumerate(names)}
+        self._pairs = stats.paired(self.sign * self.scores(names), self.rounding, self.design)
+        self.beaten = {name for name in names if self.better_than(name)}
+        self.ranked = self._in_order(names, tiebreak)
+        if control in names:
+            self.above_control = set(self.better_than(control))
             self.flagged = not self.above_control
+        self._give_ranks()
         return self
 
+    def tie(self, others: list[str]) -> None:
+        """These are as good as the best, so they share its rank whatever the tests can tell."""
+        self.tied = [self.ranked[0], *others] if others else []
+        self.ranked = list(dict.fromkeys([*self.tied, *self.ranked]))
+        self._give_ranks()
+
+    def _give_ranks(self) -> None:
+        rank = 1
+        for name in self.ranked:
+            if name not in self.tied:
+                rank = max(rank, 1 + len(self.better_than(name)))
+            self.entries[name].rank = rank
+
+    def better_than(self, method: str) -> list[str]:
+        """The methods that are significantly better than a ranked one."""
+        beats = self._pairs.beats[:, self._tested[method]]
+        return [name for name, better in zip(self._tested, beats.tolist(), strict=True) if better]
+
     def _in_order(self, names: list[str], tiebreak: TieBreak) -> list[str]:
+        """By how many methods score higher on the same units. On equal units, that is by mean."""
+        behind = dict(zip(names, (self._pairs.gap > 0).sum(0).tolist(), strict=True))
         groups: list[list[str]] = []
-        for name in sorted(names, key=lambda name: -self.sign * self.entries[name].mean):
+        for name in sorted(names, key=lambda n: (behind[n], -self.sign * self.entries[n].mean)):
             if groups and self.equal(groups[-1][0], name):
                 groups[-1].append(name)
             else:
                 groups.append([name])
-        return [name for group in groups for name in sorted(group, key=lambda n: (tiebreak(n), n))]
+        order = [name for group in groups for name in sorted(group, key=lambda n: (tiebreak(n), n))]
+        # One that stopped early cannot lead on its few rows, unless just the last round was cut.
+        units = {name: self.entries[name].units for name in order if name not in self.beaten}
+        best = next((name for name in units if 2 * units[name] >= max(units.values())), order[0])
+        return list(dict.fromkeys([best, *order])) if self.stoppable else order
 
-    def difference(self, method: str) -> tuple[float, float] | None:
-        """A ranked method's score less the best's, and the half-width of its paired interval.
-
-        The interval has the width of Holm's last step, so it leaves out 0 exactly where the
-        tests behind the ranks find a difference.
-        """
-        if method not in self.entries or self.entries[method].rank is None:
+    def difference(self, method: str, other: str | None = None) -> Difference | None:
+        """A ranked method's score less another's, which by default is the best."""
+        if method not in self._tested:
             return None
-        best, own = self.scores([self.ranked[0], method]).T
-        if np.allclose(own, best, rtol=stats.RELATIVE_NOISE, atol=self.rounding):
-            return 0.0, 0.0
-        return stats.interval(own - best, max(1, self.undecided))
+        other = other or self.ranked[0]
+        at = self._tested[method], self._tested[other]
+        mean, half = self.sign * float(self._pairs.gap[at]), float(self._pairs.half[at])
+        own, theirs = self.scores([method, other]).T
+        if not (abs(own - theirs) > self.rounding + stats.RELATIVE_NOISE * abs(theirs)).any():
+            mean = half = 0.0
+        return Difference(mean, half, int(self._pairs.units[at]))

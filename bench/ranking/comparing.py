@@ -10,12 +10,11 @@ from bench.errors import UsageError
 from bench.storage.records import same_cases
 
 from . import stats
-from .agreement import overlap
 from .columns import Column
 from .leaderboard import TIMES, Board
 from .phrases import listed
 from .results import Results
-from .sources import Unit
+from .sources import Unit, overlap
 
 
 @dataclass(frozen=True)
@@ -83,20 +82,22 @@ def compare(old: Results, new: Results, tolerance: float = 0.02) -> Comparison:
         )
     found = Comparison(tolerance)
     no_time = {name for run in new.manifests for name in run.chosen.get("left_out", ())}
+    for source in (board.source for board in new.boards if board.source.in_rounds):
+        no_time |= {name for name in source.cells if not source.finished(name)}
     absent: list[str] = []
     scores: list[_Score] = []
     for before, after in _pairs(old, new):
         if after is None:
             absent.append(before.task)
             continue
-        methods = [name for name in after.methods if name in before.methods]
+        methods = [name for name in after.methods if name in before.methods and name not in no_time]
         missing = [name for name in before.methods if name not in (*methods, *no_time)]
         absent += [f"{name} on {after.task}" for name in missing]
         found.lost += [line for name in methods for line in _lost(before, after, name)]
         found.moved[after.task] = dict(_moved(before, after, methods))
         scores += _scores(before, after, methods, found.notes)
     if no_time:
-        found.notes.append(f"The new run's --time left out {listed(sorted(no_time))}.")
+        found.notes.append(f"The new run's limit left out {listed(sorted(no_time))}.")
     if _asked(old) == _asked(new):
         found.lost += [f"{name}: not in the new run" for name in absent]
     elif absent:
@@ -205,14 +206,19 @@ def _scores(before: Board, after: Board, methods: list[str], notes: list[str]) -
             notes.append(f"{after.task}: {new.label} is on two scales, so it is not compared.")
         elif new.label not in TIMES or before.machines == after.machines:
             columns.append((old, new))
-    combined = any(new.top for _, new in columns)
+    combined = any(new.is_faithfulness for _, new in columns)
     scores = []
     for method in methods:
         for old, new in columns:
             if method in old.entries and method in new.entries:
-                judged = new.role != "cost" and not (changed and combined and new.role == "decides")
+                stood_for = changed and combined and _is_area(new)
+                judged = new.role != "cost" and not stood_for
                 scores.append(_Score(before, after, method, old, new, judged, changed))
     return scores
+
+
+def _is_area(column: Column) -> bool:
+    return column.role == "decides" and not column.is_faithfulness
 
 
 def _by_unit(board: Board, column: Column, method: str) -> dict[Unit, float]:
@@ -238,7 +244,7 @@ def _change(score: _Score, tests: int, tolerance: float) -> Change:
         change, half = stats.unpaired(old, new, tests)
     # An area under the output has no natural 0, so its size is its distance from chance.
     chance = score.old.entries.get(score.before.control or "")
-    size = abs(old.mean() - (chance.mean if chance and score.old.role == "decides" else 0.0))
+    size = abs(old.mean() - (chance.mean if chance and _is_area(score.old) else 0.0))
     allowed = (tolerance + stats.RELATIVE_NOISE) * size + score.old.rounding
     if score.model_changed and score.old.top:
         # What lies above 1 is the yardstick's own error, which differs from model to model.

@@ -1,14 +1,13 @@
-"""The score that decides a task with no reference: the deciding metrics, on one scale."""
+"""The `faithfulness` of runs of formats 1 to 3: their deciding metrics, on one scale."""
 
 import numpy as np
 
-from bench.registry.entries import YARDSTICK
+from bench.registry.entries import FAITHFULNESS, YARDSTICK
 
 from . import stats
 from .columns import Column
 from .phrases import listed
 
-FAITHFULNESS = "faithfulness"
 BEST_METHOD = "the run's best method"
 
 
@@ -41,10 +40,11 @@ def composite(columns: list[Column], control: str | None) -> Column | None:
     }
     summary = f"The mean of {listed([column.label for column, _ in parts])}, scaled so that "
     if measured:
-        summary += f"{control} is 0 and the yardstick 1."
+        summary += f"{control} is 0 and the yardstick 1: the scale that this run was stored on."
     else:
         summary += f"{control} is 0 and {BEST_METHOD} 1: the old scale, as no yardstick is stored."
     combined = Column(FAITHFULNESS, "higher", "quality", summary, shown=True, values=values)
+    combined.design = parts[0][0].design
     combined.rounding = stats.RELATIVE_NOISE
     combined.top = YARDSTICK if measured else BEST_METHOD
     return combined
@@ -55,7 +55,7 @@ def _beats_chance(column: Column, control: str) -> bool:
     scores = column.sign * column.scores([control, YARDSTICK])
     if len(scores) < 2:
         return bool(scores[0, 1] > scores[0, 0]) and not column.equal(control, YARDSTICK)
-    return bool(stats.beats(scores, column.rounding)[1, 0])
+    return bool(stats.paired(scores, column.rounding).beats[1, 0])
 
 
 def _scaled(

@@ -9,22 +9,24 @@ import pandas as pd
 from .leaderboard import Board
 from .summary import standings
 
-_FIRST = ("task", "method", "rank")
+_FIRST = ("task", "method", "rank", "rows")
 _LAST = ("from_best", "from_best_ci95", "bad_rows", "notes")
 
 
 def wide(boards: list[Board]) -> pd.DataFrame:
-    """task, method, rank, then each metric's mean and `_ci95`, its interval's half-width.
+    """task, method, rank, rows, then each metric's mean and `_ci95`, its interval's half-width.
 
     After those come `from_best`, `from_best_ci95`, `bad_rows` and `notes`.
     """
     rows = [_row(board, method) for board in boards for method in board.rows]
     scores = dict.fromkeys(name for row in rows for name in row if name not in _FIRST + _LAST)
-    return pd.DataFrame(rows, columns=[*_FIRST, *scores, *_LAST]).astype({"rank": "Int64"})
+    frame = pd.DataFrame(rows, columns=[*_FIRST, *scores, *_LAST])
+    return frame.astype({"rank": "Int64", "rows": "Int64"})
 
 
 def _row(board: Board, method: str) -> dict[str, Any]:
     row: dict[str, Any] = {"task": board.task, "method": method, "rank": board.rank(method)}
+    row["rows"] = board.scored_rows(method)
     notes = list(board.gaps.get(method, ()))
     for column in board.columns:
         if (entry := column.entries.get(method)) is None:

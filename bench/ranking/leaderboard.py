@@ -5,14 +5,15 @@ from collections import defaultdict
 from dataclasses import dataclass
 from string import ascii_lowercase
 
-from bench.registry.entries import YARDSTICK
+from bench.registry.entries import FAITHFULNESS, YARDSTICK
 from bench.storage.records import Machine
 
 from .columns import Column, TieBreak
 from .faithfulness import composite
 from .phrases import listed
 from .sources import TaskResults
-from .verdict import Costs, Verdict, decide
+from .stats import RELATIVE_NOISE
+from .verdict import Costs, Verdict, decide, ties
 
 TIMES = ("cpu_seconds", "wall_seconds")
 ACCURACIES = ("local_accuracy", "local_accuracy_max")
@@ -65,17 +66,25 @@ class Board:
 
     def difference(self, method: str) -> tuple[float, float] | None:
         """The method's deciding score less the best's, and its paired interval's half-width."""
-        return self.decider.difference(method) if self.decider else None
+        found = self.decider.difference(method) if self.decider else None
+        return (found.mean, found.half) if found else None
+
+    def scored_rows(self, method: str) -> int | None:
+        """None for a yardstick, and in a run of format 1, which did not count them."""
+        counted = any(record.cases for record in self.source.prepared.values())
+        return self.source.rows(method) if counted and method != YARDSTICK else None
 
 
 def build(task: TaskResults) -> Board:
     control, columns = task.control, _columns(task)
-    tiebreak = _tiebreak(columns)
+    model_rows = _for_1000_rows(task, next((c for c in columns if c.label == "model_rows"), None))
+    tiebreak = _tiebreak(columns, model_rows)
     for column in columns:
         column.rank(control, tiebreak)
     decider = _decider(task, columns, tiebreak)
     if decider is not None:
         decider.shown = True
+        decider.tie(ties(decider, task))
         columns = [decider, *(column for column in columns if column is not decider)]
     columns.sort(key=lambda column: column is not decider and column.role == "cost")
     machines = _mark_machines(task, columns)
@@ -83,16 +92,8 @@ def build(task: TaskResults) -> Board:
     # Times from different machines are never ranked together; rows of the model carry over.
     price = clock if len(machines) < 2 else "model_rows"
     cost = next((column for column in columns if column.label == price), None)
-    costs, bad_rows = _costs(task, cost, columns), task.bad_rows()
-    verdict = decide(
-        decider if decider is not None and decider.role != "informs" else None,
-        costs,
-        control,
-        overall=decider is not None and task.is_overall(decider.label),
-        bad_rows=bad_rows,
-        specs={name: task.methods[name].spec for name in task.cells},
-        on_population=[n for n in task.cells if any(c.on_population for c in task.finished(n))],
-    )
+    costs, bad_rows = _costs(task, cost, model_rows), task.bad_rows()
+    verdict = decide(task, columns, decider, costs, bad_rows)
 
     def place(name: str) -> tuple[float, str]:
         if decider is None or name not in decider.entries:
@@ -111,12 +112,14 @@ def build(task: TaskResults) -> Board:
 
 def _columns(task: TaskResults) -> list[Column]:
     values = task.values()
+    stoppable = [name for name in task.cells if task.in_rounds and task.is_sound(name)]
     columns = []
     for label in task.info.metrics:
         if not values[label]:
             continue
         info, shown = task.metrics[label], label in task.info.shown
-        column = Column(label, info.better, info.role, info.summary, shown, values[label])
+        about = label, info.better, info.role, info.summary, shown
+        column = Column(*about, values[label], design=task.design, stoppable=stoppable)
         column.zeros = task.zeros(label)
         for name in task.circular(label) & set(column.entries):
             column.entries[name].circular = True
@@ -124,33 +127,34 @@ def _columns(task: TaskResults) -> list[Column]:
         control = column.entries.get(task.control or "")
         size = abs(column.zeros or (control.mean if control else 0.0))
         column.rounding = size * (ACCURACY_ROUNDING if info.name in ACCURACIES else ERROR_ROUNDING)
+        if info.name == FAITHFULNESS:
+            column.rounding = RELATIVE_NOISE
         columns.append(column)
     return columns
 
 
-def _tiebreak(columns: list[Column]) -> TieBreak:
+def _tiebreak(columns: list[Column], model_rows: dict[str, float]) -> TieBreak:
     """What orders methods of equal score: local accuracy, then model rows. Neither is a time."""
-    by_label = {column.label: column for column in columns}
+    accuracy = next((column for column in columns if column.label == "local_accuracy"), None)
 
-    def level(label: str, method: str) -> float:
-        column = by_label.get(label)
-        if column is None or method not in column.entries:
+    def violation(method: str) -> float:
+        if accuracy is None or method not in accuracy.entries:
             return math.inf
-        mean = column.entries[method].mean
-        if column.role == "cost" or not column.rounding:
-            return mean
-        return mean // column.rounding
+        mean = accuracy.entries[method].mean
+        return mean // accuracy.rounding if accuracy.rounding else mean
 
-    return lambda method: (level("local_accuracy", method), level("model_rows", method))
+    return lambda method: (violation(method), model_rows.get(method, math.inf))
 
 
 def _decider(task: TaskResults, columns: list[Column], tiebreak: TieBreak) -> Column | None:
-    """The declared metric or the composite; if `--metrics` left those out, the first one named."""
+    """The declared metric or faithfulness; if `--metrics` left those out, the first one named."""
     rank_by = task.info.rank_by
-    declared = [c for c in columns if rank_by in (c.label, task.metrics[c.label].name)]
+    wanted = rank_by or FAITHFULNESS
+    declared = [c for c in columns if wanted in (c.label, task.metrics[c.label].name)]
     if declared:
         return declared[0]
-    if rank_by is None and (combined := composite(columns, task.control)):
+    is_old = rank_by is None and task.label_of(FAITHFULNESS) is None
+    if is_old and (combined := composite(columns, task.control)):
         return combined.rank(task.control, tiebreak)
     scored = [column for column in columns if column.role != "cost"]
     if rank_by is None:
@@ -158,20 +162,31 @@ def _decider(task: TaskResults, columns: list[Column], tiebreak: TieBreak) -> Co
     return min(scored, key=lambda column: column.role == "informs", default=None)
 
 
-def _costs(task: TaskResults, cost: Column | None, columns: list[Column]) -> Costs:
+def _costs(task: TaskResults, cost: Column | None, model_rows: dict[str, float]) -> Costs:
     if cost is None:
         return Costs({})
     unit = "s" if cost.label in TIMES else "model rows"
-    work = {n: e.mean for c in columns if c.label == "model_rows" for n, e in c.entries.items()}
-    rows = task.rows_by_unit()
-    if not all(key in rows for found in cost.values.values() for key in found):
-        means = {name: entry.mean for name, entry in cost.entries.items()}
-        return Costs(means, unit, "one model's rows", work)
-    for_1000 = {
-        name: 1000 * sum(found.values()) / sum(rows[key] for key in found)
+    rows = "1,000 rows" if _is_counted(task, cost) else "one model's rows"
+    return Costs(_for_1000_rows(task, cost), unit, rows, model_rows)
+
+
+def _is_counted(task: TaskResults, cost: Column) -> bool:
+    return all(
+        found.keys() <= task.rows_by_unit(name).keys() for name, found in cost.values.items()
+    )
+
+
+def _for_1000_rows(task: TaskResults, cost: Column | None) -> dict[str, float]:
+    """By method. Where the rows were not counted, it is for those of one model."""
+    if cost is None:
+        return {}
+    if not _is_counted(task, cost):
+        return {name: entry.mean for name, entry in cost.entries.items()}
+    rows = {name: task.rows_by_unit(name) for name in cost.values}
+    return {
+        name: 1000 * sum(found.values()) / sum(rows[name][unit] for unit in found)
         for name, found in cost.values.items()
     }
-    return Costs(for_1000, unit, model_rows=work)
 
 
 def _mark_machines(task: TaskResults, columns: list[Column]) -> list[Machine]:
@@ -198,7 +213,7 @@ def _gaps(task: TaskResults, method: str) -> list[str]:
     metrics: dict[str, dict[str, None]] = defaultdict(dict)
     for seed, cell in cells.items():
         if cell is None or cell.status != "ok":
-            seeds[(cell.status, cell.reason) if cell else ("unfinished", "")].append(seed)
+            seeds[(cell.status, cell.reason) if cell else (task.missing, "")].append(seed)
     for cell in task.finished(method):
         for metric, reason in cell.gaps.items():
             metrics[reason][metric] = None

@@ -81,5 +81,6 @@ def later(old: R | None, new: R) -> R:
         new.procedures = joined(old.procedures, new.procedures)
         new.yardsticks = joined(old.yardsticks, new.yardsticks)
         new.overall = list(dict.fromkeys(new.overall + old.overall))
-        new.cases = new.cases or old.cases
+        new.cases = old.cases | new.cases
+        new.shareable += old.shareable
     return new

@@ -49,6 +49,12 @@ def percent(share: float) -> str:
     return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 180:
+        return f"{max(1, round(seconds))} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
 def listed(names: list[str] | tuple[str, ...], most: int = 6) -> str:
     """As in "a, b and c", cut short where there are many."""
     if len(names) > most:

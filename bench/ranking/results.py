@@ -26,7 +26,7 @@ from bench.storage.records import (
 from . import merging
 from .frames import summary_frame, wide
 from .leaderboard import Board, build
-from .sources import TaskResults
+from .sources import Run, TaskResults
 
 Format = Literal["table", "markdown", "csv", "json", "latex"]
 
@@ -37,6 +37,7 @@ class Results:
 
     records: every planned cell, by (task, method, seed); None where it has not finished.
     prepared: what was stored of each task, by (task, seed).
+    runs: by task.
     example_files: by the key of `records`, where a cell that ran would have kept its examples.
     """
 
@@ -48,6 +49,7 @@ class Results:
     records: dict[tuple[str, str, int], CellRecord | None] = field(default_factory=dict)
     prepared: dict[tuple[str, int], TaskRecord] = field(default_factory=dict)
     example_files: dict[tuple[str, str, int], Path] = field(default_factory=dict)
+    runs: dict[str, Run] = field(default_factory=dict)
     figures: list[Figure] = field(default_factory=list)
     objects: dict[str, Any] = field(default_factory=dict)  # what `bench.run` was given in memory
 
@@ -77,7 +79,9 @@ class Results:
         method_label = merging.enter(self.methods, manifest.methods, run)
         metric_label = merging.enter(self.metrics, manifest.metrics, run)
         task_label = merging.enter(self.tasks, manifest.tasks, run)
+        stored_run = Run(folder, manifest, store.read_ledger(folder))
         for label, info in manifest.tasks.items():
+            self.runs[task_label[label]] = stored_run
             info.metrics = [metric_label[metric] for metric in info.metrics]
             info.shown = [metric_label[metric] for metric in info.shown]
             merged = self.tasks[task_label[label]]
@@ -134,7 +138,7 @@ class Results:
     def boards(self) -> list[Board]:
         """A leaderboard for each task."""
         parts = {
-            label: TaskResults(label, info, self.methods, self.metrics)
+            label: TaskResults(label, info, self.methods, self.metrics, run=self.runs[label])
             for label, info in self.tasks.items()
         }
         for (task, method, seed), cell in self.records.items():
@@ -150,7 +154,7 @@ class Results:
         return {board.task: board.verdict.text for board in self.boards}
 
     def leaderboard(self) -> pd.DataFrame:
-        """A row for each task and method, best first, with its rank, means and intervals."""
+        """A row for each task and method, best first, with its rank, rows and scores."""
         return wide(self.boards)
 
     def summary(self) -> pd.DataFrame:

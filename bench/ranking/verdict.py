@@ -1,22 +1,30 @@
-"""Which method to use: the best one, with a cheaper one beside it if that loses little."""
+"""Which method to use, and whether that is settled, a tie, or still open."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Literal
 
 from bench.registry.entries import YARDSTICK
 
-from .columns import Column
+from . import settling
+from .columns import Column, Difference
 from .phrases import change, listed, number, percent, with_interval
+from .sources import TaskResults
+from .stats import ENOUGH_ROWS
 
-SAVING = 3  # a cheaper method takes at most a third of the time
+MARGIN = 0.01  # of the scale: a loss that does not matter in practice
 SMALL_LOSS = 0.05  # of the scale; on an error, a small loss is a factor of 2
-NEAR_YARDSTICK = 0.01
-GOOD_ERROR = 0.5  # of the error of all zeros
-MANY_BAD_ROWS = 0.02
+SAME_REASONS = 0.9  # of a row's top features, which tied methods have in common
+SAVING = 3  # a cheaper method costs at most a third
+POOR_FAITHFULNESS, POOR_ON_TABLES = 0.5, 0.75
+POOR_ERROR = 0.5  # of the error of all zeros
+SOME_BAD_ROWS, MANY_BAD_ROWS = 0.02, 0.05
+ADDS_UP = 0.01  # the violation of local accuracy, as a share of that of all zeros
 
 Question = Literal["each row's reasons", "a ranking of features overall"]
+State = Literal["settled", "tied", "open"]
 
 
 @dataclass(frozen=True)
@@ -36,86 +44,146 @@ class Costs:
         two_digits = Decimal(f"{self.amounts[method]:.2g}")
         return f"{two_digits:,f} {self.unit}"
 
+    def cheapest(self, methods: list[str]) -> str:
+        return min(methods, key=lambda name: (self.model_rows.get(name, 0.0), name))
+
 
 @dataclass(frozen=True)
 class Verdict:
-    """Which method to use on one task. Where the evidence picks none, only `headline` is set.
+    """Which method to use on one task. Where the evidence picks none, `best` is None.
 
     headline: the pick and the question that it answers, or why there is none.
-    reasons: sentences on its score and cost, how sure that is, its bad rows and a cheaper method.
-    best: the pick's row of the leaderboard.
-    use: the spec that runs the pick again.
-    tied: the pick, and the methods that are not significantly worse.
+    reasons: sentences on its score and cost, how sure that is, and what was left out.
+    best: the pick's row of the leaderboard. use: the spec that runs it again.
+    tied: the pick, and the methods that are shown to be as good.
+    in_doubt: the methods that are shown neither to be worse nor to be as good.
     cheaper: the row of the method that is offered beside the pick.
     good: false where even the pick is poor.
+    command: what would settle an open verdict. The last of the reasons leads up to it.
     """
 
     headline: str
     reasons: tuple[str, ...] = ()
+    state: State = "open"
     best: str | None = None
     use: str | None = None
     tied: tuple[str, ...] = ()
+    in_doubt: tuple[str, ...] = ()
     cheaper: str | None = None
     question: Question | None = None
     good: bool = False
+    command: str = ""
+
+    @property
+    def prose(self) -> str:
+        return " ".join([self.headline, *self.reasons])
 
     @property
     def text(self) -> str:
-        return " ".join([self.headline, *self.reasons])
+        return f"{self.prose} {self.command}".rstrip()
+
+    @property
+    def is_firm(self) -> bool:
+        """Whether it can be acted on."""
+        return self.good and self.state != "open"
+
+
+def margin(column: Column, control: str | None) -> float:
+    """The loss that does not matter. Errors are mostly squares, so theirs is the share squared."""
+    if column.zeros is not None:
+        return MARGIN**2 * column.zeros + column.rounding
+    return MARGIN * _scale(column, control) + column.rounding
+
+
+def _scale(column: Column, control: str | None) -> float:
+    if column.is_faithfulness:
+        return 1.0
+    chance = column.difference(control or "")
+    return abs(chance.mean) if chance else 0.0
+
+
+def ties(column: Column, task: TaskResults) -> list[str]:
+    """The methods that are shown to be within the margin of the best, with the same top reasons."""
+    if not column.ranked or column.ranked[0] == task.control:
+        return []
+    best, *others = column.ranked
+    # A few rows on which two methods agree say little about the rest.
+    least = min(ENOUGH_ROWS, task.info.rows.given) if task.info.rows else 2
+    allowed = margin(column, task.control)
+
+    def is_tied(name: str) -> bool:
+        gap = _gap(column, name, best)
+        if gap.units < max(2, least) or not abs(gap.mean) + gap.half <= allowed:
+            return False
+        agreement = task.agreement(name, best)
+        return agreement is None or agreement >= SAME_REASONS
+
+    return [name for name in others if name != task.control and is_tied(name)]
+
+
+def _gap(column: Column, method: str, other: str) -> Difference:
+    found = column.difference(method, other)
+    assert found is not None
+    return found
 
 
 def decide(
+    task: TaskResults,
+    columns: list[Column],
     column: Column | None,
     costs: Costs,
-    control: str | None,
-    *,
-    overall: bool,
     bad_rows: Mapping[str, float],
-    specs: Mapping[str, str],
-    on_population: Collection[str] = (),
 ) -> Verdict:
-    """`overall` says that the column judges one ranking of the features, and not each row's.
-
-    on_population: the methods that explain against the whole background, where others do not.
-    """
-    if column is None:
+    """`column` is the one of `columns` that orders the methods."""
+    control = task.control
+    if task.in_rounds and not any(map(task.finished, task.cells)):
+        more, command = settling.more_time(task)
+        return Verdict("No verdict: no method has run.", more, command=command)
+    if column is None or column.role == "informs":
         return Verdict("No verdict: no metric that can decide one has a score.")
     rivals = [name for name in column.ranked if name != control]
     if obstacle := _obstacle(column, rivals, control):
-        return Verdict(f"No verdict: {obstacle}")
+        return Verdict(f"No verdict: {obstacle}", tuple(_left_out(task, column)))
     assert control is not None
-    best = rivals[0]
-    tied = tuple(name for name in rivals if name not in column.beaten_by_best)
-    # The scores hardly see the error of a few rows, so a lead by chance must not choose them.
-    whole = [name for name in tied if name in on_population]
-    if whole and best not in whole:
-        best = min(whole, key=lambda name: costs.model_rows.get(name, 0.0))
+    tied = column.tied or rivals[:1]
+    best = costs.cheapest(tied)
+    in_doubt = [name for name in rivals if name not in (*tied, *column.beaten)]
+    in_doubt += [name for name in column.better_than(rivals[0]) if name not in (*tied, *in_doubt)]
+    if best not in column.above_control:
+        in_doubt.insert(0, control)
+    unknown = [*in_doubt, *(n for n in task.cells if task.in_rounds and not task.finished(n))]
+    more, command = settling.advice(task, column, unknown, margin(column, control))
+    if column.flagged:
+        headline = f"No verdict: the evidence separates no method from {control} on {column.label}."
+        return Verdict(headline, (*_left_out(task, column), *more), command=command)
+
+    state: State = "open" if unknown else "tied" if tied[1:] else "settled"
+    overall = task.is_overall(column.label)
     question: Question = "a ranking of features overall" if overall else "each row's reasons"
-    good = _is_good(column, best)
-    if good:
-        headline = f"Use {best} for {question}."
-    else:
-        headline = f"No method in this run is good for {question}; {best} is the best of them."
-    reasons = [_score(column, best, costs)]
-    if is_leader := best == rivals[0]:
-        reasons += _certainty(column, rivals, tied, control)
-    else:
-        reasons.append(
-            f"It explains against the whole reference, which {rivals[0]} does not, and is not "
-            "significantly worse."
-        )
-    if bad_rows.get(best, 0) >= MANY_BAD_ROWS:
+    good = _is_good(task, column, best, bad_rows.get(best, 0))
+    evidence = _Evidence(task, columns, column, costs, best)
+    most_bad = bad_rows.get(best, 0) + SOME_BAD_ROWS
+    cheaper = evidence.cheaper([n for n in rivals if n != best and bad_rows.get(n, 0) <= most_bad])
+    reasons = [*evidence.score(), *evidence.certainty(rivals, tied, in_doubt)]
+    if bad_rows.get(best, 0) >= SOME_BAD_ROWS:
         reasons.append(f"It fails on {percent(bad_rows[best])} of the rows.")
-    most_bad = bad_rows.get(best, 0) + MANY_BAD_ROWS
-    sound = [name for name in rivals[1:] if bad_rows.get(name, 0) <= most_bad]
-    cheaper = _cheaper(column, best, sound, costs, control) if is_leader else None
-    if cheaper:
-        reasons.append(_offer(column, cheaper, best, costs))
+    reasons += [*evidence.second_removal(), *evidence.offer(cheaper, in_doubt)]
+    reasons += [*_senseless_reference(task), *_left_out(task, column)]
     if not good:
         reasons.append("Try others, with --methods all.")
-    elif column.top == YARDSTICK and _reach(column, best) < 1 - NEAR_YARDSTICK:
-        reasons.append("It falls short of the yardstick, so another method may do better.")
-    return Verdict(headline, tuple(reasons), best, specs[best], tied, cheaper, question, good)
+    return Verdict(
+        _headline(state, good, best, question, len(tied)),
+        (*reasons, *more),
+        state,
+        best,
+        task.methods[best].spec,
+        tuple(dict.fromkeys([best, *tied])),
+        tuple(in_doubt),
+        cheaper,
+        question,
+        good,
+        command,
+    )
 
 
 def _obstacle(column: Column, rivals: list[str], control: str | None) -> str | None:
@@ -125,90 +193,160 @@ def _obstacle(column: Column, rivals: list[str], control: str | None) -> str | N
         return f"there is no complete control to compare with on {column.label}."
     if column.entries[rivals[0]].units < 2:
         return "one unit gives no interval. Run more seeds."
-    if column.flagged:
-        return f"the evidence separates no method from {control} on {column.label}."
     return None
 
 
-def _is_good(column: Column, best: str) -> bool:
-    """False if the whole interval is well short of the yardstick, or near the error of zeros."""
-    if column.top == YARDSTICK:
-        return _reach(column, best) >= 1 - SMALL_LOSS
-    return not column.zeros or _reach(column, best) <= GOOD_ERROR * column.zeros
+def _headline(state: State, good: bool, best: str, question: Question, tied: int) -> str:
+    if not good:
+        return f"No method in this run is good for {question}; {best} leads them."
+    if state == "open":
+        return f"Not settled: {best} leads so far for {question}."
+    if state == "tied":
+        return f"Use {best} for {question}: it is the cheapest of {tied} equally good methods."
+    return f"Use {best} for {question}."
 
 
-def _reach(column: Column, method: str) -> float:
-    """The better end of the method's interval."""
-    score = column.entries[method]
-    return score.mean + column.sign * score.half
-
-
-def _score(column: Column, best: str, costs: Costs) -> str:
+def _is_good(task: TaskResults, column: Column, best: str, bad: float) -> bool:
+    """False if even the better end of an interval is poor: its score's, or its bad rows'."""
+    if bad and bad - 2 * math.sqrt(bad * (1 - bad) / task.rows(best)) > MANY_BAD_ROWS:
+        return False
     score = column.entries[best]
-    text = f"It scores {with_interval(score.mean, score.half)} on {column.label}"
-    if column.top is not None:
-        top = f"the {YARDSTICK}" if column.top == YARDSTICK else column.top
-        text += f", where chance is 0 and {top} 1"
-    elif column.zeros:
-        text += f", where all zeros score {number(column.zeros)}"
-    if best in costs.amounts:
-        text += f", and takes {costs.of(best)} for {costs.rows}"
-    return f"{text}."
+    reach = score.mean + column.sign * score.half
+    if column.top == YARDSTICK:
+        return reach >= 1 - SMALL_LOSS
+    if column.is_faithfulness:
+        return reach >= (POOR_ON_TABLES if task.is_table else POOR_FAITHFULNESS)
+    return not column.zeros or reach <= POOR_ERROR * column.zeros
 
 
-def _certainty(column: Column, rivals: list[str], tied: tuple[str, ...], control: str) -> list[str]:
-    best = rivals[0]
-    if len(rivals) == 1:
-        return [f"It is significantly better than {control}, and no other method is ranked."]
-    if len(tied) == 1 and best in column.above_control:
-        return ["It is significantly better than every other ranked method."]
-    equal = [name for name in tied[1:] if column.equal(best, name)]
-    close = [name for name in tied[1:] if name not in equal]
-    if best not in column.above_control:
-        close.insert(0, control)
-    sentences = []
-    if equal:
-        sentences.append(
-            f"Its score equals that of {listed(equal)}, so local accuracy, model rows or name "
-            "settles the order."
+def _senseless_reference(task: TaskResults) -> Iterator[str]:
+    if share := task.senseless_share:
+        yield (
+            f"The reference may make no sense: with every feature removed, the model's output is "
+            f"higher than on {percent(share)} of the rows, which turns the signs over. Try "
+            "another --baseline."
         )
-    if close:
-        sentences.append(
-            f"Its lead over {listed(close)} is not significant; more rows or seeds may change "
-            "the pick."
+
+
+def _left_out(task: TaskResults, column: Column) -> Iterator[str]:
+    if task.info.rows is None:
+        return
+    rows = {name: task.rows(name) for name in task.cells if name != task.control}
+    used = max(rows.values(), default=0)
+    yield f"The run used {used:,} of the {task.info.rows.given:,} rows."
+    stopped = [name for name in column.ranked if rows.get(name, used) < used]
+    statuses = {name: {cell.status for cell in task.finished(name)} for name in rows}
+    groups = {
+        "Stopped early, having lost": [name for name in stopped if name in column.beaten],
+        "Stopped early to keep the limit": [name for name in stopped if name not in column.beaten],
+        "Never ran": [name for name, found in statuses.items() if not found],
+        "Skipped or failed": [name for name, found in statuses.items() if found - {"ok"}],
+    }
+    yield from (f"{what}: {listed(names, 9)}." for what, names in groups.items() if names)
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """Sentences on the pick, which is `best` by `column`."""
+
+    task: TaskResults
+    columns: list[Column]
+    column: Column
+    costs: Costs
+    best: str
+
+    def _other(self, metric: str) -> Column | None:
+        label = self.task.label_of(metric)
+        return next((column for column in self.columns if column.label == label), None)
+
+    def score(self) -> Iterator[str]:
+        column, best, costs = self.column, self.best, self.costs
+        score = column.entries[best]
+        text = f"It scores {with_interval(score.mean, score.half)} on {column.label}"
+        if column.top is not None:
+            top = f"the {YARDSTICK}" if column.top == YARDSTICK else column.top
+            text += f", where chance is 0 and {top} 1"
+        elif column.is_faithfulness:
+            text += ", where chance is 0 and a perfect forecast 1"
+        elif column.zeros:
+            text += f", where all zeros score {number(column.zeros)}"
+        if best in costs.amounts:
+            text += f", and takes {costs.of(best)} for {costs.rows}"
+        yield f"{text}."
+        yield from self._in_practice(best)
+
+    def _in_practice(self, method: str) -> Iterator[str]:
+        """What a user of the method would notice."""
+        reasons, accuracy = self._other("top_reasons"), self._other("local_accuracy")
+        if reasons and (right := reasons.entries.get(method)):
+            rows = f"{right.units:,} rows" if self.task.in_rounds else "the rows"
+            yield f"Its top three reasons are right on {percent(right.mean)} of {rows}."
+        elif method != self.best and (share := self.task.agreement(method, self.best)) is not None:
+            yield f"It names {percent(share)} of the pick's top features."
+        if accuracy and accuracy.zeros:
+            violation = accuracy.entries.get(method)
+            if violation is None or violation.mean > ADDS_UP * accuracy.zeros:
+                yield "Its values do not add up to the output."
+
+    def certainty(self, rivals: list[str], tied: list[str], in_doubt: list[str]) -> Iterator[str]:
+        if others := [name for name in tied if name != self.best]:
+            yield (
+                f"It is shown to be as good as {listed(others)}, within "
+                f"{number(margin(self.column, self.task.control))} and with the same top reasons."
+            )
+        if in_doubt:
+            yield f"It is not shown to be better than {listed(in_doubt)}."
+        elif len(rivals) == 1:
+            yield f"It is shown to beat {self.task.control}, and no other method is ranked."
+        elif len(rivals) > len(tied):
+            yield "Every other ranked method is shown to be worse."
+
+    def second_removal(self) -> Iterator[str]:
+        second = self._other("second_removal")
+        if second is None or self.best not in second.ranked:
+            return
+        under = "under a second removal, which no method saw"
+        if better := [
+            name for name in second.better_than(self.best) if name not in self.column.tied
+        ]:
+            yield f"The pick does not hold {under}: it is shown to be worse than {listed(better)}."
+        elif second.ranked[0] in (self.best, *self.column.tied):
+            yield f"The pick holds {under}."
+        else:
+            yield f"The pick may hold {under}: {second.ranked[0]} leads, but not significantly."
+
+    def _saves(self, method: str) -> bool:
+        """On a user's model by model rows, so that the same work gives the same offer."""
+        price = self.costs.model_rows if self.task.info.rows else self.costs.amounts
+        is_priced = all(name in self.costs.amounts for name in (method, self.best))
+        return is_priced and 0 < price[self.best] >= SAVING * price[method]
+
+    def cheaper(self, others: list[str]) -> str | None:
+        """Of the methods that save much and are shown to lose little, the one to offer."""
+        column = self.column
+        allowed = SMALL_LOSS * _scale(column, self.task.control)
+        if column.zeros is not None:
+            allowed = column.entries[self.best].mean + column.rounding
+        gaps = {name: _gap(column, name, self.best) for name in filter(self._saves, others)}
+        offers = [
+            name for name, gap in gaps.items() if gap.half - column.sign * gap.mean <= allowed
+        ]
+        # Times would choose among these by the clock's noise. So: the best with few model rows.
+        work = {name: self.costs.model_rows.get(name, 0.0) for name in offers}
+        return next((name for name in offers if work[name] <= SAVING * min(work.values())), None)
+
+    def offer(self, cheaper: str | None, in_doubt: list[str]) -> Iterator[str]:
+        """The cheaper method or, without one, one in doubt that would save much."""
+        hopeful = [name for name in in_doubt if name != self.task.control and self._saves(name)]
+        method = cheaper or next(iter(hopeful), None)
+        if method is None:
+            return
+        costs, gap = self.costs, _gap(self.column, method, self.best)
+        loss = -self.column.sign * gap.mean
+        how_much = f"a loss of {change(loss, gap.half)}" if loss or gap.half else "no loss"
+        yield (
+            f"{'Cheaper' if cheaper else 'Cheaper, if it holds up'}: {method} takes "
+            f"{costs.of(method)} against {costs.of(self.best)} for {costs.rows}, at {how_much} on "
+            f"{self.column.label}."
         )
-    return sentences
-
-
-def _cheaper(
-    column: Column, best: str, others: list[str], costs: Costs, control: str
-) -> str | None:
-    """Of the methods that save much and are shown to lose little, the one to offer."""
-    price = costs.amounts
-    if not price.get(best):
-        return None
-    top = column.entries[best].mean
-    if column.zeros is not None:
-        allowed = top + column.rounding
-    elif column.top is not None:
-        allowed = SMALL_LOSS
-    else:
-        allowed = SMALL_LOSS * abs(top - column.entries[control].mean)
-    offers = []
-    for name in others:
-        if name in price and SAVING * price[name] <= price[best]:
-            loss, half = column.difference(name) or (0.0, 0.0)
-            if abs(loss) + half <= allowed:
-                offers.append(name)
-    # Times would choose among these by the clock's noise. So: the best with few model rows.
-    work = {name: costs.model_rows.get(name, 0.0) for name in offers}
-    return next((name for name in offers if work[name] <= SAVING * min(work.values())), None)
-
-
-def _offer(column: Column, cheaper: str, best: str, costs: Costs) -> str:
-    mean, half = column.difference(cheaper) or (0.0, 0.0)
-    loss = f"a loss of {change(abs(mean), half)}" if mean or half else "no loss"
-    return (
-        f"Cheaper: {cheaper} takes {costs.of(cheaper)} against {costs.of(best)} for {costs.rows}, "
-        f"at {loss} on {column.label}."
-    )
+        yield from self._in_practice(method)

@@ -77,7 +77,7 @@ def method(
         runs once, with their mean as the baseline and the rows themselves as the background.
     passes: `(problem, players, **options)` -> the forward passes that a row with so many players
         costs, a backward pass counting as one more. Where the core averages, for one baseline.
-        Time limits plan by it.
+        The first round is sized by it.
     suits: `(problem)` -> whether it is worth comparing there, where no methods are named.
     reads_reference: `(**options)` -> whether it reads one. If not, a table needs no background.
     takes_population: `(problem, **options)` -> whether it does without `problem.reference` where
@@ -124,8 +124,8 @@ def task(
 
     metrics: the default table's columns, before the costs.
     extra_metrics: also recorded by default, but left out of the default table.
-    rank_by: the metric that orders the table and decides the verdict. With None, the metrics whose
-        role is "decides" do, together.
+    rank_by: the metric that orders the table and decides the verdict. With None, `faithfulness`
+        does.
     units: what the intervals are over, in words: "agents", "blocks of rows".
     seeds: how many seeds a run uses by default.
     shared_units: every seed yields the same units, so that more seeds add none.
@@ -164,14 +164,14 @@ def metric(
 ) -> Callable[[F], F]:
     """Register `function(evaluation, *, options)` as a metric.
 
-    needs: "contributions", "gradients", "module", or the name of a reference.
+    needs: "contributions", "gradients", "module", a "second" removal, or a reference's name.
     per_row: it is called on any rows of one case, and returns (rows,) or a `Score`.
         Otherwise it is called on one unit's rows of one case, and returns a number.
     reduce: how the values of rows, and of cases, make a unit's value.
     procedure: a method that declares the same one is not ranked on it.
     reference: makes the first reference in `needs` for a case that lacks it.
-    role: "decides" the verdict of tasks without a reference; only "informs", since a useless method
-        can win it; is a "cost"; or is any other measure of "quality".
+    role: "decides" marks a measure of faithfulness, which brings `faithfulness` into the run; one
+        only "informs" if a useless method can win it; the others are a "cost", or "quality".
     error: it grows with the attributions' scale. Runs then store what all zeros score, and
         verdicts judge an error by that.
     takes: as for a method.

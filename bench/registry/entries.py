@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 Passes = Callable[..., float]
 """(problem, a row's number of players, **options) -> what that row costs, in forward passes."""
 YARDSTICK = "yardstick"
+FAITHFULNESS = "faithfulness"
+"""The metric that decides a verdict, unless the task names another."""
 
 
 def always(*_: Any, **__: Any) -> bool:
@@ -99,6 +101,11 @@ class Metric(Entry):
     takes: Takes = "numbers"
     passes: Passes | None = None
     shares: str | None = None
+
+    @property
+    def passes_each_method(self) -> bool:
+        """Whether it takes passes of its own for each method, as a curve does."""
+        return self.passes is not None and self.shares is None
 
 
 E = TypeVar("E", bound=Entry)

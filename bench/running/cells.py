@@ -1,19 +1,22 @@
-"""The jobs that a worker does: describe one seed of a task, score its yardstick, and run a cell.
+"""The jobs that a worker does: describe one seed of a task, and run a cell on it.
 
 Each is a pure function of its coordinates, so it can run in any process and in any order.
 """
 
+import math
+import time
 import traceback
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
-from bench.core import devices
+from bench.core import devices, limits
 from bench.core.calling import attribute, require
+from bench.core.case import Shareable
 from bench.core.evaluation import global_importance
 from bench.core.isolation import isolate
 from bench.core.problem import Problem
@@ -21,14 +24,16 @@ from bench.core.seeding import stream
 from bench.core.threads import pinned, usable
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Method, Metric, Task
+from bench.shapley.setups import Setups
 from bench.storage import provenance
 from bench.storage.examples import SUFFIX as EXAMPLES
-from bench.storage.records import CellRecord, Record, TaskRecord, same_cases
+from bench.storage.records import CellRecord, Record, TaskRecord, Work, same_cases
+from bench.storage.rounds import Round
 from bench.workers.shipping import Parcel
 
 from . import examples
 from .export import exported
-from .measure import measure, warm_up
+from .measure import Timing, measure, warm_up
 from .prepare import PreparedCase, PreparedTask, prepare
 from .rows import describe_cases
 from .scoring import AttributedCase, Scores, on_players, references_of
@@ -45,6 +50,7 @@ class TaskSeed:
 
     probe: of the cases that the run's other cells see, once that is known.
     shared: the model's outputs that metrics have in common, as `describe_task` found them.
+    round, span: on a user's model, which round this is, and its rows.
     """
 
     label: str
@@ -57,13 +63,61 @@ class TaskSeed:
     precision: str | None
     probe: list[float]
     shared: Parcel[SharedOutputs] | None = None
+    round: int = 0
+    span: Round | None = None
+    timing: Timing = "repeated"
+
+    def record(self) -> TaskRecord:
+        return TaskRecord(task=self.label, seed=self.seed, round=self.round)
+
+    def cell(self, method: str) -> CellRecord:
+        return CellRecord(task=self.label, method=method, seed=self.seed, round=self.round)
 
 
-_kept: OrderedDict[tuple[str, int], PreparedTask] = OrderedDict()
+@dataclass(frozen=True)
+class Allowance:
+    """What a job may take. `deadline` is a `time.time()`, and `seconds` count from its start."""
+
+    deadline: float = math.inf
+    seconds: float = math.inf
+    passes: float = math.inf
+
+
+@dataclass
+class Outcome:
+    """What a job gives back.
+
+    files: a cell's, by suffix. shared: a task's.
+    passes, seconds: what it took once its task was prepared.
+    over_limit: it ran over its allowance, and its record is void.
+    """
+
+    record: Record
+    files: dict[str, bytes] = field(default_factory=dict)
+    shared: SharedOutputs = field(default_factory=dict)
+    passes: int = 0
+    seconds: float = 0.0
+    over_limit: bool = False
+
+    @property
+    def status(self) -> str:
+        return "stopped at the limit" if self.over_limit else self.record.status
+
+
+_kept: OrderedDict[tuple[str, int, int], PreparedTask] = OrderedDict()
+_own_tasks: dict[str, Bound[Task]] = {}  # by token; each keeps its model from round to round
+
+
+def _opened(task: TaskSeed) -> Bound[Task]:
+    if task.span is None:
+        return task.parcel.open()
+    if task.parcel.token not in _own_tasks:
+        _own_tasks[task.parcel.token] = task.parcel.open()
+    return _own_tasks[task.parcel.token]
 
 
 def _prepared_task(task: TaskSeed) -> PreparedTask:
-    key = task.parcel.token, task.seed
+    key = task.parcel.token, task.seed, task.round
     if key not in _kept:
         devices.require(task.device)
         while sum(kept.bytes for kept in _kept.values()) > KEPT_BYTES or len(_kept) > 32:
@@ -71,7 +125,7 @@ def _prepared_task(task: TaskSeed) -> PreparedTask:
         metrics = [metric.open() for metric in task.metrics]
         # One thread whatever the run's setting, since sums in parallel would change the training.
         with pinned(1), devices.arithmetic():
-            _kept[key] = prepare(task.parcel.open(), task.seed, metrics, task.device)
+            _kept[key] = prepare(_opened(task), task.seed, metrics, task.device, task.span)
         shared = task.shared.open() if task.shared else {}
         for prepared in _kept[key].cases:
             prepared.shared |= shared.get(prepared.case.name, {})
@@ -87,104 +141,103 @@ def _prepared_task(task: TaskSeed) -> PreparedTask:
 def forget() -> None:
     """Free the prepared tasks, at the end of a run in this process."""
     _kept.clear()
+    _own_tasks.clear()
 
 
-@contextmanager
-def _recording(record: Record, task: TaskSeed) -> Iterator[None]:
-    """Surrounds a job: it runs in the task's arithmetic, and its skip or failure is recorded."""
+def _carry_out(
+    outcome: Outcome, task: TaskSeed, allowance: Allowance, work: Callable[[PreparedTask], None]
+) -> Outcome:
+    """Do a job in the task's arithmetic and within its allowance, and record a skip or failure.
+
+    Preparing is not counted, as it is done once in each worker that meets the task.
+    """
+    record = outcome.record
     try:
-        with devices.arithmetic(task.precision):
-            yield
+        with devices.arithmetic(task.precision), limits.within(allowance.deadline):
+            prepared_task = _prepared_task(task)
+            with limits.within(time.time() + allowance.seconds, allowance.passes) as meter:
+                try:
+                    with prepared_task.protected() as private:
+                        work(private)
+                finally:
+                    outcome.passes, outcome.seconds = meter.passes, meter.seconds
+    except limits.OverLimit:
+        outcome.over_limit = True
     except Skip as reason:
         record.status, record.reason = "skipped", str(reason)
     except (Exception, SystemExit) as error:
         traceback.print_exc()
         record.status, record.reason = "failed", describe(error)
+    return outcome
 
 
-def describe_task(task: TaskSeed) -> tuple[TaskRecord, SharedOutputs]:
+def describe_task(task: TaskSeed, allowance: Allowance) -> Outcome:
     """Prepare the task, which fills the cache, and record its facts and its references' scores."""
-    record = TaskRecord(task=task.label, seed=task.seed)
-    shared: SharedOutputs = {}
-    with _recording(record, task), pinned(task.threads):
-        prepared_task = _prepared_task(task)
+    outcome = Outcome(record := task.record())
+
+    def work(prepared_task: PreparedTask) -> None:
         metrics = [metric.open() for metric in task.metrics]
-        record.probe = prepared_task.probe
-        record.figures, notes = prepared_task.figures, list(prepared_task.notes)
-        facts: dict[tuple[str, str], float] = {}
+        record.probe = _prepared_task(task).probe
+        _describe(record, prepared_task, metrics)
+        with pinned(task.threads):
+            # Shared outputs are the same for any answer, so scoring all zeros finds them.
+            scores = Scores([m for m in metrics if m.entry.shares], (task.name, task.seed))
+            with limits.within() as meter:
+                for prepared in prepared_task.cases if scores.metrics else ():
+                    scores.add(AttributedCase.by_no_method(prepared, prepared.zeros()))
+            record.work = Work(seconds=meter.seconds, passes=meter.passes)
+            add_yardsticks(record, task.name, prepared_task, metrics)
         for prepared in prepared_task.cases:
-            case = prepared.case
-            record.feature_names = [str(name) for name in case.feature_names or ()]
-            notes += case.notes
-            facts.update({(prepared.unit, name): float(v) for name, v in case.facts.items()})
-            if (known := case.references.get("importance")) and known.rows is None:
-                record.importance |= _importance(prepared, known.values.reshape(1, -1))
-            for metric in metrics:
-                for name in set(references_of(metric.entry)) & set(case.references):
-                    notes.append(case.references[name].note)
-                    if procedure := case.references[name].procedure:
-                        record.procedures[metric.label] = procedure
-        record.facts = [(*key, value) for key, value in facts.items() if abs(value) < torch.inf]
-        record.notes = [note for note in dict.fromkeys(notes) if note]
-        describe_cases(record, prepared_task, metrics)
-        with prepared_task.protected() as private:
-            others = [metric for metric in metrics if not decides(metric)]
-            add_yardsticks(record, task.name, private, others)
-            _find_shared_outputs(task, private, metrics)
-        # Not from a GPU, which the process that passes them on may lack.
-        if task.device == "cpu":
-            shared = {prepared.case.name: prepared.shared for prepared in prepared_task.cases}
-    return record, shared
+            # On the CPU, since the process that passes them on may lack a GPU.
+            outputs = {key: part.cpu().contiguous() for key, part in prepared.shared.items()}
+            outcome.shared[prepared.case.name] = outputs
+
+    return _carry_out(outcome, task, allowance, work)
 
 
-def _find_shared_outputs(
-    task: TaskSeed, prepared_task: PreparedTask, metrics: list[Bound[Metric]]
+def _describe(
+    record: TaskRecord, prepared_task: PreparedTask, metrics: list[Bound[Metric]]
 ) -> None:
-    """They are the same for any answer, so scoring all zeros finds them."""
-    sharing = [metric for metric in metrics if metric.entry.shares]
-    if sharing:
-        scores = Scores(sharing, (task.name, task.seed))
-        for prepared in prepared_task.cases:
-            scores.add(AttributedCase.by_no_method(prepared, prepared.zeros()))
-
-
-def decides(metric: Bound[Metric]) -> bool:
-    return metric.entry.role == "decides"
-
-
-def score_yardstick(task: TaskSeed) -> TaskRecord:
-    """The yardstick of the deciding metrics. It costs as much as a cell, so it runs beside them."""
-    record = TaskRecord(task=task.label, seed=task.seed)
-    with (
-        _recording(record, task),
-        pinned(task.threads),
-        _prepared_task(task).protected() as private,
-    ):
-        metrics = [metric.open() for metric in task.metrics]
-        add_yardsticks(record, task.name, private, list(filter(decides, metrics)))
-    return record
+    record.figures, notes = prepared_task.figures, list(prepared_task.notes)
+    facts: dict[tuple[str, str], float] = {}
+    for prepared in prepared_task.cases:
+        case = prepared.case
+        record.feature_names = [str(name) for name in case.feature_names or ()]
+        notes += case.notes
+        facts.update({(prepared.unit, name): float(v) for name, v in case.facts.items()})
+        if (known := case.references.get("importance")) and known.rows is None:
+            record.importance |= _importance(prepared, known.values.reshape(1, -1))
+        for metric in metrics:
+            for name in set(references_of(metric.entry)) & set(case.references):
+                notes.append(case.references[name].note)
+                if procedure := case.references[name].procedure:
+                    record.procedures[metric.label] = procedure
+    record.facts = [(*key, value) for key, value in facts.items() if abs(value) < torch.inf]
+    record.notes = [str(note) for note in dict.fromkeys(notes) if note]
+    record.shareable = list({str(note): None for note in notes if isinstance(note, Shareable)})
+    describe_cases(record, prepared_task, metrics)
 
 
 def run_cell(
-    task: TaskSeed, label: str, method: Parcel[Bound[Method]], export: bool
-) -> tuple[CellRecord, dict[str, bytes]]:
-    """The cell's record, and files by suffix: its example rows, and attributions if asked for."""
-    record = CellRecord(task=task.label, method=label, seed=task.seed)
-    files: dict[str, bytes] = {}
-    with _recording(record, task), ExitStack() as stack:
-        prepared_task, bound = stack.enter_context(_prepared_task(task).protected()), method.open()
+    task: TaskSeed, allowance: Allowance, label: str, method: Parcel[Bound[Method]], export: bool
+) -> Outcome:
+    """The cell's record and files: its example rows, and its attributions if asked for."""
+    outcome = Outcome(record := task.cell(label))
+
+    def work(prepared_task: PreparedTask) -> None:
+        bound, files = method.open(), outcome.files
         record.machine = provenance.machine(usable(task.threads), prepared_task.device)
         scores = Scores([m.open() for m in task.metrics], (task.name, task.seed))
-        kept, notes, warmed = [], list[str](), False
+        scores.curve_rows = task.span.curve_rows if task.span else None
+        kept, notes = [], list[str]()
         skips: dict[str, list[str]] = defaultdict(list)  # the cases, by reason
         for prepared in prepared_task.cases:
             try:
-                answer = _answer(task, bound, prepared, len(prepared_task.cases), warm=not warmed)
+                answer = _answer(task, bound, prepared, len(prepared_task.cases), record)
             except Skip as reason:
                 skips[str(reason)].append(prepared.case.name)
                 scores.leave_out(prepared, scores.metrics)
                 continue
-            warmed = True
             with pinned(task.threads):
                 scores.add(answer)
             if EXAMPLES not in files and (content := examples.kept(answer, scores)):
@@ -198,7 +251,7 @@ def run_cell(
             if prepared.case.picture is not None:
                 record.figures.append(prepared.case.picture(label, answer.attribution.values.cpu()))
             if export:
-                kept.append((prepared.case, answer.attribution.values))
+                kept.append((prepared.case, answer.attribution))
         if skips and not scores.values():  # no unit is whole
             raise Skip("; ".join(skips))
         for why, (first, *others) in skips.items():
@@ -210,20 +263,25 @@ def run_cell(
             files |= exported(kept)
         if scores.faults:
             raise UsageError("; ".join(f"metric {m}: {why}" for m, why in scores.faults.items()))
-    return record, files
+
+    return _carry_out(outcome, task, allowance, work)
 
 
 def _answer(
-    task: TaskSeed, method: Bound[Method], prepared: PreparedCase, cases: int, *, warm: bool
+    task: TaskSeed, method: Bound[Method], prepared: PreparedCase, cases: int, record: CellRecord
 ) -> AttributedCase:
+    """Also adds the case's rows, and the work that they took, to the `record`."""
     case = prepared.case
     require(method.entry.needs, case.problem, lambda: prepared.gradients)
     seed = stream("method", method.entry.name, task.name, task.seed, case.name)
-    if warm:
-        with pinned(task.threads):
-            warm_up(method, case, seed)
-    with pinned(task.threads):  # again, for any library that the warm-up imported
-        attribution, cost = measure(method, case, seed, cases)
+    with nullcontext() if task.timing == "repeated" else Setups().in_use():
+        with pinned(task.threads), limits.within() as warming:
+            if not record.rows:
+                warm_up(method, case, seed, task.timing)
+        with pinned(task.threads):  # again, for any library that the warm-up imported
+            attribution, cost = measure(method, case, seed, cases, task.timing)
+    record.rows += len(case.problem.inputs)
+    record.work = Work(seconds=cost.wall_seconds, passes=cost.model_rows, setup=warming.passes)
 
     def again(problem: Problem) -> Tensor:
         problem = _on_own_reference(problem, case.problem)

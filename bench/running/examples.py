@@ -10,7 +10,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 
 from bench.core.case import Case, Shown, row_title
 from bench.core.problem import Problem
-from bench.registry.entries import Bound, Metric
+from bench.registry.entries import FAITHFULNESS, Bound, Metric
 from bench.storage import examples
 from bench.storage.examples import About, Examples, Row
 from bench.subjects.features import LARGE_IMAGE, image_axes, pixels_of
@@ -70,16 +70,17 @@ def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
         scores=[float(f"{score:.3g}") for score in judged],
         rows=[row_of(case, at, float(output[at]), float(start[at])) for at in chosen],
         returns=answer.returns,
+        lower_is_better=metric is not None and metric.entry.better == "lower",
         starts=[float(f"{value:.6g}") for value in start[positions].tolist()],
     )
     return Examples(about, values)
 
 
 def _judge(metrics: list[Bound[Metric]]) -> Bound[Metric] | None:
-    """A correlation if there is one, since other scores also follow the size of a row's output."""
+    """Faithfulness if it is there, since other scores also follow the size of a row's output."""
 
     def preference(metric: Bound[Metric]) -> tuple[bool, int]:
-        return metric.entry.name != "faithfulness_correlation", _ROLES.index(metric.entry.role)
+        return metric.entry.name != FAITHFULNESS, _ROLES.index(metric.entry.role)
 
     return min(metrics, key=preference, default=None)
 

@@ -8,17 +8,19 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 
-from bench.core import memory
+from bench.core import limits, memory
 from bench.core.calling import attribute
 from bench.core.case import Case
 from bench.core.evaluation import Cost
 from bench.core.isolation import isolate
 from bench.core.models import RowCounter
-from bench.core.problem import Attribution, Problem
+from bench.core.problem import Attribution
 from bench.registry.entries import Bound, Method
+from bench.shapley.budgets import COSTLY_KINDS
 
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # calls are repeated until this much has been measured in a cell
@@ -28,20 +30,27 @@ HEAVY_BATCH = 64  # rows; a model that takes fewer in a pass is too slow to warm
 CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # seconds between steps of the CPU clock
 
 
-def warm_up_rows(problem: Problem) -> int:
-    return 1 if problem.batch_rows < HEAVY_BATCH else 2
+Timing = Literal["repeated", "set up", "counted"]
+"""How a cell is timed. Rounds are small, so there a method is "set up" before it is timed, as in an
+explainer. Where passes are "counted" against a limit, it is also never repeated by the clock."""
 
 
-def warm_up(method: Bound[Method], case: Case, seed: int) -> None:
-    """Pay for imports and first calls."""
-    few = case.take(torch.arange(min(warm_up_rows(case.problem), len(case.problem.inputs))))
+def warm_up(method: Bound[Method], case: Case, seed: int, timing: Timing = "repeated") -> None:
+    """Pay for imports and first calls. In rounds on a costly model, that ends at its first pass."""
+    problem, in_rounds = case.problem, timing != "repeated"
+    rows = [0] if in_rounds or problem.batch_rows < HEAVY_BATCH else [0, 1]
+    if in_rounds and case.targets is not None:  # a method may set itself up for each target
+        targets = case.targets.tolist()
+        rows = sorted(map(targets.index, set(targets)))
+    few = case.take(torch.tensor(rows[: len(problem.inputs)]))
+    passes = 0 if in_rounds and problem.kind in COSTLY_KINDS else math.inf
     # A method may need more rows than this. Any real fault shows in the measured call.
-    with suppress(Exception):
-        _call(method, few, seed, _Meter(case.problem.inputs.device))
+    with suppress(Exception, limits.OverLimit), limits.within(passes=passes):
+        _call(method, few, seed, _Meter(problem.inputs.device))
 
 
 def measure(
-    method: Bound[Method], case: Case, seed: int, cases: int = 1
+    method: Bound[Method], case: Case, seed: int, cases: int = 1, timing: Timing = "repeated"
 ) -> tuple[Attribution, Cost]:
     """The first call's answer, rows and memory, and the least time of any call.
 
@@ -54,9 +63,10 @@ def measure(
     try:
         answer, rows = _call(method, case, seed, first)
         once = GPU_ONCE_SECONDS if device.type == "cuda" else ONCE_SECONDS
-        least = 2 if first.wall < once else 1
+        most = 1 if timing == "counted" else MAX_CALLS
+        least = 2 if first.wall < once and timing == "repeated" else 1
         while len(meters) < least or (
-            len(meters) < MAX_CALLS and sum(meter.wall for meter in meters) < ENOUGH_SECONDS / cases
+            len(meters) < most and sum(meter.wall for meter in meters) < ENOUGH_SECONDS / cases
         ):
             meters.append(_Meter(device))
             _call(method, case, seed, meters[-1])

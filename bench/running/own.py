@@ -1,6 +1,5 @@
-"""The tasks for a user's own model, with the rows, methods and metrics that suit it."""
+"""The tasks for a user's own model, with the methods and metrics that suit it."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -10,58 +9,35 @@ import torch
 
 from bench.core import coalitions, devices
 from bench.core.calling import require
-from bench.core.case import Case
 from bench.core.problem import Problem, has_gradients
-from bench.errors import Skip, UsageError, describe
-from bench.registry.entries import METHODS, METRICS, Bound, Method, Metric, Task
+from bench.errors import Skip
+from bench.registry.entries import METHODS, METRICS, Bound, Method, Task
 from bench.registry.specs import resolve
-from bench.subjects import checks
+from bench.storage.records import RowCounts
 from bench.subjects.options import Options
+from bench.subjects.subject import Subject
 
-from . import budget, pricing
-from .measure import warm_up_rows
 from .request import Request
-from .study import BLOCKS, Study, shapley_plan
+from .study import Study
 
 SHAPLEY_FEATURES = 256  # beyond this the reference would take longer than the methods
 HEAVY_BATCH = 512  # a network whose batches are smaller than this is too slow for that reference
 
 
 @dataclass(frozen=True)
-class Defaults:
-    """For one kind of data. Methods run where the model allows, the most wanted first.
+class Own:
+    """What a plan holds of a user's model.
 
-    start: seconds that loading takes, here and in the workers.
+    problem: of its first rows, for which methods and metrics declare their passes.
+    pass_seconds: what a pass took at set-up. It sizes the first round alone.
+    travels: the model may go to worker processes.
     """
 
-    always: str
-    optional: str
-    metrics: str
-    extra_metrics: str
-    start: float
-
-
-_NUMBERS = Defaults(
-    "treeshap,linearshap,deeplift-complete,shapley-surrogate,shapley-gp",
-    "perturbation,ig,deeplift",
-    "deletion,shapley_error,local_accuracy",
-    "faithfulness_correlation,insertion,infidelity,sparseness",
-    start=6,
-)
-_TEXT = Defaults(
-    "deeplift-complete,shapley-gp",
-    "gradient-x-input,perturbation,ig[steps=16],libragrad,attention-rollout,partitionshap",
-    "deletion[steps=8],insertion[steps=8],local_accuracy",
-    "faithfulness_correlation[subsets=24],sparseness",
-    start=12,
-)
-_IMAGES = replace(
-    _TEXT,
-    always="deeplift-complete,gradcam",
-    optional="gradient-x-input,libragrad,attention-rollout,guided-backprop,ig[steps=16],"
-    "perturbation,shapley-gp[budget=128],rise[budget=128]",
-)
-_DEFAULTS = {"text": _TEXT, "image": _IMAGES}
+    tasks: list[Bound[Task]]
+    rows: RowCounts
+    problem: Problem
+    pass_seconds: float
+    travels: bool
 
 
 def study(request: Request, objects: dict[str, Any], *, frozen: bool = False) -> Study:
@@ -75,114 +51,49 @@ def study(request: Request, objects: dict[str, Any], *, frozen: bool = False) ->
 
 
 @devices.arithmetic()
-def tasks(
-    request: Request,
-    objects: dict[str, Any],
-    methods: list[Bound[Method]],
-    metrics: list[Bound[Metric]],
-    choice: budget.Choice | None,
-    workers: Callable[[Request], int],
-) -> tuple[list[Bound[Task]], budget.Choice]:
-    """The tasks, and what was chosen for them, unless a `choice` stands from before.
-
-    `methods` and `metrics` are those that the user named.
-    """
+def tasks(request: Request, objects: dict[str, Any], *, choose_methods: bool, workers: bool) -> Own:
+    """`workers`: the run has worker processes, or a cluster."""
     found = study(request, objects)
-    case = found.unaimed(found.most_rows)
+    subject, count = found.first, found.checked_rows
+    problem = found.unaimed(count).scored_problem
     if request.device == "cpu":
-        request.device = devices.used_by(case.problem)
-        devices.require_for(request.precision, case.problem)
-    defaults = _DEFAULTS.get(case.problem.kind, _NUMBERS)
-    choice = choice or _choose(
-        request, found, case, defaults, methods, metrics, max(1, workers(request))
-    )
-    shown = [m.label for m in resolve(METRICS, defaults.metrics)]
-    made = found.tasks(
-        choice.rows,
-        budget.omissions(choice),
-        travel=workers(request) > 0,
-        methods=() if methods else tuple(choice.methods),
-        metrics=tuple(name for name in shown if choice.shapley or name != "shapley_error"),
-        extra_metrics=(defaults.extra_metrics,),
-    )
-    return made, choice
-
-
-def _choose(
-    request: Request,
-    found: Study,
-    case: Case,
-    defaults: Defaults,
-    named: list[Bound[Method]],
-    named_metrics: list[Bound[Metric]],
-    workers: int,
-) -> budget.Choice:
-    options, problem = found.first.options, case.scored_problem
-    passes = pricing.Passes(problem, _players(case))
-    known = METHODS.all().values()
-    required = named or _applicable(defaults.always, problem)
-    required += [Bound(m) for m in known if m.control or not (named or m.builtin)]
-    optional = [] if named else _applicable(defaults.optional, problem)
-    metrics = named_metrics or resolve(METRICS, [defaults.metrics, defaults.extra_metrics])
-    shapley = any(metric.entry.name == "shapley_error" for metric in metrics)
-    if not named_metrics:
-        heavy = problem.batch_rows < HEAVY_BATCH and problem.batch is not None
-        heavy = heavy and isinstance(problem.adapter, torch.nn.Module) and not options.batch
-        shapley = shapley and max(passes.players) <= SHAPLEY_FEATURES and not heavy
-    second = pricing.OVERHEAD * _price(found, problem, request)
-    enumerated = 2 ** min(max(passes.players), 30) * problem.reference.shape[1]
-    plan = shapley_plan(problem)
-    costs = budget.Costs(
-        start=defaults.start,
-        shapley=second * min(BLOCKS, found.most_rows) * min(plan.budget, enumerated),
-        preparing=second * passes.of_preparing(metrics),
-        yardstick=second * passes.of_yardstick(metrics),
-        scoring=second * passes.of_scoring(metrics),
-        methods={m.label: second * passes.of_method(m) for m in (*required, *optional)},
-        warm_up=warm_up_rows(problem),
-        workers=workers,
-        tasks=len(found.subjects) * (request.grids[0].seeds or 1),
-    )
-    return budget.choose(
-        costs,
-        options.time or budget.SECONDS,
-        [found.most_rows] if options.rows else budget.row_steps(found.most_rows),
-        list(dict.fromkeys(method.label for method in required)),
-        [method.label for method in optional],
-        shapley=shapley,
-        keep_shapley=bool(named_metrics or (named and options.rows)),
+        request.device = devices.used_by(problem)
+        devices.require_for(request.precision, problem)
+    made = found.tasks(count, travel=workers and subject.travels)
+    methods = default_methods(subject, problem) if choose_methods else []
+    lineup, lacking = subject.lineup, _lacking(found, problem)
+    shown = [m.label for m in resolve(METRICS, lineup.metrics) if not lacking & set(m.entry.needs)]
+    declared: dict[str, Any] = {
+        "methods": tuple(method.label for method in methods),
+        "metrics": tuple(shown),
+        "extra_metrics": (lineup.extra_metrics,),
+    }
+    in_rounds = subject.options.rows is None
+    return Own(
+        [replace(task, entry=replace(task.entry, **declared)) for task in made],
+        RowCounts(given=subject.recipe.sample.total, most=found.most_rows, in_rounds=in_rounds),
+        problem,
+        min(found.pass_seconds),
+        subject.travels,
     )
 
 
-def _price(found: Study, problem: Problem, request: Request) -> float:
-    try:
-        return pricing.price(problem, request.threads, request.precision)
-    except UsageError:
-        raise
-    except Exception as error:
-        checks.checked(*found.case(found.most_rows))  # which names the cause, if it can
-        raise UsageError(
-            f"the model fails on rows with some features removed: {describe(error)}"
-        ) from error
+def _lacking(found: Study, problem: Problem) -> set[str]:
+    """What metrics may need, and this model has not or would take too long to give."""
+    heavy = problem.batch is not None and problem.batch_rows < HEAVY_BATCH
+    heavy = heavy and isinstance(problem.adapter, torch.nn.Module) and not found.first.options.batch
+    lacks = {
+        "shapley": heavy or int(coalitions.player_counts(problem).max()) > SHAPLEY_FEATURES,
+        "second": found.first.second_baseline is None,
+    }
+    return {need for need, is_lacking in lacks.items() if is_lacking}
 
 
-def _players(case: Case) -> list[int]:
-    """How many features play in each of a few rows, spread from the fewest to the most."""
-    counts = coalitions.player_counts(case.problem).clamp(min=1).sort().values
-    return counts[torch.linspace(0, len(counts) - 1, 9).round().long()].tolist()
-
-
-def default_methods(problem: Problem) -> list[Bound[Method]]:
-    """What a run would compare on this problem if time allowed, the most wanted first."""
-    defaults = _DEFAULTS.get(problem.kind, _NUMBERS)
-    return _applicable(f"{defaults.always},{defaults.optional}", problem)
-
-
-def _applicable(specs: str, problem: Problem) -> list[Bound[Method]]:
-    """Those of the methods that the model allows, and that add something on it."""
+def default_methods(subject: Subject, problem: Problem) -> list[Bound[Method]]:
+    """Those of the subject's lineup that the model allows, and that add something on it."""
     gradients = cache(partial(has_gradients, problem))
     found = []
-    for method in resolve(METHODS, specs):
+    for method in resolve(METHODS, subject.lineup.methods):
         try:
             require(method.entry.needs, problem, gradients)
             if method.entry.takes != "features":

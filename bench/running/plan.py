@@ -2,22 +2,34 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from bench.errors import UsageError
 from bench.registry import plugins
-from bench.registry.entries import METHODS, METRICS, TASKS, Bound, E, Method, Metric, Task
+from bench.registry.entries import (
+    FAITHFULNESS,
+    METHODS,
+    METRICS,
+    TASKS,
+    Bound,
+    E,
+    Method,
+    Metric,
+    Task,
+)
 from bench.registry.specs import resolve
 from bench.storage.records import MethodInfo, MetricInfo, TaskInfo
 
-from .budget import Choice
 from .fingerprints import fingerprint
 from .request import Request
 from .suite import Grid
+
+if TYPE_CHECKING:
+    from .own import Own
 
 MAX_CELLS = 1_000_000
 MAX_METHODS = 5_000  # on one task: every pair of them is tested
@@ -35,16 +47,18 @@ class Plan:
     scored: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     shown: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     cells: dict[tuple[str, str, int], None] = field(default_factory=dict)
-    choice: Choice | None = None
+    own: "Own | None" = None
 
     def infos(self) -> dict[str, Any]:
         """The manifest's `tasks`, `methods` and `metrics`."""
+        own = {task.label: self.own.rows for task in self.own.tasks} if self.own else {}
         return {
             "tasks": {
                 label: TaskInfo(
                     **_info(task, "rank_by", "units", "shared_units"),
                     metrics=self.scored[label],
                     shown=self.shown[label],
+                    rows=own.get(label),
                 )
                 for label, task in self.tasks.items()
             },
@@ -74,17 +88,11 @@ def _plain(value: Any) -> str:
     return str(value).partition(" at 0x")[0]
 
 
-def make(
-    request: Request,
-    objects: dict[str, Any],
-    workers: Callable[[Request], int],
-    choice: Choice | None = None,
-) -> Plan:
+def make(request: Request, objects: dict[str, Any], *, workers: bool) -> Plan:
     """The plan for a request, whose device becomes the GPU if the user's model is there already.
 
     objects: the own model's arguments that were given in memory.
-    workers: how many worker processes will run cells, which a time limit counts on.
-    choice: what that limit chose before, for a run that goes on.
+    workers: cells may run in other processes.
     """
     plugins.load(request.plugins)
     plan = Plan()
@@ -92,12 +100,12 @@ def make(
     if request.own is not None:
         from . import own  # it needs pandas, which runs of built-in tasks can do without
 
-        tasks, methods, metrics = resolved[0]
+        tasks, methods, _ = resolved[0]
         if tasks and "precision" in request.own:
             raise UsageError("--precision is for your own model, so it does not go with --tasks")
-        made, plan.choice = own.tasks(request, objects, methods, metrics, choice, workers)
-        tasks += made
-        torch.cuda.empty_cache()  # what the pilot held on a GPU is for the workers now
+        plan.own = own.tasks(request, objects, choose_methods=not methods, workers=workers)
+        tasks += plan.own.tasks
+        torch.cuda.empty_cache()  # what the checks held on a GPU is for the workers now
     clock = "cpu_seconds" if request.device == "cpu" else "wall_seconds"
     for grid, (tasks, named, metrics) in zip(request.grids, resolved, strict=True):
         for task in tasks:
@@ -142,9 +150,13 @@ def _add_metrics(plan: Plan, task: Bound[Task], named: list[Bound[Metric]], cloc
         users = [metric.name for metric in known if not metric.builtin]
         shown = resolve(METRICS, [*(entry.metrics or (*deciding, *FALLBACK_METRICS)), *users])
         extra = resolve(METRICS, entry.extra_metrics)
-        # A task may give a deciding metric options of its own.
+        # A task may give a deciding metric options of its own. A user's model lists all it gets.
         given = {metric.entry.name for metric in (*shown, *extra)}
-        extra = resolve(METRICS, [name for name in deciding if name not in given]) + extra
+        if plan.own is None or task.label not in [own.label for own in plan.own.tasks]:
+            extra = resolve(METRICS, [name for name in deciding if name not in given]) + extra
+    names = {metric.entry.name for metric in (*shown, *extra) if _decides(metric.entry)}
+    if names and FAITHFULNESS not in names and not entry.rank_by:
+        shown = [*resolve(METRICS, FAITHFULNESS), *shown]
     shown = [*shown, *resolve(METRICS, [clock, *SHOWN_COSTS])]
     costs = [Bound(metric) for metric in known if metric.role == "cost"]
     for labels, more in ((plan.shown, shown), (plan.scored, [*shown, *extra, *costs])):

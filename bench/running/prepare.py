@@ -18,6 +18,7 @@ from bench.core.problem import Problem, has_gradients
 from bench.core.seeding import generator, seeded, stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import Bound, Metric, Task
+from bench.storage.rounds import Round
 
 JUDGED_VALUES = 2**25  # in the rows that are drawn for a case's metrics
 
@@ -114,6 +115,8 @@ class PreparedTask:
     def probe(self) -> list[float]:
         """The first outputs and the mean output of each case."""
         outputs = [prepared.outputs[0].double() for prepared in self.cases]
+        for prepared in self.cases:
+            _ = prepared.judged_start  # now, so that the cells' copies have it
         return [value for part in outputs for value in (*part[:3].tolist(), float(part.mean()))]
 
     @contextmanager
@@ -134,11 +137,17 @@ class PreparedTask:
 
 
 def prepare(
-    task: Bound[Task], seed: int, metrics: Sequence[Bound[Metric]], device: str = "cpu"
+    task: Bound[Task],
+    seed: int,
+    metrics: Sequence[Bound[Metric]],
+    device: str = "cpu",
+    span: Round | None = None,
 ) -> PreparedTask:
+    """`span` is the round's, where the task is a user's model."""
     prepared_task = PreparedTask()
     with seeded(stream("task", task.entry.name, seed)):
-        items = task(seed)
+        function: Any = task.entry.function
+        items = task(seed) if span is None else function.case(span)
         for item in [items] if isinstance(items, Case) else items or ():
             if isinstance(item, Case):
                 with seeded(0):  # a model's noise must not move the task's own draws
@@ -212,7 +221,8 @@ def _on_gpu(case: Case, device: str) -> Case:
 def _isolated(case: Case) -> Case:
     problem = replace(case.problem, model=isolate(case.problem.model))
     noiseless = None if case.noiseless is None else isolate(case.noiseless)
-    return replace(case, problem=problem, noiseless=noiseless)
+    second = case.second and replace(case.second, model=isolate(case.second.model))
+    return replace(case, problem=problem, noiseless=noiseless, second=second)
 
 
 def _add_reference(prepared: PreparedCase, metric: Metric, seed: int) -> None:

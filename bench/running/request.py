@@ -86,14 +86,4 @@ def command(asked: Grid, suite: Any, request: Request, objects: dict[str, Any]) 
         **request.model_dump(exclude={"grids", "own"}, exclude_defaults=True),
     }
     options = {name: value for name, value in options.items() if value} | (request.own or {})
-    if objects:
-        given = [f"{name}={name}" for name in objects] + [f"{k}={v!r}" for k, v in options.items()]
-        return f"bench.run({', '.join(given)})"
-    words = ["python", "-m", "bench", "run"]
-    for name, value in options.items():
-        flag = "--plugin" if name == "plugins" else f"--{name.replace('_', '-')}"
-        if name not in ("plugins", "drop", "as_text", "group") and isinstance(value, list | tuple):
-            value = ",".join(map(str, value))
-        for item in value if isinstance(value, list | tuple) else [value]:
-            words += [flag] if item is True else [flag, str(item)]
-    return terminal.command_line(words)
+    return terminal.run_command(options, list(objects))

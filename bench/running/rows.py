@@ -8,6 +8,7 @@ from torch import Tensor
 from bench.core.evaluation import Evaluation
 from bench.core.seeding import content_digest
 from bench.registry.entries import Bound, Metric
+from bench.shapley.budgets import COSTLY_KINDS
 from bench.storage.records import CaseInfo, TaskRecord
 
 from .prepare import PreparedCase, PreparedTask
@@ -22,6 +23,7 @@ def describe_cases(
 ) -> None:
     """Record what verdicts say of the cases: how many rows, and which question a metric answers."""
     record.cases = {prepared.case.name: _case_info(prepared) for prepared in prepared_task.cases}
+    record.rows = sum(case.rows for case in record.cases.values())
     rankings = [prepared.case.references.get("importance") for prepared in prepared_task.cases]
     if any(known is not None and known.rows is None for known in rankings):
         record.overall = [metric.label for metric in metrics if "importance" in metric.entry.needs]
@@ -32,7 +34,10 @@ def _case_info(prepared: PreparedCase) -> CaseInfo:
     # Beyond a table, the inputs may be embeddings, which change with the model and not the rows.
     known_by = inputs if inputs.ndim == 2 or case.row_numbers is None else case.row_numbers
     digest = content_digest([_sample(known_by).float()])[:16]
-    return CaseInfo(unit=prepared.unit, rows=len(inputs), digest=digest)
+    # Rows of a table lie on both sides of a sensible reference, and a word or a patch should add.
+    output, start = prepared.outputs
+    below = int((output < start).sum()) if case.problem.kind in COSTLY_KINDS else 0
+    return CaseInfo(unit=prepared.unit, rows=len(inputs), digest=digest, kind=case.problem.kind, below_reference=below)
 
 
 def top_features(attributions: Tensor) -> list[list[int]]:
@@ -46,21 +51,8 @@ def top_features(attributions: Tensor) -> list[list[int]]:
 def zero_rows(evaluation: Evaluation) -> list[int]:
     """The rows that get no attribution at all, although their output is not the reference's."""
     moved = ~torch.isclose(evaluation.output, evaluation.baseline_output, rtol=ROUNDING, atol=0)
-    return _indices(moved & ~evaluation.attributions.flatten(1).any(1))
-
-
-def chance_rows(insertion: Tensor, deletion: Tensor) -> list[int]:
-    """The rows whose order of features is no better than a random one, given both areas.
-
-    Inserting in one order passes the same coalitions as deleting in the reverse order. So for a
-    random order the two areas are equal on average, and chance needs no estimate.
-    """
-    return _indices(insertion - deletion <= ROUNDING * (insertion.abs() + deletion.abs()))
+    return (moved & ~evaluation.attributions.flatten(1).any(1)).nonzero()[:, 0].tolist()
 
 
 def _sample(rows: Tensor) -> Tensor:
     return rows[:: math.ceil(len(rows) / SAMPLED_ROWS)]
-
-
-def _indices(chosen: Tensor) -> list[int]:
-    return chosen.nonzero()[:, 0].tolist()

@@ -19,19 +19,19 @@ from bench.core.evaluation import Cost, Evaluation, Shared
 from bench.core.problem import Attribution, Problem
 from bench.core.seeding import seeded, stream
 from bench.errors import Skip, UsageError, describe
-from bench.registry.entries import Bound, Metric
+from bench.registry.entries import FAITHFULNESS, Bound, Metric
 from bench.storage.records import CellRecord, Value
 
 from . import judging
 from .prepare import PreparedCase
-from .rows import chance_rows, top_features, zero_rows
+from .rows import top_features, zero_rows
 
 _OF_MODEL = ("gradients", "module")
 _OF_CASES: dict[str, Callable[[list[float]], float]] = {"mean": fmean, "max": max, "sum": math.fsum}
 
 
 def references_of(metric: Metric) -> list[str]:
-    return [need for need in metric.needs if need not in (*_OF_MODEL, "contributions")]
+    return [need for need in metric.needs if need not in (*_OF_MODEL, "contributions", "second")]
 
 
 def on_players(values: Tensor, problem: Problem) -> Tensor:
@@ -88,11 +88,13 @@ class Scores:
     """Collects one cell's values. A metric that breaks costs its own values, not the others'.
 
     randomness: names the metrics' stream, which no method has a part in.
+    curve_rows: if given, the metrics that take passes for each method score only so many rows.
     by_row: by case and metric, each row's value, for the metrics that score rows.
     """
 
     metrics: Sequence[Bound[Metric]]
     randomness: tuple[str, int]
+    curve_rows: int | None = None
     gaps: dict[str, str] = field(default_factory=dict)
     faults: dict[str, str] = field(default_factory=dict)
     by_row: dict[str, dict[str, Tensor]] = field(default_factory=lambda: defaultdict(dict))
@@ -105,13 +107,12 @@ class Scores:
     def add(self, answer: AttributedCase) -> None:
         prepared = answer.prepared
         whole = answer.evaluation(stream("shared", *self.randomness, prepared.case.name))
-        units = {unit: whole.take(rows) for unit, rows in prepared.units.items()}
         self._zero_rows[prepared.case.name] = zero_rows(whole)
         self._top[prepared.case.name] = top_features(answer.values)
         for metric in self.metrics:
             try:
                 _check_needs(metric.entry, answer)
-                for unit, value in list(self._score(metric, prepared, whole, units)):
+                for unit, value in list(self._score(metric, prepared, whole)):
                     if not math.isfinite(value):
                         raise UsageError(f"gave {value} on {unit}")
                     self._parts[unit, metric.label].append(value)
@@ -128,26 +129,31 @@ class Scores:
         self._holes.update((u, m.label) for u in (prepared.unit, *prepared.units) for m in metrics)
 
     def _score(
-        self,
-        metric: Bound[Metric],
-        prepared: PreparedCase,
-        whole: Evaluation,
-        units: dict[str, Evaluation],
+        self, metric: Bound[Metric], prepared: PreparedCase, whole: Evaluation
     ) -> Iterator[tuple[str, float]]:
-        entry = metric.entry
+        entry, units = metric.entry, prepared.units
         if entry.role == "cost":
             yield prepared.unit, float(metric(whole))
             return
+        few = self.curve_rows if entry.passes_each_method else None
+        if is_cut := few is not None and few < len(whole.output):
+            # A row from each of the first units, and from another part of each.
+            first = enumerate(list(units.items())[:few])
+            chosen = sorted((int(rows[at % len(rows)]), unit) for at, (unit, rows) in first)
+            device = whole.output.device
+            whole = whole.take(torch.tensor([row for row, _ in chosen], device=device))
+            units = {unit: torch.tensor([at], device=device) for at, (_, unit) in enumerate(chosen)}
         seed = stream("metric", entry.name, *self.randomness, prepared.case.name)
         with seeded(seed):
             if not entry.per_row:
-                for unit, evaluation in units.items():
-                    yield unit, judging.of_unit(metric, evaluation, seed)
+                for unit, rows in units.items():
+                    yield unit, judging.of_unit(metric, whole.take(rows), seed)
                 return
             values, curves = judging.of_rows(metric, whole, seed)
         self._curves[metric.label] += curves
-        self.by_row[prepared.case.name][metric.label] = values
-        for unit, rows in prepared.units.items():
+        if not is_cut:
+            self.by_row[prepared.case.name][metric.label] = values
+        for unit, rows in units.items():
             yield unit, float(getattr(values[rows], entry.reduce)())
 
     def fill(self, record: CellRecord) -> None:
@@ -157,13 +163,12 @@ class Scores:
         record.top = self._top
 
     def chance_rows(self) -> dict[str, list[int]]:
-        """By case, where both `insertion` and `deletion` were scored."""
-        labels = {metric.entry.name: metric.label for metric in self.metrics}
-        insertion, deletion = labels.get("insertion", ""), labels.get("deletion", "")
+        """By case, the rows whose faithfulness is below chance. With nothing to order, it is 0."""
+        label = next((m.label for m in self.metrics if m.entry.name == FAITHFULNESS), "")
         return {
-            case: chance_rows(found[insertion], found[deletion])
+            case: (found[label] < 0).nonzero()[:, 0].tolist()
             for case, found in self.by_row.items()
-            if insertion in found and deletion in found
+            if label in found
         }
 
     def values(self) -> list[Value]:
@@ -198,4 +203,6 @@ def _check_needs(metric: Metric, answer: AttributedCase) -> None:
             raise Skip(answer.prepared.missing.get(name, f"this task has no {name!r} reference"))
     if "contributions" in metric.needs and answer.returns != "contributions":
         raise Skip("applies only to methods that return contributions")
+    if "second" in metric.needs and answer.prepared.case.second is None:
+        raise Skip("this task has no second removal")
     require(metric.needs, answer.prepared.case.problem, lambda: answer.prepared.gradients)

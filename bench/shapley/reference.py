@@ -60,6 +60,15 @@ def reference(case: Case) -> Reference:
     )
 
 
+def model_rows(problem: Problem, budget: int, rows: int) -> int:
+    """The most that values for so many rows take, where trees do not give them."""
+    if not surrogate.suits(problem):
+        return rows * min(budget, int(enumeration.model_rows(problem).max()))
+    return 2 * (
+        surrogate.model_rows(problem.take(slice(1)), budget // 2) + (rows - 1) * budget // 2
+    )
+
+
 def sample_rows(case: Case) -> Tensor:
     """The rows that the reference covers, ascending, with at least one from each block."""
     counts = coalitions.player_counts(case.problem).cpu()

@@ -15,10 +15,12 @@ from pydantic import BaseModel
 
 from bench.core.declarations import Returns
 
+from . import files
 from .records import CellRecord
 from .store import path_of
 
 SUFFIX = ".npz"
+MOST_JOINED = 2**19  # attributions, past which later rounds add none
 
 
 class Row(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
@@ -45,7 +47,7 @@ class About(BaseModel):
     """What a file of examples holds beside the attributions.
 
     case, total: the case's name, and how many rows it has.
-    positions: the rows whose attributions are kept, which are the same for every method.
+    positions: the rows whose attributions are kept, the same for every method that ran on them.
     metric, scores: what the rows were judged by, if anything, and its value on each kept row.
     rows: a few of the kept rows, the worst first.
     returns: what the method's values are. starts: its base value on each kept row. Older runs have
@@ -61,6 +63,7 @@ class About(BaseModel):
     rows: list[Row]
     returns: Returns = "contributions"
     starts: list[float] = []
+    lower_is_better: bool = False
 
 
 @dataclass(frozen=True)
@@ -86,11 +89,49 @@ def encoded(examples: Examples) -> bytes:
     return content.getvalue()
 
 
+def _decoded(content: bytes) -> Examples:
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        about = About.model_validate_json(arrays["about"].tobytes())
+        return Examples(about, arrays["shares"] * arrays["largest"])
+
+
+def add(file: Path, content: bytes, start: int) -> None:
+    """Write a round's examples, whose rows begin at `start`, together with the earlier rounds'."""
+    earlier = read(file) if start else None
+    if earlier is None:
+        files.write(file, content)
+    elif earlier.values.size < MOST_JOINED and earlier.about.total <= start:
+        files.write(file, encoded(_joined(earlier, _decoded(content), start)))
+
+
+def _joined(earlier: Examples, later: Examples, start: int) -> Examples:
+    old, new = earlier.about, later.about
+    about = old.model_copy(update={"total": start + new.total, "starts": old.starts + new.starts})
+    about.positions = [*old.positions, *(start + position for position in new.positions)]
+    if old.metric != new.metric:
+        return earlier
+    if old.scores:
+        about.scores = old.scores + new.scores
+        score = dict(zip(about.positions, about.scores, strict=True))
+        rows = [row.model_copy(update={"position": start + row.position}) for row in new.rows]
+        rows = sorted([*old.rows, *rows], key=lambda row: score[row.position])
+        if old.lower_is_better:
+            rows.reverse()
+        middle = np.median(about.scores)
+        middling = min(rows[1:-1], key=lambda row: abs(score[row.position] - middle))
+        about.rows = [rows[0], middling, rows[-1]]
+    # Texts are padded to the longest of their own round.
+    width = max(earlier.values.shape[-1], later.values.shape[-1])
+    padded = [
+        np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, width - values.shape[-1])])
+        for values in (earlier.values, later.values)
+    ]
+    return Examples(about, np.concatenate(padded))
+
+
 def read(file: Path) -> Examples | None:
     """None if the file is missing or damaged, since a report needs no examples."""
     try:
-        with file.open("rb") as content, np.load(content, allow_pickle=False) as arrays:
-            about = About.model_validate_json(arrays["about"].tobytes())
-            return Examples(about, arrays["shares"] * arrays["largest"])
+        return _decoded(file.read_bytes())
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error):
         return None

@@ -1,12 +1,14 @@
 """What a run stores. These classes are the stored format: changing one needs a migration."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, model_validator
 
 from bench.core.figures import Figure
 
-FORMAT = 3
+FORMAT = 4
+OF_ROWS = ("data", "background", "baseline", "target")  # arguments that may be rows themselves
 
 Status = Literal["ok", "skipped", "failed", "timeout"]
 Value = tuple[str, str, float]  # unit, metric, value
@@ -42,9 +44,22 @@ class Machine(BaseModel, frozen=True):
         return f"{self.processor}, {threads}"
 
 
-class Record(BaseModel):
-    """What is stored of one method, or of the yardstick, on one seed of a task.
+class Work(BaseModel, frozen=True):
+    """What a round took, by which the next ones are sized.
 
+    seconds, passes: of the part that grows with the rows: a method's call, or the shared scoring.
+    setup: the passes that any round would take again, however few its rows.
+    """
+
+    seconds: float = 0.0
+    passes: int = 0
+    setup: int = 0
+
+
+class Record(BaseModel):
+    """What is stored of one method, or of a task itself, on one seed and in one round.
+
+    rows: how many it covers; 0 before format 4.
     importance: global importances, by case.
     zero_rows: by case, the rows whose attributions are all 0 although the output has moved.
     chance_rows: by case, the rows whose features are ordered no better than by chance.
@@ -52,6 +67,9 @@ class Record(BaseModel):
 
     task: str
     seed: int
+    round: int = 0
+    rows: int = 0
+    work: Work = Work()
     status: Status = "ok"
     reason: str = ""
     values: list[Value] = []
@@ -67,11 +85,17 @@ class Record(BaseModel):
 
 
 class CaseInfo(BaseModel):
-    """A case's size. unit: the one that its cost counts towards. digest: a hash of its rows."""
+    """A case's size. unit: the one that its cost counts towards. digest: a hash of its rows.
+
+    kind: as `Problem.kind`.
+    below_reference: the texts or images whose output is lower than with every feature removed.
+    """
 
     unit: str
     rows: int
     digest: str
+    kind: str = ""
+    below_reference: int = 0
 
 
 class TaskRecord(Record):
@@ -83,6 +107,7 @@ class TaskRecord(Record):
     zeros: what attributions of all zeros score, on the metrics that are errors.
     cases: by name. Empty in a run of format 1.
     overall: the metrics that judge one ranking of the features, and not each row's.
+    shareable: the notes that are known to quote none of a user's data.
     """
 
     facts: list[Value] = []
@@ -93,6 +118,7 @@ class TaskRecord(Record):
     probe: list[float] = []
     cases: dict[str, CaseInfo] = {}
     overall: list[str] = []
+    shareable: list[str] = []
 
 
 def same_cases(probe: list[float], other: list[float]) -> bool:
@@ -131,12 +157,24 @@ class Info(BaseModel):
     fingerprint: dict[str, str] = {}
 
 
+class RowCounts(BaseModel, frozen=True):
+    """Of a user's data: how many rows it has, and the most that the run takes.
+
+    in_rounds: the run looks at its verdict after each round, and stops methods that have lost.
+    """
+
+    given: int
+    most: int
+    in_rounds: bool
+
+
 class TaskInfo(Info):
     metrics: list[str]
     shown: list[str]
     rank_by: str | None
     units: str
     shared_units: bool
+    rows: RowCounts | None = None
 
     @property
     def is_own_model(self) -> bool:
@@ -165,7 +203,7 @@ class Manifest(BaseModel):
     """run.json.
 
     request: what was asked for, from which `--resume` makes the plan again.
-    chosen: what a time budget chose, such as the rows, the methods and what was left out.
+    chosen: up to format 3, what a forecast of time chose and left out.
     """
 
     format: int = FORMAT
@@ -181,6 +219,13 @@ class Manifest(BaseModel):
     metrics: dict[str, MetricInfo]
     cells: list[tuple[str, str, int]]
     chosen: dict[str, Any] = {}
+
+    @property
+    def objects(self) -> list[str]:
+        """The arguments of a user's model that were in memory, or may hold rows of the data."""
+        own, is_call = self.request.get("own") or {}, self.command.startswith("bench.run(")
+        in_memory = re.findall(r"[( ](\w+)=\1(?=[,)])", self.command) if is_call else []
+        return [*in_memory, *(name for name in OF_ROWS if isinstance(own.get(name), list))]
 
     @model_validator(mode="after")
     def _keep_old_defaults(self) -> "Manifest":

@@ -2,13 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import safetensors.torch
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
+from torch import Tensor
 
 from bench.core.figures import Figure
 from bench.core.seeding import digest
@@ -16,12 +19,19 @@ from bench.errors import UsageError
 
 from . import files
 from .records import FORMAT, CellRecord, Manifest, Record, StoredFigure, TaskRecord
+from .rounds import Ledger, joined
 
 MANIFEST = "run.json"
+LEDGER = "rounds.json"
 PAGES = ("report.html", "examples.html")
 REPORTS = ("results.csv", "cells.csv", "facts.csv", "leaderboard.md", *PAGES)
 OUTPUTS = (MANIFEST, *REPORTS, "cells")
 R = TypeVar("R", bound=Record)
+# Up to format 3, the notes that quote no data were known by how they begin.
+_SHAREABLE_OPENINGS = (
+    *("explains ", "the reference is ", "the output averages ", "related columns can "),
+    *("to fit --time ", "Shapley values are ", "the model has no column names"),
+)
 
 
 def stem(*coordinates: str | int) -> str:
@@ -30,10 +40,16 @@ def stem(*coordinates: str | int) -> str:
     return f"{hint}_{digest(coordinates)[:12]}"
 
 
+def coordinates(record: Record) -> tuple[Any, ...]:
+    """(task, method, seed) of a cell, and (task, seed) of a task."""
+    method = [record.method] if isinstance(record, CellRecord) else []
+    return record.task, *method, record.seed
+
+
 def path_of(folder: Path, record: Record) -> Path:
-    if isinstance(record, CellRecord):
-        return folder / "cells" / f"{stem(record.task, record.method, record.seed)}.json"
-    return folder / "tasks" / f"{stem(record.task, record.seed)}.json"
+    later = [f"round {record.round + 1}"] if record.round else []
+    kind = "cells" if isinstance(record, CellRecord) else "tasks"
+    return folder / kind / f"{stem(*coordinates(record), *later)}.json"
 
 
 def save(folder: Path, record: Record, log: str = "") -> None:
@@ -66,20 +82,63 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
+def save_shared(folder: Path, record: TaskRecord, shared: dict[str, dict[str, Tensor]]) -> None:
+    """The model's outputs that all methods are scored by, for those that run the round later."""
+    flat = {f"{key} {case}": part for case, own in shared.items() for key, part in own.items()}
+    files.write(path_of(folder, record).with_suffix(".safetensors"), safetensors.torch.save(flat))
+
+
+def read_shared(folder: Path, record: TaskRecord) -> dict[str, dict[str, Tensor]] | None:
+    """None if they are missing or damaged."""
+    try:
+        content = path_of(folder, record).with_suffix(".safetensors").read_bytes()
+        flat = safetensors.torch.load(content)
+    except (OSError, safetensors.SafetensorError):
+        return None
+    shared: dict[str, dict[str, Tensor]] = defaultdict(dict)
+    for name, outputs in flat.items():
+        key, _, case = name.partition(" ")
+        shared[case][key] = outputs
+    return dict(shared)
+
+
+def save_ledger(folder: Path, ledger: Ledger) -> None:
+    files.write(folder / LEDGER, ledger.model_dump_json(indent=1) + "\n")
+
+
+def read_ledger(folder: Path) -> Ledger:
+    """An empty one where no round has begun."""
+    path = folder / LEDGER
+    try:
+        return Ledger.model_validate_json(path.read_bytes()) if path.exists() else Ledger()
+    except (OSError, ValidationError):
+        raise UsageError(f"{path} is damaged or cannot be read") from None
+
+
 def read_cells(folder: Path) -> dict[tuple[str, str, int], CellRecord]:
-    return {(r.task, r.method, r.seed): r for r in _read_all(folder / "cells", CellRecord)}
+    return _joined(read_records(folder / "cells", CellRecord))
 
 
 def read_tasks(folder: Path) -> dict[tuple[str, int], TaskRecord]:
-    return {(r.task, r.seed): r for r in _read_all(folder / "tasks", TaskRecord)}
+    return _joined(read_records(folder / "tasks", TaskRecord))
 
 
-def migrate(manifest: Manifest, tasks: Iterable[TaskRecord]) -> None:
+def _joined(records: Iterable[R]) -> dict[Any, R]:
+    rounds = defaultdict(list)
+    for record in sorted(records, key=lambda record: record.round):
+        rounds[coordinates(record)].append(record)
+    return {key: joined(parts) for key, parts in rounds.items()}
+
+
+def migrate(manifest: Manifest, tasks: Collection[TaskRecord]) -> None:
     """Fill in what an earlier format left unsaid, in memory. The files are never rewritten.
 
     Format 1 has no faithfulness yardstick, row counts, bad rows or top features. Those cannot be
     made up for, and stay empty.
     """
+    if manifest.format < 4:
+        for record in tasks:
+            record.shareable = [n for n in record.notes if n.startswith(_SHAREABLE_OPENINGS)]
     if manifest.format > 1:
         return
     rankings = ("total_ordering", "top_k_recall", "spearman", "cosine")
@@ -88,7 +147,8 @@ def migrate(manifest: Manifest, tasks: Iterable[TaskRecord]) -> None:
             record.overall = [m for m, info in manifest.metrics.items() if info.name in rankings]
 
 
-def _read_all(folder: Path, kind: type[R]) -> Iterator[R]:
+def read_records(folder: Path, kind: type[R]) -> Iterator[R]:
+    """Each round's own."""
     for path in sorted(folder.glob("*.json")):
         try:
             yield kind.model_validate_json(path.read_bytes())

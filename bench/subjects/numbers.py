@@ -19,7 +19,7 @@ from bench.core.problem import Kind, Problem
 from bench.core.removal import UNREAD, FromRows, Removal
 from bench.errors import UsageError
 
-from . import features, reference, related
+from . import features, lineups, reference, related
 from .files.opening import open_file
 from .files.sample import Sample, Size, WithPopulation, draw
 from .files.source import Reading, Source, from_object
@@ -256,6 +256,10 @@ class Numbers(Subject):
             players_only=is_sparse(self.recipe.sample.rows),
             show=partial(self.shown, rows, problem),
         )
+
+    @property
+    def lineup(self) -> lineups.Lineup:
+        return lineups.IMAGES if self.kind == "image" else lineups.NUMBERS
 
     def content(self, rows: Any) -> Tensor:
         return self.encode(rows)

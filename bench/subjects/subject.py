@@ -24,6 +24,7 @@ from bench.errors import UsageError, describe
 from . import checks
 from .files.sample import Sample, Size, draw
 from .files.source import Source
+from .lineups import Lineup
 from .models import loading
 from .options import Options
 from .rows import LINE, Unfit, joined, labels_of
@@ -108,12 +109,14 @@ class Subject(ABC):
     most_in_call: how many rows of a file to explain at once, where later rows may be larger.
     compared_rows: the most rows that a run takes, unless it is told how many.
     checked_rows: how many of those it passes through the model before it starts.
+    travels: a run may send the model to worker processes.
     """
 
     judged_rows = 2
     most_in_call: ClassVar[int | None] = None
     compared_rows = 200
     checked_rows = 8
+    travels = True
     outputs: Outputs
     removal: Removal
 
@@ -186,6 +189,11 @@ class Subject(ABC):
     def cells(self, rows: Any) -> Any:
         """For a table, an array or a DataFrame (rows, features) of the user's own values."""
         return None
+
+    @property
+    @abstractmethod
+    def lineup(self) -> Lineup:
+        """What a run compares by default."""
 
     def content(self, rows: Any) -> bytes | Tensor:
         """What tells these rows from any others. It takes no pass of the model."""

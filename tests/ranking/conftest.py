@@ -55,6 +55,7 @@ def board_of():
             zeros=[("0", "error", 1), ("0", "local_accuracy", 1)],
             cases={str(u): CaseInfo(unit=str(u), rows=50, digest="") for u in range(UNITS)},
         )
+        every = {case: [] for case in record.cases}
         place = {"task": "made-up", "seed": 0, "machine": Machine(processor="any", threads=1)}
         return build(
             TaskResults(
@@ -69,7 +70,7 @@ def board_of():
                     for name, (better, role) in KINDS.items()
                 },
                 {
-                    name: {0: CellRecord(method=name, values=values(name), **place)}
+                    name: {0: CellRecord(method=name, values=values(name), zero_rows=every, **place)}
                     for name in names
                 },
                 {0: record},

@@ -85,7 +85,7 @@ def test_a_run_of_format_1_is_told_which_question_it_answers(run_toy):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [('{"format": 4}', "format 4.*upgrade"), ('{"format": 1}', "damaged"), ("[1", "damaged")],
+    [('{"format": 5}', "format 5.*upgrade"), ('{"format": 1}', "damaged"), ("[1", "damaged")],
 )
 def test_a_newer_or_damaged_run_is_refused(tmp_path, content, message):
     (tmp_path / "run.json").write_text(content)

@@ -27,17 +27,17 @@ def test_beats_is_paired_t_tests_with_holms_correction(seed):
         if p > 0.05 / (len(tests) - step):
             break
         expected[(i, j) if scores[:, i].mean() > scores[:, j].mean() else (j, i)] = True
-    assert (stats.beats(scores) == expected).all()
+    assert (stats.paired(scores).beats == expected).all()
 
 
 def test_copies_of_one_noisy_method_are_seldom_told_apart():
     rng = np.random.default_rng(0)
     for copies in (2, 8):
         trials = rng.normal(size=(2000, 9, copies)) + rng.normal(size=(2000, 9, 1))
-        assert 0.02 < np.mean([stats.beats(scores).any() for scores in trials]) < 0.065
+        assert 0.02 < np.mean([stats.paired(scores).beats.any() for scores in trials]) < 0.065
 
 
 def test_a_steady_gap_counts_unless_it_is_rounding():
     base = np.linspace(0.3, 0.9, 9)[:, None]
-    assert stats.beats(base + np.array([0.01, 0]))[0, 1]
-    assert not stats.beats(base + np.array([1e-8, 0, 0])).any()
+    assert stats.paired(base + np.array([0.01, 0])).beats[0, 1]
+    assert not stats.paired(base + np.array([1e-8, 0, 0])).beats.any()

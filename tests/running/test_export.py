@@ -12,5 +12,5 @@ from bench.running.export import exported
 def test_the_table_holds_the_values_in_any_precision(dtype):
     values = torch.tensor([[0.5, -2.0], [3.0, 0.125]], dtype=dtype)
     case = bench.Case("rows", bench.Problem(torch.sum, values), feature_names=["a", "b"])
-    table = pd.read_csv(io.BytesIO(exported([(case, values)])[".csv"]))
+    table = pd.read_csv(io.BytesIO(exported([(case, bench.Attribution(values))])[".csv"]))
     assert table[["a", "b"]].to_numpy().tolist() == [[0.5, -2.0], [3.0, 0.125]]

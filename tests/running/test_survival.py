@@ -16,7 +16,7 @@ import pytest
 import bench
 from bench.cli import main
 from bench.core.models import ALL_ROWS
-from bench.running import runner, yardsticks
+from bench.running import runner
 from bench.running.cells import forget, run_cell
 from bench.storage import store
 from bench.workers import supervisor
@@ -225,17 +225,6 @@ def test_a_disk_that_stops_taking_files_leaves_finished_cells_whole(
     assert "--resume" in str(caught.value)
     assert len(store.read_cells(out)) == len(list((out / "cells").iterdir())) == 3
     assert scores(bench.resume(out, jobs=0, quiet=True)) == scores(run_toy("exact,noisy"))
-
-
-def test_a_yardstick_that_was_lost_is_named_and_scored_on_resuming(run_toy, scores, monkeypatch):
-    metrics = "deletion,faithfulness_correlation"
-    with monkeypatch.context() as patch:
-        patch.setattr(yardsticks, "mean_effects", lambda problem: 1 / 0)
-        first = run_toy("exact", "toy[rows=20]", metrics=metrics, seeds=1)
-    assert "the yardstick is not scored yet: ZeroDivisionError" in " ".join(first.text().split())
-    resumed = bench.resume(first.folders[0], jobs=0, quiet=True)
-    assert "not scored" not in resumed.text()
-    assert scores(resumed) == scores(run_toy("exact", "toy[rows=20]", metrics=metrics, seeds=1))
 
 
 def test_shared_outputs_are_not_found_again_by_another_worker(run_toy, monkeypatch):

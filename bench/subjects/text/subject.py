@@ -22,7 +22,7 @@ from bench.core.problem import Problem
 from bench.core.removal import Filling
 from bench.core.seeding import content_digest
 from bench.errors import UsageError, describe
-from bench.subjects import checks
+from bench.subjects import checks, lineups
 from bench.subjects.files.sample import Sample, Size
 from bench.subjects.files.source import Source
 from bench.subjects.models import embeddings
@@ -97,6 +97,10 @@ class Texts(Subject):
         self.unit = (recipe.options.by or "word").strip().lower()
         if self.unit not in ("word", "token"):
             raise UsageError(f"by must be word or token for texts, not {recipe.options.by!r}")
+
+    @property
+    def lineup(self) -> lineups.Lineup:
+        return lineups.TEXT
 
     def prepared(self, rows: Any) -> Any:
         options = self.options

@@ -1,6 +1,7 @@
 """The tables of a page. Each is cut into parts whose every column fits a phone and A4."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 from bench.core.figures import Figure
@@ -12,6 +13,7 @@ from . import series, tradeoff, wording
 from .overview import PICK, Section
 
 MOST_COLUMNS = 6  # beside the names of the rows
+MOST_LETTERS, LEAST_LETTERS = 52, 6  # that fit across a phone, and that a number takes
 MOST_IMPORTANCES = 24  # methods
 TOP_OF_FIRST, TOP_OF_EACH = 10, 5  # features
 
@@ -66,13 +68,20 @@ class Table:
                 headings=self.headings[part],
                 lines=[replace(line, cells=line.cells[part]) for line in self.lines],
             )
-            for part in _even_parts(len(self.headings))
+            for part in _even_parts([heading.text for heading in self.headings])
         ]
 
 
-def _even_parts(columns: int) -> list[slice]:
-    count = math.ceil(columns / MOST_COLUMNS)
-    return [slice(at * columns // count, (at + 1) * columns // count) for at in range(count)]
+def _even_parts(headings: list[str]) -> list[slice]:
+    """The fewest that fit, where a heading breaks only between its words."""
+    words = [re.split(r"(?<=[-_,])|(?=\[)| (?![↑↓])", heading) for heading in headings]
+    widths, columns = [1 + max(LEAST_LETTERS, *map(len, some)) for some in words], len(headings)
+    parts = []
+    for count in range(math.ceil(columns / MOST_COLUMNS), columns + 1):
+        parts = [slice(at * columns // count, (at + 1) * columns // count) for at in range(count)]
+        if all(sum(widths[part]) <= MOST_LETTERS for part in parts):
+            break
+    return parts
 
 
 def standings(board: Board) -> Table:
@@ -198,7 +207,10 @@ def importances(board: Board) -> Importances | None:
             if count > 60:
                 return None  # pixels and the like, which mean nothing by number
             names = [f"feature {at}" for at in range(count)]
-        tables = [_top_features(names, columns[part]) for part in _even_parts(len(columns))]
+        tables = [
+            _top_features(names, columns[part])
+            for part in _even_parts([name for name, _ in columns])
+        ]
         return Importances(tables, f"{case}, seed {seed}", count)
     return None
 

@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 
 class OverLimit(BaseException):
@@ -18,8 +18,8 @@ class Meter:
 
     deadline: float
     most_passes: float
+    start: float
     passes: int = 0
-    start: float = field(default_factory=time.perf_counter)
     end: float | None = None
 
     @property
@@ -33,7 +33,7 @@ _METERS: ContextVar[tuple[Meter, ...]] = ContextVar("meters", default=())
 @contextmanager
 def within(deadline: float = math.inf, passes: float = math.inf) -> Iterator[Meter]:
     """`deadline` is a `time.time()`, which holds in any process. Outer limits still apply."""
-    meter = Meter(deadline, passes)
+    meter = Meter(deadline, passes, time.perf_counter())
     token = _METERS.set((*_METERS.get(), meter))
     try:
         yield meter

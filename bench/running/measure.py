@@ -20,7 +20,6 @@ from bench.core.isolation import isolate
 from bench.core.models import RowCounter
 from bench.core.problem import Attribution
 from bench.registry.entries import Bound, Method
-from bench.shapley.budgets import COSTLY_KINDS
 
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # calls are repeated until this much has been measured in a cell
@@ -36,14 +35,17 @@ explainer. Where passes are "counted" against a limit, it is also never repeated
 
 
 def warm_up(method: Bound[Method], case: Case, seed: int, timing: Timing = "repeated") -> None:
-    """Pay for imports and first calls. In rounds on a costly model, that ends at its first pass."""
+    """Pay for imports and first calls.
+
+    In rounds it ends before the first pass, unless there is a whole background to set up for.
+    """
     problem, in_rounds = case.problem, timing != "repeated"
     rows = [0] if in_rounds or problem.batch_rows < HEAVY_BATCH else [0, 1]
     if in_rounds and case.targets is not None:  # a method may set itself up for each target
         targets = case.targets.tolist()
         rows = sorted(map(targets.index, set(targets)))
     few = case.take(torch.tensor(rows[: len(problem.inputs)]))
-    passes = 0 if in_rounds and problem.kind in COSTLY_KINDS else math.inf
+    passes = 0 if in_rounds and not problem.is_sampled else math.inf
     # A method may need more rows than this. Any real fault shows in the measured call.
     with suppress(Exception, limits.OverLimit), limits.within(passes=passes):
         _call(method, few, seed, _Meter(problem.inputs.device))

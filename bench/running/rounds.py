@@ -101,9 +101,9 @@ class Race:
             one, two = (
                 passes.of_method(self.plan.methods[label], problem.take(slice(n))) for n in (1, 2)
             )
-            setup = max(0.0, 2 * (one - two)) if problem.kind not in COSTLY_KINDS else 0.0
+            setup = max(0.0, 2 * (one - two)) if problem.is_sampled else 0.0
             row = passes.of_method(self.plan.methods[label], problem) - setup / len(problem.inputs)
-            self.declared[label] = Price(setup, row)
+            self.declared[label] = Price(setup + row * problem.is_sampled, row)  # with a warm-up
 
     def _read(self) -> None:
         """What failed before is tried again."""
@@ -339,12 +339,20 @@ class Race:
         rows, most = self._rows, self.own.rows.most
         if not self.own.rows.in_rounds:
             return most - rows
-        stops = [ENOUGH_ROWS * 2**power for power in range(most.bit_length())]
-        if self.own.problem.kind in COSTLY_KINDS or rows:
-            stops = [FEW_ROWS, ENOUGH_ROWS // 2, *stops]
-        size = min(most, next(stop for stop in stops if stop > rows)) - rows
+        stops = [
+            FEW_ROWS,
+            ENOUGH_ROWS // 2,
+            *(ENOUGH_ROWS * 2**n for n in range(most.bit_length())),
+        ]
         least = 1 if rows else LEAST_ROWS
         room = self._left / self.slowness * (AT_ONCE if rows else AT_ONCE / 2)
+        # Small rounds pay only where a pass is costly, or the limit is tight.
+        if (
+            self.own.problem.kind not in COSTLY_KINDS
+            and self._cost(entrants, max(rows, self._enough)) <= room
+        ):
+            stops = stops[2:]
+        size = min(most, next(stop for stop in stops if stop > rows)) - rows
         while size > least and self._cost(entrants, rows + size) > room:
             size = max(least, min(size - 1, int(0.9 * size)))
         return size if size and self._cost(entrants, rows + size) <= self._left else 0
@@ -372,13 +380,15 @@ class Race:
             curve_rows = max(fitting, default=int(each <= ONE_CURVE * self.limit))
         span = span.model_copy(update={"curve_rows": curve_rows})
 
+        # Values for a few rows only would say too little to be worth it.
         spent = sum(map(self._shapley_passes, earlier))
+        rest = Round(start=span.start, stop=max(span.stop, self._enough))
+        room = min(FOR_SHAPLEY * self.limit, self._left - self._cost(entrants, rest.stop))
         for budget in budgets[-1:] if math.isinf(self.limit) else budgets:
-            with_values = span.model_copy(update={"shapley_budget": budget})
-            cost = times * self._of_passes(spent + self._shapley_passes(with_values))
-            fits = span.start < ENOUGH_ROWS and cost <= FOR_SHAPLEY * self.limit
+            needed = self._shapley_passes(rest.model_copy(update={"shapley_budget": budget}))
+            fits = span.start < ENOUGH_ROWS and times * self._of_passes(spent + needed) <= room
             if self.needs_shapley and (fits or not budget):
-                return with_values
+                return span.model_copy(update={"shapley_budget": budget})
         return span
 
 

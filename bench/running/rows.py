@@ -37,7 +37,13 @@ def _case_info(prepared: PreparedCase) -> CaseInfo:
     # Rows of a table lie on both sides of a sensible reference, and a word or a patch should add.
     output, start = prepared.outputs
     below = int((output < start).sum()) if case.problem.kind in COSTLY_KINDS else 0
-    return CaseInfo(unit=prepared.unit, rows=len(inputs), digest=digest, kind=case.problem.kind, below_reference=below)
+    return CaseInfo(
+        unit=prepared.unit,
+        rows=len(inputs),
+        digest=digest,
+        kind=case.problem.kind,
+        below_reference=below,
+    )
 
 
 def top_features(attributions: Tensor) -> list[list[int]]:

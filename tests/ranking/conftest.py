@@ -70,7 +70,9 @@ def board_of():
                     for name, (better, role) in KINDS.items()
                 },
                 {
-                    name: {0: CellRecord(method=name, values=values(name), zero_rows=every, **place)}
+                    name: {
+                        0: CellRecord(method=name, values=values(name), zero_rows=every, **place)
+                    }
                     for name in names
                 },
                 {0: record},

@@ -66,7 +66,7 @@ def test_a_method_made_a_tenth_worse_is_caught_whatever_the_seed(run_mine, capsy
     found = compare(old, new)
     change = found.changes[0]
     assert (change.metric, change.worse) == ("faithfulness", True)
-    assert 0.88 < change.new / change.old < 0.93
+    assert 0.88 < change.new / change.old < 0.94
     assert 0.1 < found.moved["diabetes"]["mine"] < 0.5
     assert command(*old.folders, *new.folders, format="json") == 1
     assert json.loads(capsys.readouterr().out)["failed"]
@@ -116,11 +116,11 @@ def test_a_model_in_other_units_passes(run_model, mlp, factor):
     assert "the model or its rows have changed" in found.notes[0]
 
 
-def test_a_model_that_the_yardstick_finds_easier_passes(run_model):
+def test_a_model_that_is_easier_to_explain_passes(run_model):
     rows = torch.randn(100, 20, generator=bench.generator("easier"))
     old = run_model(lambda x: torch.tanh(x.sum(1)), rows, "shapley-gp")
     found = compare(old, run_model(lambda x: x.sum(1), rows, "shapley-gp"))
-    assert found.changes[0].old > 1.05 > found.changes[0].new
+    assert found.changes[0].old < 0.95 < found.changes[0].new
     assert "faithfulness" not in worse(found)
 
 

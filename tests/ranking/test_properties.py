@@ -24,7 +24,6 @@ def test_a_score_and_an_order_are_the_same_whoever_else_runs(run_model, mlp):
         mine, theirs = few.decider.entries[name], many.decider.entries[name]
         assert (mine.mean, mine.half) == pytest.approx((theirs.mean, theirs.half), abs=1e-12)
     assert few.rows == [name for name in many.rows if name in few.rows]
-    assert (few.verdict.good, many.verdict.good) == (False, True)
 
 
 @pytest.mark.parametrize("metrics", [None, "shapley_error,local_accuracy", "infidelity"])

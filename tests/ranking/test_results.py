@@ -26,13 +26,36 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
     assert cell.curves["deletion"] and cell.importance
 
 
-def test_a_run_of_format_2_opens_whole_and_gives_its_explainer(tmp_path, monkeypatch):
+def tables_in(folder):
+    return [
+        line for line in (folder / "leaderboard.md").read_text("utf-8").splitlines() if "|" in line
+    ]
+
+
+@pytest.mark.parametrize("stored", [FORMAT_2, FORMAT_2.with_name("run-format-3")])
+def test_a_run_of_format_2_or_3_opens_whole_with_its_scores_and_scale(tmp_path, stored):
+    folder = shutil.copytree(stored, tmp_path / "run")
+    assert main(["report", str(folder)]) == 0
+    for name in ("results.csv", "cells.csv", "facts.csv"):
+        assert (folder / name).read_text("utf-8") == (stored / name).read_text("utf-8")
+    assert tables_in(folder) == tables_in(stored)
+    assert "rent" in (folder / "examples.html").read_text("utf-8")
+    report = (folder / "report.html").read_text("utf-8")
+    assert "the yardstick 1: the scale that this run was stored on" in report
+    assert "the reference is" in report and "dropped the columns" not in report
+    assert bench.load(folder).leaderboard().query("method == 'random'")["rows"].tolist() == [24, 20]
+
+
+def test_a_run_of_format_3_gives_its_explainer(tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(FORMAT_2.with_name("run-format-3"), tmp_path / "run"))
+    explanation = bench.load(".").explainer()(pd.read_csv("rows.csv")[:3])
+    assert explanation.method == "shapley-surrogate"
+    assert explanation.base_value[0] == pytest.approx(18.22, abs=0.005)
+
+
+def test_a_run_of_format_2_gives_its_explainer(tmp_path, monkeypatch):
     folder = shutil.copytree(FORMAT_2, tmp_path / "run")
     monkeypatch.chdir(folder)
-    assert main(["report", str(folder)]) == 0
-    for name in ("results.csv", "cells.csv", "facts.csv", "leaderboard.md"):
-        assert (folder / name).read_text("utf-8") == (FORMAT_2 / name).read_text("utf-8")
-    assert "rent" in (folder / "examples.html").read_text("utf-8")
     rows = pd.read_csv("rows.csv")
     explanation = bench.load(folder).explainer()(rows)
     assert explanation.method == "perturbation"

@@ -15,12 +15,17 @@ def test_the_interval_is_students():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_beats_is_paired_t_tests_with_holms_correction(seed):
+def test_beats_is_paired_t_or_sign_tests_with_holms_correction(seed):
     rng = np.random.default_rng(seed)
     scores = rng.normal(size=(9, 6)) + 50 * rng.normal(size=(9, 1)) + 0.7 * np.arange(6)
+
+    def p_value(one, other):
+        wins = int((one > other).sum())
+        sign = scipy.stats.binomtest(wins, len(one)).pvalue if wins in (0, len(one)) else 1
+        return min(sign, scipy.stats.ttest_rel(one, other).pvalue)
+
     tests = sorted(
-        (scipy.stats.ttest_rel(scores[:, i], scores[:, j]).pvalue, i, j)
-        for i, j in itertools.combinations(range(6), 2)
+        (p_value(scores[:, i], scores[:, j]), i, j) for i, j in itertools.combinations(range(6), 2)
     )
     expected = np.zeros((6, 6), dtype=bool)
     for step, (p, i, j) in enumerate(tests):

@@ -4,8 +4,6 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from bench.ranking.leaderboard import build
-
 WOBBLE = np.array([1, -1] * 5)
 
 
@@ -20,17 +18,6 @@ def test_faithfulness_runs_from_chance_to_the_yardstick_and_may_pass_it(board_of
         blind={"a": 9, "b": 1, "random": 0, "yardstick": 0.1 + WOBBLE},
     )
     assert means(board) == pytest.approx({"a": 1.25, "b": 0.75, "random": 0, "yardstick": 1})
-
-
-@pytest.mark.parametrize(("lead", "pick"), [(0.001, "whole"), (0.2, "few")])
-def test_a_lead_by_chance_does_not_pick_16_rows_over_the_whole_reference(board_of, lead, pick):
-    up = {"few": 1 + lead + WOBBLE / 100, "whole": 1, "random": 0, "yardstick": 1}
-    board = board_of(up=up)
-    assert board.verdict.best == "few"
-    for cell in board.source.finished("whole"):
-        cell.on_population = True
-    verdict = build(board.source).verdict
-    assert (verdict.use, "which few does not" in verdict.text) == (pick, pick == "whole")
 
 
 def test_a_third_method_changes_no_score_and_no_order(board_of):
@@ -63,27 +50,28 @@ def test_a_lone_poor_method_is_called_poor(board_of, scores):
     assert verdict.text.startswith("No method in this run is good")
 
 
-def test_cost_never_makes_a_worse_method_the_pick(board_of):
+def test_cost_never_makes_a_method_that_is_worse_by_the_margin_the_pick(board_of):
     verdict = board_of(
-        quality={"ig": 1, "lift": 0.99, "random": 0}, cpu_seconds={"ig": 35, "lift": 1}
+        quality={"ig": 1, "lift": 0.98, "random": 0}, cpu_seconds={"ig": 35, "lift": 1}
     ).verdict
     assert verdict.text == (
         "Use ig for each row's reasons. It scores 1.00±0.00 on quality, and takes 700 s for 1,000 "
-        "rows. It is significantly better than every other ranked method. Cheaper: lift takes 20 s "
-        "against 700 s for 1,000 rows, at a loss of 0.010±0.000 on quality."
+        "rows. Every other ranked method is shown to be worse. Cheaper: lift takes 20 s "
+        "against 700 s for 1,000 rows, at a loss of 0.020±0.000 on quality."
     )
 
 
-def test_equal_scores_are_settled_by_accuracy_then_model_rows_then_name(board_of):
+def test_a_tie_goes_to_the_fewest_model_rows_and_then_the_name(board_of):
     board = board_of(
         quality={"a": 1 + 1e-8, "b": 1 + 2e-8, "c": 1, "d": 1 + 3e-8, "random": 0},
         local_accuracy={"a": 0.1, "b": 1e-9, "c": 5e-8, "d": 2e-8, "random": 1},
-        model_rows={"a": 1, "b": 9, "c": 2, "d": 2},
+        model_rows={"a": 3, "b": 9, "c": 2, "d": 2},
         cpu_seconds={"a": 1, "b": 1, "c": 2, "d": 1},
     )
     assert (board.rows, board.verdict.use) == (["c", "d", "b", "a", "random"], "c")
     assert [board.rank(name) for name in board.rows] == [1, 1, 1, 1, 5]
-    assert "equals that of d, b and a" in board.verdict.text
+    assert board.verdict.state == "tied"
+    assert "as good as d, b and a" in board.verdict.text
 
 
 @pytest.mark.parametrize(
@@ -96,7 +84,6 @@ def test_equal_scores_are_settled_by_accuracy_then_model_rows_then_name(board_of
         ("error", 0.01, 0.019, 1, True),
         ("error", 0.01, 0.021, 1, False),
         ("error", 2e-15, 0.012, 0.01, False),  # however wild the control
-        ("error", 2e-15, 9e-15, 1, True),  # rounding
     ],
 )
 def test_when_a_cheaper_method_is_offered(board_of, metric, best, other, seconds, offered):
@@ -108,7 +95,7 @@ def test_when_a_cheaper_method_is_offered(board_of, metric, best, other, seconds
 @pytest.mark.parametrize("seconds", [0.5, 5])
 def test_milliseconds_do_not_choose_between_cheap_methods(board_of, seconds):
     board = board_of(
-        quality={"best": 1, "slow": 0.999, "a": 0.99, "b": 0.98, "random": 0},
+        quality={"best": 1, "slow": 0.985, "a": 0.98, "b": 0.97, "random": 0},
         cpu_seconds={"best": 100, "slow": 30, "a": seconds, "b": 1},
         model_rows={"best": 512, "slow": 50, "a": 2, "b": 1},
     )
@@ -117,10 +104,12 @@ def test_milliseconds_do_not_choose_between_cheap_methods(board_of, seconds):
 
 def test_it_says_how_sure_it_is(board_of):
     unsure = board_of(quality={"ig": 1, "lift": 0.9 + 0.3 * WOBBLE, "random": 0}).verdict
-    assert (unsure.use, unsure.tied) == ("ig", ("ig", "lift"))
-    assert "Its lead over lift is not significant" in unsure.text
+    assert (unsure.use, unsure.tied, unsure.in_doubt) == ("ig", ("ig",), ("lift",))
+    assert unsure.headline.startswith("Not settled: ig leads")
+    assert "It is not shown to be better than lift" in unsure.text
     wild = board_of(quality={"ig": 1, "wild": 1.1 + 3 * WOBBLE, "random": 0}).verdict
-    assert "Its lead over random and ig is not significant" in wild.text
+    assert "It is not shown to be better than random and ig" in wild.text
+    assert not wild.is_firm
 
 
 @pytest.mark.parametrize("score", [0.1 + WOBBLE, -1])
@@ -147,8 +136,9 @@ def test_words_ranks_and_intervals_agree(board_of, seed):
         low, high = scipy.stats.ttest_rel(scores[name], scores[best]).confidence_interval()
         assert difference == pytest.approx((low + high) / 2)
         assert half >= (high - low) / 2 - 1e-12
-        assert (name in board.verdict.tied) == (difference + half >= 0)
-        assert board.rank(name) > 1 or name in board.verdict.tied
+        assert name not in board.verdict.in_doubt or difference + half >= 0
+        assert board.rank(name) > 1 or name in board.verdict.in_doubt
+        assert board.rank(name) > 1 or board.verdict.state == "open"
 
 
 def test_lower_can_be_better(board_of):

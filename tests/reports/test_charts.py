@@ -50,7 +50,7 @@ def test_a_sweeps_lines_and_tasks_name_the_default_value_too(run_toy):
     results = run_toy("exact", "toy[rows=[20,400],features=[3,6]]", seeds=1)
     by_rows = next(f for f in sweeps.figures(results.boards) if f.title == "toy by rows")
     assert set(series.by(by_rows.records, "series")) == {"exact features=3", "exact features=6"}
-    assert sweeps.titles(results.boards)["toy"] == "toy (features=6, rows=400)"
+    assert sweeps.titles(results.tasks)["toy"] == "toy (features=6, rows=400)"
 
 
 def chart_of(lines, **interval):

@@ -78,7 +78,7 @@ def test_names_stay_text_and_tables_sort(visit, hostile_run, hostile):
     assert page.text_content("#repeat code") == hostile_run.manifests[0].command
     table = page.locator("#task-1 table.metrics").first
     assert set(hostile) <= set(table.locator("tbody bdi").all_inner_texts())
-    names = page.locator("#task-1 .importances tbody th").all_inner_texts()
+    names = page.locator("#task-1 .importances tbody th").all_text_contents()
     assert set(hostile) == set(names)
     assert (page.locator("script").count(), page.locator("b").count()) == (1, 0)
     drawn = {text.removesuffix(" (pick)") for text in page.locator("text").all_text_contents()}
@@ -88,9 +88,9 @@ def test_names_stay_text_and_tables_sort(visit, hostile_run, hostile):
     means = hostile_run.leaderboard().query("task == '@task<b>'").set_index("method").local_accuracy
     for sign in (1, -1):
         table.get_by_role("button", name=re.compile("local_ ?accuracy")).press("Enter")
-        *scored, last, _ = table.locator("tbody bdi").all_inner_texts()
+        *scored, last = table.locator("tbody bdi").all_inner_texts()
         assert (sign * means[scored]).is_monotonic_increasing
-        assert last in ("bad", "yardstick")
+        assert last == "bad"
 
 
 @pytest.mark.parametrize("width", [1280, 380])
@@ -169,7 +169,7 @@ def test_nothing_is_cut_and_every_point_has_a_label_of_its_own(visit, crowded, w
     plot = page.locator(".tradeoff svg:visible")
     assert plot.locator(".label").count() == 24
     assert plot.locator(".ring").count() == 1
-    assert plot.locator(".picked").text_content().endswith("(pick)")
+    assert plot.locator(".picked").text_content().endswith("(leads)")
     for chart in (plot, *page.locator(".panel svg").all()[:3]):
         whole, boxes = (
             chart.evaluate_all(BOXES)[0],

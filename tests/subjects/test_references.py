@@ -25,7 +25,7 @@ def total(rows):
 
 def case(data, model=total, **options):
     study = Study.of(model, data, Options.of(options))
-    (only,) = study.tasks(study.most_rows)[0](0)
+    (only,) = study.tasks(study.checked_rows)[0](0)
     return only
 
 
@@ -69,7 +69,7 @@ def test_the_mean_is_of_all_a_files_rows(tmp_path):
     values = np.random.default_rng(0).normal(size=(5000, 3))
     values[:, 2] = 0.1
     np.save(tmp_path / "rows.npy", values)
-    found = case(tmp_path / "rows.npy", baseline="mean")
+    found = case(tmp_path / "rows.npy", baseline="mean", rows=200)
     np.testing.assert_allclose(found.problem.baseline[0], values.mean(0), rtol=1e-9)
     assert found.problem.baseline[0, 2] == 0.1, "a constant column is not a player"
     assert found.blocks.bincount().tolist() == [10] * 20

@@ -118,6 +118,7 @@ def test_ids_and_lines_reach_every_output(name, tmp_path, monkeypatch, capsys):
     assert main(["explain", *given, "--row", "7"]) == 0
     assert f"Row 7 ({name} 0007, {'_' * (name == 'line')}line 11)" in capsys.readouterr().out
     more = ["--methods", "perturbation", "--jobs", "0", "--save-attributions", "--out", "run"]
+    more += ["--rows", "40"]
     assert main(["run", *given, *more]) == 0
     assert f"{name} 00" in (tmp_path / "run" / "examples.html").read_text(encoding="utf-8")
     for path in ("reasons.csv", *tmp_path.glob("run/attributions/*perturbation*.csv")):

@@ -253,6 +253,7 @@ def test_the_examples_reach_a_verdict(tmp_path, name, skipped):
     cells = pd.read_csv(tmp_path / "run" / "cells.csv").set_index("method")
     assert set(cells.index[cells["status"] != "ok"]) == skipped
     assert all("gradients" in cells["reason"][method] for method in skipped)
-    scores = results.frame.query("metric == 'faithfulness_correlation'").groupby("method")["value"]
+    scores = results.frame.query("metric == 'faithfulness'").groupby("method")["value"]
     assert scores.mean()["perturbation"] > 0.5 > scores.mean()["random"]
-    assert "Use " in (tmp_path / "run" / "leaderboard.md").read_text()
+    assert results.boards[0].verdict.headline in (tmp_path / "run" / "leaderboard.md").read_text()
+    assert results.boards[0].verdict.use

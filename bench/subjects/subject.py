@@ -21,10 +21,9 @@ from bench.core.models import call
 from bench.core.removal import Removal
 from bench.errors import UsageError, describe
 
-from . import checks
+from . import checks, lineups
 from .files.sample import Sample, Size, draw
 from .files.source import Source
-from .lineups import Lineup
 from .models import loading
 from .options import Options
 from .rows import LINE, Unfit, joined, labels_of
@@ -191,9 +190,9 @@ class Subject(ABC):
         return None
 
     @property
-    @abstractmethod
-    def lineup(self) -> Lineup:
+    def lineup(self) -> lineups.Lineup:
         """What a run compares by default."""
+        return lineups.NUMBERS
 
     def content(self, rows: Any) -> bytes | Tensor:
         """What tells these rows from any others. It takes no pass of the model."""

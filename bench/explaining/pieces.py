@@ -16,7 +16,7 @@ from bench.core import threads
 from bench.core.calling import BadAttribution
 from bench.errors import Skip, UsageError
 from bench.registry import plugins
-from bench.running.passes import of_method
+from bench.running.prices import of_method
 from bench.subjects.files.sample import Sample
 from bench.subjects.files.source import Source
 from bench.subjects.rows import take

@@ -43,7 +43,7 @@ def _pairs(problem: bench.Problem, players: int, asked: int | None) -> int:
 
 
 def _second_pairs(problem: bench.Problem, players: int, asked: int | None) -> int:
-    return asked or _pairs(problem, players, None) // 3
+    return asked or max(5, _pairs(problem, players, None) // 3)
 
 
 @bench.metric(
@@ -59,8 +59,8 @@ def _second_pairs(problem: bench.Problem, players: int, asked: int | None) -> in
 def faithfulness(evaluation: bench.Evaluation, *, pairs: Several | None = None) -> Tensor:
     """How well attributions foretell which half of the features gives the higher output.
 
-    It is the cosine of two differences between a random half and the other half: that of their
-    summed attributions, and that of the outputs. Interactions of two features cancel in it.
+    It is the correlation of a random half's summed attribution with the output's lead over that of
+    the other half. Interactions of two features cancel in that lead.
 
     pairs: of halves, for each row; by default 12 or 16 on texts and images, and otherwise 32.
     """
@@ -81,7 +81,7 @@ def faithfulness(evaluation: bench.Evaluation, *, pairs: Several | None = None) 
 def second_removal(evaluation: bench.Evaluation, *, pairs: Several | None = None) -> Tensor:
     """Faithfulness under a removal that no method saw: blur for grey, or deletion for a mask.
 
-    pairs: by default, a third as many as for faithfulness.
+    pairs: by default, a third as many as for faithfulness, and at least 5.
     """
 
     @ignoring_padding
@@ -109,10 +109,8 @@ def _on_halves(evaluation: bench.Evaluation, name: str, pairs: int) -> Tensor:
         half = permutations(draws, len(attributions), pairs, problem.features).to(device)
         half = half < problem.features // 2
         find = partial(_gaps, problem.take(rows), half, population, shared.generator(key))
-        # Centred, or a constant would score by the one feature that a half may have over the other.
-        centred = attributions - attributions.mean(1, keepdim=True)
-        claimed = (half.double() @ centred[..., None])[..., 0]
-        scores.append(ties.cosine(claimed, shared.once(key, find).to(device)))
+        claimed = (half.double() @ attributions[..., None])[..., 0]
+        scores.append(ties.pearson(claimed, shared.once(key, find).to(device)))
     return torch.cat(scores)
 
 

@@ -163,11 +163,13 @@ def decide(
     good = _is_good(task, column, best, bad_rows.get(best, 0))
     evidence = _Evidence(task, columns, column, costs, best)
     most_bad = bad_rows.get(best, 0) + SOME_BAD_ROWS
-    cheaper = evidence.cheaper([n for n in rivals if n != best and bad_rows.get(n, 0) <= most_bad])
+    sound = [name for name in rivals if name != best and bad_rows.get(name, 0) <= most_bad]
+    cheaper = evidence.cheaper(sound, shown=True)
+    offered = cheaper or evidence.cheaper(sound, shown=False)
     reasons = [*evidence.score(), *evidence.certainty(rivals, tied, in_doubt)]
     if bad_rows.get(best, 0) >= SOME_BAD_ROWS:
         reasons.append(f"It fails on {percent(bad_rows[best])} of the rows.")
-    reasons += [*evidence.second_removal(), *evidence.offer(cheaper, in_doubt)]
+    reasons += [*evidence.second_removal(), *evidence.offer(offered, shown=bool(cheaper))]
     reasons += [*_senseless_reference(task), *_left_out(task, column)]
     if not good:
         reasons.append("Try others, with --methods all.")
@@ -321,31 +323,33 @@ class _Evidence:
         is_priced = all(name in self.costs.amounts for name in (method, self.best))
         return is_priced and 0 < price[self.best] >= SAVING * price[method]
 
-    def cheaper(self, others: list[str]) -> str | None:
-        """Of the methods that save much and are shown to lose little, the one to offer."""
+    def cheaper(self, others: list[str], *, shown: bool) -> str | None:
+        """Of the methods that save much and lose little, the one to offer.
+
+        shown: the loss must be small over its whole interval.
+        """
         column = self.column
         allowed = SMALL_LOSS * _scale(column, self.task.control)
         if column.zeros is not None:
             allowed = column.entries[self.best].mean + column.rounding
-        gaps = {name: _gap(column, name, self.best) for name in filter(self._saves, others)}
-        offers = [
-            name for name, gap in gaps.items() if gap.half - column.sign * gap.mean <= allowed
-        ]
+
+        def loss(method: str) -> float:
+            gap = _gap(column, method, self.best)
+            return -column.sign * gap.mean + (gap.half if shown else 0.0)
+
+        offers = [name for name in others if self._saves(name) and loss(name) <= allowed]
         # Times would choose among these by the clock's noise. So: the best with few model rows.
         work = {name: self.costs.model_rows.get(name, 0.0) for name in offers}
         return next((name for name in offers if work[name] <= SAVING * min(work.values())), None)
 
-    def offer(self, cheaper: str | None, in_doubt: list[str]) -> Iterator[str]:
-        """The cheaper method or, without one, one in doubt that would save much."""
-        hopeful = [name for name in in_doubt if name != self.task.control and self._saves(name)]
-        method = cheaper or next(iter(hopeful), None)
+    def offer(self, method: str | None, *, shown: bool) -> Iterator[str]:
         if method is None:
             return
         costs, gap = self.costs, _gap(self.column, method, self.best)
         loss = -self.column.sign * gap.mean
         how_much = f"a loss of {change(loss, gap.half)}" if loss or gap.half else "no loss"
         yield (
-            f"{'Cheaper' if cheaper else 'Cheaper, if it holds up'}: {method} takes "
+            f"{'Cheaper' if shown else 'Cheaper, though it may lose more'}: {method} takes "
             f"{costs.of(method)} against {costs.of(self.best)} for {costs.rows}, at {how_much} on "
             f"{self.column.label}."
         )

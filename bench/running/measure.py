@@ -20,11 +20,13 @@ from bench.core.isolation import isolate
 from bench.core.models import RowCounter
 from bench.core.problem import Attribution
 from bench.registry.entries import Bound, Method
+from bench.shapley.budgets import COSTLY_KINDS
 
 MAX_CALLS = 5
 ENOUGH_SECONDS = 0.05  # calls are repeated until this much has been measured in a cell
 ONCE_SECONDS = 0.25  # a quicker call is repeated at least once, since one hiccup would swamp it
 GPU_ONCE_SECONDS = 10.0  # on a GPU, where a batch of a new size first loads its kernels
+WARM_PASSES = 64
 HEAVY_BATCH = 64  # rows; a model that takes fewer in a pass is too slow to warm up on two
 CPU_TICK = 1 / 64 if sys.platform == "win32" else 0.0  # seconds between steps of the CPU clock
 
@@ -37,7 +39,7 @@ explainer. Where passes are "counted" against a limit, it is also never repeated
 def warm_up(method: Bound[Method], case: Case, seed: int, timing: Timing = "repeated") -> None:
     """Pay for imports and first calls.
 
-    In rounds it ends before the first pass, unless there is a whole background to set up for.
+    In rounds it is cut short, unless there is a whole background to set up for.
     """
     problem, in_rounds = case.problem, timing != "repeated"
     rows = [0] if in_rounds or problem.batch_rows < HEAVY_BATCH else [0, 1]
@@ -45,7 +47,9 @@ def warm_up(method: Bound[Method], case: Case, seed: int, timing: Timing = "repe
         targets = case.targets.tolist()
         rows = sorted(map(targets.index, set(targets)))
     few = case.take(torch.tensor(rows[: len(problem.inputs)]))
-    passes = 0 if in_rounds and not problem.is_sampled else math.inf
+    passes = math.inf
+    if in_rounds and not problem.is_sampled:
+        passes = 0 if problem.kind in COSTLY_KINDS else WARM_PASSES
     # A method may need more rows than this. Any real fault shows in the measured call.
     with suppress(Exception, limits.OverLimit), limits.within(passes=passes):
         _call(method, few, seed, _Meter(problem.inputs.device))

@@ -28,14 +28,14 @@ HEAVY_BATCH = 512  # a network whose batches are smaller than this is too slow f
 class Own:
     """What a plan holds of a user's model.
 
-    problem: of its first rows, for which methods and metrics declare their passes.
+    problems: of each task's first rows, for which methods and metrics declare their passes.
     pass_seconds: what a pass took at set-up. It sizes the first round alone.
     travels: the model may go to worker processes.
     """
 
     tasks: list[Bound[Task]]
     rows: RowCounts
-    problem: Problem
+    problems: list[Problem]
     pass_seconds: float
     travels: bool
 
@@ -68,11 +68,12 @@ def tasks(request: Request, objects: dict[str, Any], *, choose_methods: bool, wo
         "metrics": tuple(shown),
         "extra_metrics": (lineup.extra_metrics,),
     }
+    others = list(found.subjects)[1:]
     in_rounds = subject.options.rows is None
     return Own(
         [replace(task, entry=replace(task.entry, **declared)) for task in made],
         RowCounts(given=subject.recipe.sample.total, most=found.most_rows, in_rounds=in_rounds),
-        problem,
+        [problem, *(found.unaimed(count, label).scored_problem for label in others)],
         min(found.pass_seconds),
         subject.travels,
     )

@@ -6,51 +6,35 @@ Every decision follows from the stored records. Under a limit in passes, none re
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from bench.core.problem import Problem
 from bench.ranking import verdict
 from bench.ranking.leaderboard import Board
 from bench.ranking.results import Results
 from bench.ranking.stats import ENOUGH_ROWS
-from bench.shapley import reference, trees
 from bench.shapley.budgets import COSTLY_KINDS
 from bench.storage import store
 from bench.storage.records import CellRecord, Record, TaskRecord
 from bench.storage.rounds import DEFAULT_SECONDS, JUDGE, Entry, Round
 
-from . import passes
 from .cells import Allowance, Outcome
 from .measure import Timing
 from .plan import Plan
+from .prices import Prices
 from .request import Request
 from .study import BLOCKS, shapley_budgets
 
-FEW_ROWS = 4  # in the first round on texts and images, and under the curves
+FEW_ROWS = 4  # in the first round on texts and images, and under the curves of named rows
 LEAST_ROWS = 2  # in a first round, for an interval
-# Shares of the limit:
-AIM = 0.96  # of a time limit, for the rounds; the report needs the rest
-USED_UP = 0.88
-FOR_CURVES, FOR_SHAPLEY = 0.04, 0.25
-ONE_CURVE = 0.15  # the most for the curves of a single row
-# A round takes at most this share of what is left, since its cost is only an estimate.
-AT_ONCE = 0.7
+AT_ONCE = 0.7  # of what is left, the most for one round, since its cost is only an estimate
 CHEAP = 0.05  # of a row's cost: stopping such a method would save nothing
+# Shares of the limit:
+FOR_ROUNDS = 0.96  # of a time; the report needs the rest
+USED_UP = 0.88
+FOR_SHAPLEY, FOR_CURVES, FOR_ONE_CURVE = 0.25, 0.04, 0.15
 
 Entrant = tuple[str, str]  # a task and a method
-
-
-@dataclass(frozen=True)
-class Price:
-    """In the limit's unit: for a round whatever its size, and for each row."""
-
-    setup: float
-    row: float
-
-    def of(self, rows: int) -> float:
-        return self.setup + rows * self.row if rows > 0 else 0.0
 
 
 class Race:
@@ -59,338 +43,286 @@ class Race:
     since: the `time.time()` at which this part of the run began.
     """
 
-    def __init__(self, plan: Plan, request: Request, folder: Path, workers: int, since: float):
-        assert plan.own is not None
-        self.plan, self.own, self.folder = plan, plan.own, folder
-        self.tasks = [task.label for task in self.own.tasks]
+    def __init__(
+        self, plan: Plan, request: Request, folder: Path, workers: int, since: float
+    ) -> None:
+        own, options = plan.own, request.own or {}
+        assert own is not None
+        self.folder, self.counts = folder, own.rows
+        self.tasks = [task.label for task in own.tasks]
         self.seeds = sorted({seed for task, _, seed in plan.cells if task in self.tasks})
-        self.methods = list(dict.fromkeys(m for task, m, _ in plan.cells if task in self.tasks))
-        self.named_metrics = bool(request.grids[0].metrics)
-        self.ledger = store.read_ledger(folder)
-        self.began = since - self.ledger.seconds
-        options = request.own or {}
+        self.methods = {m: plan.methods[m] for task, m, _ in plan.cells if task in self.tasks}
+        self.has_named_metrics = bool(request.grids[0].metrics)
         self.in_passes = "passes" in options
-        self.limit: float = options.get("passes") or options.get("time") or DEFAULT_SECONDS
-        if not self.own.rows.in_rounds:
-            self.limit = math.inf
-        self.workers = 1 if self.in_passes else max(1, workers)
-        self.records: dict[Entry, dict[int, Record]] = defaultdict(dict)  # by seed
-        self.least_prices: dict[str, float] = {}  # for a row, of what ran over its allowance
-        self.slowness = 1.0  # what the last step took, as a share of its estimate
-        self._last_step: tuple[float, float] | None = None  # when it began, and its estimate
-        self._steps = 0
+        self.limit: float = math.inf
         self.timing: Timing = "repeated"
-        if self.own.rows.in_rounds:
+        if own.rows.in_rounds:
+            self.limit = options.get("passes") or options.get("time") or DEFAULT_SECONDS
             self.timing = "counted" if self.in_passes else "set up"
-        self._declare(self.own.problem)
-        self._read()
-
-    def _declare(self, problem: Problem) -> None:
-        """The passes to expect of what has not run yet."""
-        metrics = [self.plan.metrics[label] for label in self.plan.scored[self.tasks[0]]]
-        self.curves = passes.of_metrics([m for m in metrics if m.entry.passes_each_method], problem)
-        self.needs_shapley = any("shapley" in metric.entry.needs for metric in metrics)
-        self.has_exact_values = (
-            self.needs_shapley and trees.exact(problem.take(slice(1))) is not None
-        )
-        self.preparing = 2 + problem.reference.shape[1]
-        shared = passes.of_metrics([m for m in metrics if m.entry.shares], problem)
-        self.declared = {JUDGE: Price(0, shared)}
-        for label in self.methods:
-            # A method's set-up is declared as a share for each row, so two sizes tell it apart.
-            one, two = (
-                passes.of_method(self.plan.methods[label], problem.take(slice(n))) for n in (1, 2)
-            )
-            setup = max(0.0, 2 * (one - two)) if problem.is_sampled else 0.0
-            row = passes.of_method(self.plan.methods[label], problem) - setup / len(problem.inputs)
-            self.declared[label] = Price(setup + row * problem.is_sampled, row)  # with a warm-up
-
-    def _read(self) -> None:
-        """What failed before is tried again."""
-        stored: list[Record] = [*store.read_records(self.folder / "tasks", TaskRecord)]
-        for record in [*stored, *store.read_records(self.folder / "cells", CellRecord)]:
-            if record.task in self.tasks and record.failed:
-                store.path_of(self.folder, record).unlink()
+        self.workers = 1 if self.in_passes else max(1, workers)
+        metrics = [plan.metrics[label] for label in plan.scored[self.tasks[0]]]
+        self.prices = {
+            task: Prices(problem, self.methods, metrics, own.pass_seconds, in_passes=self.in_passes)
+            for task, problem in zip(self.tasks, own.problems, strict=True)
+        }
+        self.ledger = store.read_ledger(folder)
+        self._began = since - self.ledger.seconds
+        self._seeds_done: dict[Entry, set[int]] = defaultdict(set)
+        self._out: set[Entrant] = set()  # skipped or failed
+        self._estimates: list[tuple[float, float]] = []  # of each step, with when it began
+        self._slowness = 1.0  # what the last step took, as a multiple of its estimate
+        stored: list[Record] = [*store.read_records(folder / "tasks", TaskRecord)]
+        stored += store.read_records(folder / "cells", CellRecord)
+        for record in sorted(stored, key=lambda record: record.round):
+            if record.task in self.tasks and record.failed and self._left > 0:
+                store.path_of(folder, record).unlink()  # to be tried again
             elif record.task in self.tasks:
-                self.records[_entry(record)][record.seed] = record
+                self._enter(record)
 
     # What has happened.
 
     def note(self, outcome: Outcome) -> None:
-        record, entry = outcome.record, _entry(outcome.record)
+        record = outcome.record
+        prices, span = self.prices[record.task], self.ledger.rounds[record.round]
         self.ledger.passes += outcome.passes
         if outcome.over_limit:
             taken = outcome.passes if self.in_passes else outcome.seconds
-            per_row = max(taken / self.ledger.rounds[record.round].rows, self._price(entry[1]).row)
-            self.least_prices[entry[1]] = 2 * per_row
+            prices.double(_method_of(record), taken / span.rows)
         else:
-            self.records[entry][record.seed] = record
-            if isinstance(record, TaskRecord) and record.status == "ok":
-                span = self.ledger.rounds[record.round]
-                self.ledger.passes += span.rows * self.preparing + self._shapley_passes(span)
-        self.save()
+            self._enter(record)
+            self.ledger.passes += prices.preparing_passes(span) * isinstance(record, TaskRecord)
+        self._save()
 
-    def save(self) -> None:
-        self.ledger.seconds = time.time() - self.began
-        self.ledger.pass_seconds = self._pass_seconds()
-        self.ledger.row_seconds = {name: self._row_seconds(name) for name in self.declared}
+    def _enter(self, record: Record) -> None:
+        method = _method_of(record)
+        self._seeds_done[record.task, method, record.round].add(record.seed)
+        self.prices[record.task].measure(method, record)
+        if record.status != "ok":
+            self._out.add((record.task, method))
+
+    def _save(self) -> None:
+        every = list(self.prices.values())
+        self.ledger.seconds = time.time() - self._began
+        self.ledger.pass_seconds = every[0].pass_seconds
+        self.ledger.row_seconds = {
+            name: len(self.seeds) * sum(prices.row_seconds(name) for prices in every)
+            for name in (JUDGE, *self.methods)
+        }
         store.save_ledger(self.folder, self.ledger)
 
     def missing_seeds(self, entry: Entry) -> list[int]:
-        return [seed for seed in self.seeds if seed not in self.records.get(entry, ())]
+        return [seed for seed in self.seeds if seed not in self._seeds_done[entry]]
 
-    def _missing_rounds(self, entrant: Entrant) -> list[int]:
-        return [at for at in range(len(self.ledger.rounds)) if self.missing_seeds((*entrant, at))]
-
-    def _is_out(self, entrant: Entrant) -> bool:
-        found = (seeds for entry, seeds in self.records.items() if entry[:2] == entrant)
-        return any(record.status != "ok" for seeds in found for record in seeds.values())
+    def _missing(self, entrant: Entrant) -> list[Entry]:
+        entries = [(*entrant, at) for at in range(len(self.ledger.rounds))]
+        return list(filter(self.missing_seeds, entries))
 
     @property
     def _rows(self) -> int:
         return self.ledger.rounds[-1].stop if self.ledger.rounds else 0
 
     @property
+    def _enough(self) -> int:
+        return min(ENOUGH_ROWS, self.counts.most)
+
+    @property
     def _left(self) -> float:
         if self.in_passes:
             return self.limit - self.ledger.passes
-        return AIM * self.limit - (time.time() - self.began)
+        return FOR_ROUNDS * self.limit - (time.time() - self._began)
 
-    # What things cost.
+    # What jobs would cost.
 
-    def _measured(self, method: str) -> list[Record]:
-        """The latest round's last."""
-        entries = sorted(
-            (entry for entry in self.records if entry[1] == method), key=lambda e: e[2]
-        )
-        return [one for entry in entries for one in self.records[entry].values() if one.rows]
+    def _costs(self, entries: Iterable[Entry]) -> dict[Entry, float]:
+        """For one seed of each, and of the JUDGE where they have to wait for it."""
+        jobs = list(entries)
+        jobs += filter(self.missing_seeds, dict.fromkeys((t, JUDGE, at) for t, _, at in jobs))
+        rounds = self.ledger.rounds
+        return {(t, m, at): self.prices[t].of_round(m, rounds[at]) for t, m, at in jobs}
 
-    def _pass_seconds(self) -> float:
-        timed = [record.work for record in self._measured(JUDGE) if record.work.passes]
-        return timed[-1].seconds / timed[-1].passes if timed else self.own.pass_seconds
+    def _total(self, costs: Mapping[Entry, float]) -> float:
+        """The workers share the methods, once the judge is done."""
+        judging = sum(cost for (_, method, _), cost in costs.items() if method == JUDGE)
+        jobs = [cost for (_, method, _), cost in costs.items() if method != JUDGE] * len(self.seeds)
+        return judging * len(self.seeds) + max([sum(jobs) / self.workers, *jobs])
 
-    def _row_seconds(self, method: str) -> float:
-        if measured := self._measured(method):
-            return measured[-1].work.seconds / measured[-1].rows
-        return self.declared[method].row * self._pass_seconds()
-
-    def _of_passes(self, count: float) -> float:
-        return count if self.in_passes else count * self._pass_seconds()
-
-    def _price(self, method: str) -> Price:
-        setup, row = self.declared[method].setup, self.declared[method].row
-        if measured := self._measured(method):
-            setup = max(record.work.setup for record in measured)
-            row = sum(r.work.passes for r in measured) / sum(r.rows for r in measured)
-        row = row if self.in_passes else self._row_seconds(method)
-        if method == JUDGE:
-            row += self._of_passes(self.preparing)
-        elif self.named_metrics:
-            row += self._of_passes(self.curves)
-        return Price(self._of_passes(setup), max(row, self.least_prices.get(method, 0.0)))
-
-    def _shapley_passes(self, span: Round) -> int:
-        if not (self.needs_shapley and span.shapley_budget):
-            return 0
-        rows = span.rows if self.own.rows.in_rounds else min(BLOCKS, span.rows)
-        return reference.model_rows(self.own.problem, span.shapley_budget, rows)
-
-    def _together(self, judging: float, jobs: Iterable[float]) -> float:
-        """The workers share the methods, which wait for the judge."""
-        each = [job for job in jobs for _ in self.seeds]
-        return judging * len(self.seeds) + max(sum(each) / self.workers, max(each, default=0.0))
-
-    def _cost(self, entrants: list[Entrant], goal: int) -> float:
+    def _cost_to(self, goal: int, entrants: list[Entrant]) -> float:
         """Of bringing these up to so many rows."""
-        rounds, new = self.ledger.rounds, goal - self._rows
-
-        def owed(entrant: Entrant) -> float:
-            sizes = [new, *(rounds[at].rows for at in self._missing_rounds(entrant))]
-            return sum(map(self._price(entrant[1]).of, sizes))
-
-        judging = sum(owed((task, JUDGE)) for task in {task for task, _ in entrants})
-        if self.named_metrics and self.needs_shapley and new > 0:
-            judging += self._of_passes(self._shapley_passes(self._round(new, entrants)))
-        return self._together(judging, map(owed, entrants))
-
-    def _job_cost(self, entry: Entry) -> float:
-        span = self.ledger.rounds[entry[2]]
-        extra = self._shapley_passes(span) if entry[1] == JUDGE else self.curves * span.curve_rows
-        is_priced = self.named_metrics and entry[1] != JUDGE
-        return self._price(entry[1]).of(span.rows) + (0 if is_priced else self._of_passes(extra))
+        costs = self._costs(entry for entrant in entrants for entry in self._missing(entrant))
+        if goal > self._rows:
+            span, at = self._span(goal), len(self.ledger.rounds)
+            jobs = [*entrants, *((task, JUDGE) for task, _ in entrants)]
+            costs |= {(t, m, at): self.prices[t].of_round(m, span) for t, m in jobs}
+        return self._total(costs)
 
     # What to do next.
 
     def step(self) -> dict[Entry, Allowance]:
-        """The next jobs, the cheapest first and with those of the JUDGE; none at the end."""
-        if self._last_step and self._steps > 1:  # the first waits for the workers to start
-            began, estimate = self._last_step
-            self.slowness = 1.0 if self.in_passes else max(1.0, (time.time() - began) / estimate)
-        resumed = [] if self._steps else list(filter(self.missing_seeds, self.ledger.begun))
-        self.ledger.begun = entries = (resumed or self._entries()) if self._left > 0 else resumed
-        self._steps += 1
-        self.save()
-        if self._left <= 0:
-            return {}
-        judged = {(task, JUDGE, at): None for task, _, at in entries}
-        jobs = [*filter(self.missing_seeds, judged), *sorted(entries, key=self._job_cost)]
-        costs = {entry: self._job_cost(entry) for entry in jobs}
-        judging = sum(cost for entry, cost in costs.items() if entry[1] == JUDGE)
-        estimate = self._together(judging, (costs[entry] for entry in entries))
-        self._last_step = time.time(), max(estimate, 1e-9)
-        return {entry: self._allowance(entry, costs, estimate) for entry in jobs}
+        """The next jobs, the cheapest first; none at the end."""
+        if len(self._estimates) > 1 and not self.in_passes:  # the first waits for workers to start
+            estimate, began = self._estimates[-1]
+            self._slowness = max(1.0, (time.time() - began) / estimate) if estimate else 1.0
+        entries = []
+        if self._left > 0:
+            begun = [] if self._estimates else list(filter(self.missing_seeds, self.ledger.begun))
+            self.ledger.begun = entries = begun or self._next_entries()
+        self._save()
+        costs = self._costs(entries)
+        self._estimates.append((self._total(costs), time.time()))
+        return {
+            entry: self._allowance(entry, costs) for entry in sorted(costs, key=costs.__getitem__)
+        }
 
-    def _allowance(self, entry: Entry, costs: dict[Entry, float], estimate: float) -> Allowance:
+    def _allowance(self, entry: Entry, costs: dict[Entry, float]) -> Allowance:
         """All that is left, shared out so that one job cannot take the others' part."""
-        left, cost = self._left, costs[entry]
+        (task, method, at), left, cost = entry, self._left, costs[entry]
         if math.isinf(left):
             return Allowance()
         if not self.in_passes:
-            return Allowance(time.time() + left, max(3 * cost * self.slowness, left / 2))
-        spare = (left - estimate) / len(self.seeds)
-        share = cost / sum(costs.values()) if estimate else 0.0
+            return Allowance(time.time() + left, max(3 * cost * self._slowness, left / 2))
+        spare, share = (left - self._estimates[-1][0]) / len(self.seeds), cost / sum(costs.values())
         most = cost + spare * (share if spare < 0 else (share + 1 / len(costs)) / 2)
-        if entry[1] == JUDGE:  # less what is counted apart from the job
-            span = self.ledger.rounds[entry[2]]
-            most -= span.rows * self.preparing + self._shapley_passes(span)
+        if method == JUDGE:
+            most -= self.prices[task].preparing_passes(self.ledger.rounds[at])
         return Allowance(passes=most + 1e-6)
 
-    def _entries(self) -> list[Entry]:
+    def _next_entries(self) -> list[Entry]:
         contenders = self._contenders()
         entrants = self._affordable(contenders)
-        if behind := self._behind(entrants):
+        if behind := [entry for one in entrants for entry in self._missing(one)[:1]]:
             return behind
-        if entrants and (rows := self._size(entrants)):
-            return self._begin(rows, entrants)
-        # Nothing fits in full. What is left goes to a round that was missed, or else to one row.
-        is_spare = not self.in_passes and time.time() - self.began < USED_UP * self.limit
-        for entry in self._behind(contenders):
-            judging = self._job_cost((entry[0], JUDGE, entry[2])) * len(
-                self.missing_seeds((entry[0], JUDGE, entry[2]))
-            )
-            if is_spare or judging + self._job_cost(entry) * len(self.seeds) <= self._left:
+        has_rival = any(not self.methods[name].entry.control for _, name in entrants)
+        if has_rival and (stop := self._next_stop(entrants)) > self._rows:
+            return self._begin(stop, entrants)
+        # Nothing fits in full. What is left goes to a round that was missed, or to one more row.
+        has_time = not self.in_passes and time.time() - self._began < USED_UP * self.limit
+        for entry in (entry for one in contenders for entry in self._missing(one)[:1]):
+            if has_time or self._total(self._costs([entry])) <= self._left:
                 return [entry]
-        if is_spare and contenders and self._rows < self.own.rows.most:
-            return self._begin(1 if self._rows else LEAST_ROWS, entrants or contenders)
+        if has_time and contenders and self._rows < self.counts.most:
+            return self._begin(max(LEAST_ROWS, self._rows + 1), contenders)
         return []
-
-    def _behind(self, entrants: list[Entrant]) -> list[Entry]:
-        return [(*one, at) for one in entrants for at in self._missing_rounds(one)[:1]]
 
     def _contenders(self) -> list[Entrant]:
         """Those that have not lost, the best first, on the tasks that need more evidence."""
-        boards = {board.task: board for board in Results.read([self.folder]).boards}
-        found = []
-        for task in self.tasks:
-            if not self._is_out((task, JUDGE)):
-                methods = self._still_in(boards[task]) if self.own.rows.in_rounds else self.methods
-                found += [(task, name) for name in methods if not self._is_out((task, name))]
-        return found
+        tasks = [task for task in self.tasks if (task, JUDGE) not in self._out]
+        found = [(task, name) for task in tasks for name in self.methods]
+        if self.counts.in_rounds:
+            boards = {board.task: board for board in Results.read([self.folder]).boards}
+            found = [(task, name) for task in tasks for name in self._still_in(boards[task])]
+        return [one for one in found if one not in self._out]
 
     def _still_in(self, board: Board) -> list[str]:
-        column, control = board.decider, board.control
-        waiting = [name for name in self.methods if not board.source.finished(name)]
-        waiting.sort(key=lambda name: self._price(name).of(LEAST_ROWS))
-        rivals = [name for name in board.methods if name not in waiting]
-        has_enough = max(map(board.source.rows, rivals), default=0) >= self._enough
-        if column is None or column.role == "informs":
-            return waiting if has_enough else [*rivals, *waiting, *filter(None, [control])]
-        can_go_on = waiting or any(not self._is_out((board.task, name)) for name in rivals)
-        if not can_go_on or (has_enough and board.verdict.state != "open"):
+        column, source = board.decider, board.source
+        controls = [name for name, method in self.methods.items() if method.entry.control]
+        rivals = [
+            n for n in board.methods if n not in controls and (board.task, n) not in self._out
+        ]
+        ran = [name for name in rivals if source.finished(name)]
+        waiting = [name for name in rivals if name not in ran]
+        waiting.sort(key=lambda name: self.prices[board.task].of(name).of(LEAST_ROWS))
+        has_enough = max(map(source.rows, ran), default=0) >= self._enough
+        if self._rows and (not rivals or (has_enough and board.verdict.state != "open")):
             return []
-        margin = verdict.margin(column, control)
+        if column is None or column.role == "informs":  # so more rows would decide nothing
+            return waiting if has_enough else [*ran, *waiting, *controls]
+        margin = verdict.margin(column, board.control)
 
         def has_lost(name: str) -> bool:
+            """By more than the margin, or it may yet prove to be tied."""
             gaps = (column.difference(name, better) for better in column.better_than(name))
             return any(gap and abs(gap.mean) > margin for gap in gaps)
 
         # The runner-up stays for enough rows, so that a few lucky ones cannot settle the verdict.
-        safe = rivals[: 1 if has_enough else 2]
-        kept = [n for n in rivals if n in safe or n not in column.beaten or not has_lost(n)]
-        return list(dict.fromkeys([*kept, *waiting, *filter(None, [control])]))
-
-    @property
-    def _enough(self) -> int:
-        return min(ENOUGH_ROWS, self.own.rows.most)
+        safe = ran[: 1 if has_enough else 2]
+        kept = [
+            name for name in ran if name in safe or not (name in column.beaten and has_lost(name))
+        ]
+        return [*kept, *waiting, *controls]
 
     def _affordable(self, contenders: list[Entrant]) -> list[Entrant]:
         """Where not all can reach a useful number of rows, costly ones that trail make room."""
-        rows, most, left = self._rows, self.own.rows.most, self._left
+        rows, most, left = self._rows, self.counts.most, self._left
+        each = {(task, name): self.prices[task].of(name).row for task, name in contenders}
+        whole = sum(each.values()) + sum(prices.of(JUDGE).row for prices in self.prices.values())
+        core = [one for one in contenders if self.methods[one[1]].entry.control]
+        core += [one for one in contenders if each[one] <= CHEAP * whole and one not in core]
+        for task in self.tasks:
+            leaders = [one for one in contenders if one[0] == task][:2]
+            core += [one for one in leaders if one not in core]
         soon = min(most, max(LEAST_ROWS, rows + 1))
-        whole = self._price(JUDGE).row + sum(self._price(name).row for _, name in contenders)
-        cheap = [one for one in contenders if self._price(one[1]).row <= CHEAP * whole]
-        leaders = [
-            one
-            for task in self.tasks
-            for one in [other for other in contenders if other[0] == task][:2]
-        ]
-        is_last = 2 * rows >= most and self._cost([*{*cheap, *leaders}], most) <= left
-        goal = soon if not rows else most if is_last else max(self._enough, soon)
+        is_end_in_reach = 2 * rows >= most and self._cost_to(most, core) <= left
+        goal = most if is_end_in_reach else max(self._enough, soon) if rows else soon
         chosen: list[Entrant] = []
-        for one in dict.fromkeys([*cheap, *leaders, *contenders]):
-            is_new = rows >= self._enough and goal == soon and not self._missing_rounds(one)
-            needed = soon if one in cheap or one in leaders else goal
-            if is_new or self._cost([*chosen, one], needed) <= left:
+        for one in dict.fromkeys([*core, *contenders]):
+            # Past enough rows and far from the end, those that are level go on together.
+            is_level = rows >= self._enough and not is_end_in_reach and not self._missing(one)
+            if is_level or self._cost_to(soon if one in core else goal, [*chosen, one]) <= left:
                 chosen.append(one)
         return chosen
 
-    def _size(self, entrants: list[Entrant]) -> int:
-        """The next round doubles the rows, if that fits."""
-        rows, most = self._rows, self.own.rows.most
-        if not self.own.rows.in_rounds:
-            return most - rows
-        stops = [
-            FEW_ROWS,
-            ENOUGH_ROWS // 2,
-            *(ENOUGH_ROWS * 2**n for n in range(most.bit_length())),
-        ]
-        least = 1 if rows else LEAST_ROWS
-        room = self._left / self.slowness * (AT_ONCE if rows else AT_ONCE / 2)
-        # Small rounds pay only where a pass is costly, or the limit is tight.
-        if (
-            self.own.problem.kind not in COSTLY_KINDS
-            and self._cost(entrants, max(rows, self._enough)) <= room
-        ):
-            stops = stops[2:]
-        size = min(most, next(stop for stop in stops if stop > rows)) - rows
-        while size > least and self._cost(entrants, rows + size) > room:
-            size = max(least, min(size - 1, int(0.9 * size)))
-        return size if size and self._cost(entrants, rows + size) <= self._left else 0
+    def _next_stop(self, entrants: list[Entrant]) -> int:
+        """Where the next round ends. It doubles the rows, if that fits."""
+        rows, most = self._rows, self.counts.most
+        if not self.counts.in_rounds:
+            return most
+        room = self._left / self._slowness * (AT_ONCE if rows else AT_ONCE / 2)
+        stops = [ENOUGH_ROWS * 2**power for power in range(most.bit_length())]
+        is_costly = self.prices[self.tasks[0]].problem.kind in COSTLY_KINDS
+        if is_costly or self._cost_to(self._enough, entrants) > room:
+            stops = [FEW_ROWS, ENOUGH_ROWS // 2, *stops]
+        stop = min(most, next(stop for stop in stops if stop > rows))
+        least = max(LEAST_ROWS, rows + 1)
+        while stop > least and self._cost_to(stop, entrants) > room:
+            stop = max(least, rows + int(0.9 * (stop - rows)))
+        return stop if self._cost_to(stop, entrants) <= self._left else rows
 
-    def _begin(self, rows: int, entrants: list[Entrant]) -> list[Entry]:
-        self.ledger.rounds.append(self._round(rows, entrants))
+    def _begin(self, stop: int, entrants: list[Entrant]) -> list[Entry]:
+        span = self._span(stop)
+        if not self.has_named_metrics:
+            extras = self._curve_rows(span, entrants), self._shapley_budget(span, entrants)
+            span = self._span(stop, *extras)
+        self.ledger.rounds.append(span)
         return [(*entrant, len(self.ledger.rounds) - 1) for entrant in entrants]
 
-    def _round(self, rows: int, entrants: list[Entrant]) -> Round:
-        """Metrics that were named score every row. The others take a share of the limit at most."""
-        earlier, problem = self.ledger.rounds, self.own.problem
-        span = Round(start=self._rows, stop=self._rows + rows)
-        times = len(self.seeds) * len({task for task, _ in entrants})
-        budgets = [0] if self.has_exact_values else shapley_budgets(problem)
-        if self.named_metrics:
-            return span.model_copy(update={"curve_rows": rows, "shapley_budget": budgets[0]})
+    def _span(self, stop: int, curve_rows: int = 0, budget: int | None = None) -> Round:
+        """Metrics that were named score every row."""
+        if self.has_named_metrics:
+            curve_rows, budget = stop - self._rows, self._shapley_budgets[0]
+        return Round(start=self._rows, stop=stop, curve_rows=curve_rows, shapley_budget=budget)
 
-        curve_rows = 0
-        if not any(one.curve_rows for one in earlier):
-            each = self._of_passes(self.curves) * len(entrants) * len(self.seeds) / self.workers
-            wanted = min(
-                BLOCKS, max(FEW_ROWS, rows // 10) if math.isinf(self.limit) else rows, rows
-            )
-            fitting = [n for n in range(2, wanted + 1) if n * each <= FOR_CURVES * self.limit]
-            curve_rows = max(fitting, default=int(each <= ONE_CURVE * self.limit))
-        span = span.model_copy(update={"curve_rows": curve_rows})
+    @property
+    def _shapley_budgets(self) -> list[int]:
+        return max(shapley_budgets(prices.problem) for prices in self.prices.values())
 
-        # Values for a few rows only would say too little to be worth it.
-        spent = sum(map(self._shapley_passes, earlier))
-        rest = Round(start=span.start, stop=max(span.stop, self._enough))
-        room = min(FOR_SHAPLEY * self.limit, self._left - self._cost(entrants, rest.stop))
-        for budget in budgets[-1:] if math.isinf(self.limit) else budgets:
-            needed = self._shapley_passes(rest.model_copy(update={"shapley_budget": budget}))
-            fits = span.start < ENOUGH_ROWS and times * self._of_passes(spent + needed) <= room
-            if self.needs_shapley and (fits or not budget):
-                return span.model_copy(update={"shapley_budget": budget})
-        return span
+    def _curve_rows(self, span: Round, entrants: list[Entrant]) -> int:
+        """Curves cost passes for each method and decide nothing, so a few rows have to do."""
+        if any(earlier.curve_rows for earlier in self.ledger.rounds):
+            return 0
+        if not self.counts.in_rounds:
+            return min(BLOCKS, span.rows, max(FEW_ROWS, span.rows // 10))
+        each = sum(self.prices[t].of_passes(self.prices[t].curves) for t, _ in entrants)
+        each *= len(self.seeds) / self.workers
+        counts = range(1, min(BLOCKS, span.rows) + 1)
+        fitting = [count for count in counts if count * each <= FOR_CURVES * self.limit]
+        return max(fitting, default=int(each <= FOR_ONE_CURVE * self.limit))
+
+    def _shapley_budget(self, span: Round, entrants: list[Entrant]) -> int | None:
+        """The best that is affordable for enough rows: for a few, values would say too little."""
+        every, budgets = self.prices.values(), self._shapley_budgets
+        if not self.counts.in_rounds or all(prices.has_free_shapley for prices in every):
+            return budgets[-1]
+        if span.start >= ENOUGH_ROWS:
+            return None
+        stop = max(span.stop, self._enough)
+        room = min(FOR_SHAPLEY * self.limit, self._left - self._cost_to(stop, entrants))
+        for budget in budgets:
+            spans = [*self.ledger.rounds, self._span(stop, 0, budget)]
+            cost = sum(p.of_passes(p.shapley_passes(one)) for p in every for one in spans)
+            if cost * len(self.seeds) <= room:
+                return budget
+        return None
 
 
-def _entry(record: Record) -> Entry:
-    return record.task, record.method if isinstance(record, CellRecord) else JUDGE, record.round
+def _method_of(record: Record) -> str:
+    return record.method if isinstance(record, CellRecord) else JUDGE

@@ -88,9 +88,9 @@ class Study:
         """How many of them go through the model before the run starts."""
         return min(self.first.options.rows or self.first.checked_rows, self.most_rows)
 
-    def unaimed(self, count: int) -> Case:
+    def unaimed(self, count: int, label: str | None = None) -> Case:
         """The case of the sample's first rows, for the first output, without a pass over them."""
-        subject = self.first
+        subject = self.first if label is None else self.subjects[label]
         case = subject.case(*_first(subject.recipe.sample, count)[:2])
         first = torch.zeros(count, dtype=torch.long, device=case.problem.inputs.device)
         return replace(case, targets=None if subject.outputs.count == 1 else first)

@@ -20,7 +20,7 @@ class Round(BaseModel, frozen=True):
     """The rows from `start` up to `stop`, in the sample's order.
 
     curve_rows: how many of them also get the metrics that cost passes for each method.
-    shapley_budget: model rows for each row's Shapley values; 0 if trees give them, None for none.
+    shapley_budget: model rows for each row's Shapley values, if the round gets them.
     """
 
     start: int
@@ -39,7 +39,7 @@ class Ledger(BaseModel):
     begun: what the last step was to run, which a resumed run finishes before it decides anew.
     seconds, passes: spent so far.
     row_seconds: what one more row would take, by method and for the JUDGE.
-    pass_seconds: the mean over those.
+    pass_seconds: what a pass of the model takes.
     """
 
     rounds: list[Round] = []

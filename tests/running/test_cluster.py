@@ -6,13 +6,20 @@ from contextlib import suppress
 
 import psutil
 import pytest
+import torch
 from distributed import Client
 
 import bench
+from bench.storage import store
 
 SWEEP = "noisy[pause=0.1,tag=[1,2,3,4,5,6]]"
 # Two tasks that are trained alike, so that both workers come to want each trained model.
 TASKS = "toy[rows=[40,50]]"
+OWN = {
+    "model": lambda rows: rows.prod(1),
+    "data": torch.rand(30, 6, generator=bench.generator("cluster")),
+    **{"methods": "perturbation", "baseline": "mean", "passes": 1500, "quiet": True},
+}
 
 
 def test_a_cluster_that_loses_a_worker_loses_and_doubles_nothing(
@@ -50,9 +57,12 @@ def test_a_cluster_that_loses_a_worker_loses_and_doubles_nothing(
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         results = running.result(timeout=180)
+        rounds = bench.run(**OWN, out=tmp_path / "there", scheduler=address)
         assert client.list_datasets() == ()
 
     assert scores(results) == expected
+    assert scores(rounds) == scores(bench.run(**OWN, out=tmp_path / "here", jobs=0))
+    assert len(store.read_ledger(tmp_path / "there").rounds) > 1
     assert len(list(out.glob("cells/*"))) == len(results.cells) == 28
     trained = [line.split()[1] for line in journal.read_text().splitlines() if "trained" in line]
     assert sorted(trained) == ["0", "1"]

@@ -126,6 +126,9 @@ class Inputs(Subject):
             show=partial(self._ids, ids) if is_text else partial(_named, names),
         )
 
+    def content(self, rows: Any) -> Tensor:
+        return self.case(rows).problem.inputs
+
     def in_form_of(self, rows: Batch, values: Tensor) -> Any:
         """Attributions in the form and the shapes of the user's inputs."""
         return self._joined(rows).by_input(values).as_given()

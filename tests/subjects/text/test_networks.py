@@ -406,3 +406,15 @@ def test_a_tokenizer_without_offsets_is_explained_by_token():
     one = bench.Explainer(model, tokenizer=tokenizer, by="token", target=1)(["ok!", "fine"])[0]
     assert one.feature_names == ["o", "k", "!"]
     assert one.output == pytest.approx(margin(model, tokenizer("ok!").input_ids, 1), abs=1e-4)
+
+
+@pytest.mark.parametrize(("baseline", "second"), [(None, "words deleted"), ("delete", "[MASK]")])
+def test_a_run_also_scores_under_the_other_removal(tiny, texts, tmp_path, baseline, second):
+    model, tokenizer = tiny("bert")
+    own = {"model": model, "tokenizer": tokenizer, "data": texts, "jobs": 0, "quiet": True}
+    metrics = "faithfulness[pairs=400],second_removal[pairs=400]"
+    results = bench.run(None, "perturbation", metrics, baseline=baseline, out=tmp_path, **own)
+    (note,) = (n for n in results.boards[0].source.prepared[0].notes if "second removal" in n)
+    means = results.frame.query("method == 'perturbation'").groupby("metric").value.mean()
+    assert second in note and results.failed == 0
+    assert abs(means["faithfulness[pairs=400]"] - means["second_removal[pairs=400]"]) > 0.02

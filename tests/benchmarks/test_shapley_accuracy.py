@@ -156,11 +156,19 @@ def by_shapiq(approximator, problem, budget):
     return found
 
 
-def test_adaptive_against_the_best_of_shapiq(benchmark, ratio):
+def quick_peers(shapiq, budget):
+    def polyshap(players, **options):
+        terms = max(players + 1, budget // 3)
+        return shapiq.PolySHAP(players, max_order=3, max_terms=terms, pairing_trick=True, **options)
+
+    msr = functools.partial(shapiq.RegressionMSR, index="SV")
+    return shapiq.OddSHAP, msr, shapiq.LeverageSHAP, polyshap
+
+
+def test_adaptive_against_shapiqs_quick_estimators(benchmark, ratio):
     shapiq = pytest.importorskip("shapiq", minversion="1.8").approximator
-    peers = shapiq.OddSHAP, functools.partial(shapiq.RegressionMSR, index="SV"), shapiq.LeverageSHAP
-    gains, plain_gains, times = ({512: [], 2048: []} for _ in range(3))
-    print("\nmodel, budget: adaptive, plain, OddSHAP, MSR, Leverage; gain; ms a row, and OddSHAP's")
+    gains, plain_gains, times = ({128: [], 512: [], 2048: []} for _ in range(3))
+    print("\nadaptive, plain, OddSHAP, MSR, Leverage, PolySHAP; gain; ms a row, and OddSHAP's")
     for name, (problem, trees) in benchmark.pedantic(models, rounds=1).items():
         known = truths(problem, trees)
         run("shapley-gp[adaptive=true]", problem.take(slice(1)))
@@ -168,7 +176,7 @@ def test_adaptive_against_the_best_of_shapiq(benchmark, ratio):
             answers = [
                 timed(run, f"shapley-gp[adaptive=true,budget={budget}]", problem),
                 timed(run, f"shapley-gp[budget={budget}]", problem),
-                *(timed(by_shapiq, peer, problem, budget) for peer in peers),
+                *(timed(by_shapiq, peer, problem, budget) for peer in quick_peers(shapiq, budget)),
             ]
             # An error below float32's rounding of the truth counts as that.
             errors = [max(error(found, known), 1e-10) for found, _ in answers]
@@ -180,11 +188,32 @@ def test_adaptive_against_the_best_of_shapiq(benchmark, ratio):
             print(f"{name}, {budget}: {shown}; {gains[budget][-1]:.3g}; {ours:.0f}, {theirs:.0f}")
     for budget, each in gains.items():
         mean = statistics.geometric_mean
-        ratio(f"times less error at {budget}", mean(each), at_least=3)
+        is_small = budget == 128
+        ratio(f"times less error at {budget}", mean(each), at_least=1 if is_small else 3)
         ratio(f"on the median model at {budget}", statistics.median(each))
-        ratio(f"on the worst model at {budget}", min(each), at_least=1)
+        ratio(f"on the worst model at {budget}", min(each), at_least=None if is_small else 1)
         ratio(f"the plain method's at {budget}", mean(plain_gains[budget]))
         ratio(f"times OddSHAP's time at {budget}", mean(times[budget]), at_most=1)
+
+
+def test_adaptive_against_shapleig_on_a_small_budget(benchmark, ratio):
+    """It takes about a minute a row, so it gets two rows of the models with up to 25 features."""
+    pytest.importorskip("botorch")
+    shapiq = pytest.importorskip("shapiq", minversion="1.8").approximator
+    peer, gains, speeds = functools.partial(shapiq.ShaplEIG, show_progress=False), [], []
+    for name, (problem, trees) in benchmark.pedantic(models, rounds=1).items():
+        if problem.features > 25:
+            continue
+        problem = problem.take(slice(2))
+        known = truths(problem, trees)
+        ours, own_time = timed(run, "shapley-gp[adaptive=true,budget=128]", problem)
+        theirs, their_time = timed(by_shapiq, peer, problem, 128)
+        gains.append(error(theirs, known) / error(ours, known))
+        speeds.append(their_time / own_time)
+        print(f"{name}: {error(ours, known):.2g}; {gains[-1]:.2f}; {their_time / 2:.0f} s a row")
+    ratio("times less error", statistics.geometric_mean(gains))
+    ratio("on the worst model", min(gains))
+    ratio("times faster", statistics.geometric_mean(speeds), at_least=100)
 
 
 @pytest.mark.parametrize("budget", [512, 2048])

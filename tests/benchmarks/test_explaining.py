@@ -1,6 +1,6 @@
 """What an explainer adds to its method, and what a large file takes.
 
-The file's benchmark uses both cores, so run it on an idle machine.
+The files' benchmarks use both cores, so run them on an idle machine.
 """
 
 import statistics
@@ -143,17 +143,18 @@ def test_the_one_line_form_against_its_method(race):
     race(lambda: bench.explain(model, rows), bare, within=1.3, rounds=5)
 
 
-def test_a_million_rows_from_parquet_to_parquet(benchmark, ratio, start, tmp_path):
-    rows = table(ROWS)
-    model = booster(rows[:20_000])
-    model.save_model(tmp_path / "model.json")
-    rows.to_parquet(tmp_path / "rows.parquet")
-    bench.explain(model, rows[:2000])  # the kernels are compiled once on a machine
-    words = "-m bench explain --model model.json --data rows.parquet --out out.parquet --jobs 2"
+@pytest.fixture
+def explain_file(start, tmp_path):
+    """(model, rows) -> the command's seconds, CPU seconds and peak MB, from Parquet to Parquet."""
 
-    def run():
+    def run(model, rows):
+        model.save_model(tmp_path / "model.json")
+        rows.to_parquet(tmp_path / "rows.parquet")
+        (tmp_path / "out.parquet").unlink(missing_ok=True)
+        bench.explain(model, rows[:2000])  # the kernels are compiled once on a machine
+        words = "explain --model model.json --data rows.parquet --out out.parquet --jobs 2 --quiet"
         begun, peak, used = time.perf_counter(), 0, 0.0
-        running = start(*words.split(), "--quiet")
+        running = start("-m", "bench", *words.split())
         while running.poll() is None:
             with suppress(psutil.Error):
                 process = psutil.Process(running.pid)
@@ -164,12 +165,21 @@ def test_a_million_rows_from_parquet_to_parquet(benchmark, ratio, start, tmp_pat
         assert running.returncode == 0, running.communicate()[1]
         return time.perf_counter() - begun, used, peak / 1e6
 
-    seconds, used, megabytes = benchmark.pedantic(run, rounds=1)
+    return run
+
+
+def test_a_million_rows_from_parquet_to_parquet(benchmark, ratio, explain_file, tmp_path):
+    """What the libraries hold depends on torch's build, and shows on a file of 200 rows."""
+    rows = table(ROWS)
+    model = booster(rows[:20_000])
+    floor = min(explain_file(model, rows[:200])[2] for _ in range(2))  # the first may compile
+    seconds, used, megabytes = benchmark.pedantic(explain_file, (model, rows), rounds=1)
     found = pd.read_parquet(tmp_path / "out.parquet")
     assert np.array_equal(found.row, np.arange(ROWS))
     totals = found[::100].iloc[:, 3:].sum(axis=1)
     assert np.allclose(totals, model.predict(rows[::100]), atol=1e-3)
-    ratio("MB at the peak", megabytes, at_most=1000)
+    ratio("MB at the peak", megabytes, at_most=None if torch.version.cuda else 1000)
+    ratio(f"MB more than the {floor:.0f} MB on 200 rows", megabytes - floor, at_most=350)
     ratio(f"({used:.0f} s of CPU) seconds", seconds, at_most=60)
 
 
@@ -194,3 +204,12 @@ def test_the_page_about_a_model_on_100_000_rows(benchmark, ratio, start, tmp_pat
     assert "The strongest pair is" in page
     ratio("seconds of CPU", seconds, at_least=1, at_most=20)
     ratio("MB", len(page.encode()) / 1e6, at_most=3)
+
+
+def test_memory_stays_flat_from_one_million_rows_to_three(benchmark, ratio, explain_file):
+    """The further rows hold 240 MB, and their values 480. Allocators keep up to 100 MB spare."""
+    rows = table(3 * ROWS)
+    model = booster(rows[:20_000], trees=5)
+    before = explain_file(model, rows[:ROWS])[2]
+    after = benchmark.pedantic(explain_file, (model, rows), rounds=1)[2]
+    ratio(f"({before:.0f} MB at first) MB more", after - before, at_most=150)

@@ -9,6 +9,7 @@ the diagonal, against the problem's population or else its reference.
 """
 
 import math
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +30,9 @@ USUAL_SAMPLES = 32  # for each pair, at least
 COSTLY_SAMPLES = 8
 LEAST_SAMPLES = 2
 FIRST_SHARE = 0.3  # of the budget, which all pairs share equally
+STRETCH = 8
+# An estimate's variance, as a share of its squares:
+NOISY, ROUGH = 0.05, 0.3
 FLOOR = 0.05  # of the pairs' mean variance; a pair may have shown none of its own by chance
 
 
@@ -46,14 +50,16 @@ def exact(problem: Problem, **_: Any) -> Tensor:
 
 def estimate(problem: Problem, *, budget: int | None = None, **_: Any) -> Tensor:
     """With a row's `budget` of model rows for each two features. It enumerates where that fits."""
-    if budget is None:
-        costly = problem.kind in budgets.COSTLY_KINDS
-        usual = max(USUAL_BUDGET, USUAL_SAMPLES * problem.features)
-        budget = COSTLY_SAMPLES * problem.features if costly else usual
-    return _by_row(problem, budget * max(2, problem.features) / 2)
+    halves = max(2, problem.features) / 2
+    if budget is not None:
+        return _by_row(problem, halves * budget)
+    if problem.kind in budgets.COSTLY_KINDS:
+        return _by_row(problem, halves * COSTLY_SAMPLES * problem.features)
+    return _by_row(problem, halves * max(USUAL_BUDGET, USUAL_SAMPLES * problem.features), STRETCH)
 
 
-def _by_row(problem: Problem, budget: float) -> Tensor:
+def _by_row(problem: Problem, budget: float, stretch: int = 1) -> Tensor:
+    """stretch: how many budgets a row may take while its estimate is noisy."""
     if problem.population is not None:
         problem = replace(problem, background=problem.population, population=None)
     count, others = len(problem.inputs), problem.reference.shape[1]
@@ -63,7 +69,7 @@ def _by_row(problem: Problem, budget: float) -> Tensor:
             f"the interactions of {count:,} rows would take {count * min(budget, whole):,.0f} "
             f"model rows, and the limit is {MOST_MODEL_ROWS:,}; give fewer rows, or group features"
         )
-    result = none(problem)
+    result, noises = none(problem), []
     for at in range(count):
         row = problem.take(slice(at, at + 1))
         features = coalitions.players(row).nonzero()[:, 1]
@@ -71,9 +77,16 @@ def _by_row(problem: Problem, budget: float) -> Tensor:
             continue
         game = Game(row, features.new_zeros(1), features[None])
         small = players <= enumeration.MOST_PLAYERS and others * 2**players <= budget
-        found = _enumerated(game) if small else _sampled(game, budget)
+        found, noise = (_enumerated(game), 0.0) if small else _sampled(game, budget, stretch)
+        noises.append(noise)
         first, second = (features[side] for side in np.triu_indices(players, 1))
         result[at, first, second] = result[at, second, first] = torch.tensor(found / 2).to(result)
+    if noises and np.mean(noises) > ROUGH:
+        warnings.warn(
+            "the interactions are rough estimates, with much noise; group features, give the "
+            "method a larger budget, or explain a classifier's margin in place of its probability",
+            stacklevel=2,
+        )
     return result
 
 
@@ -98,30 +111,35 @@ def _enumerated(game: Game) -> np.ndarray:
     return np.array(found)
 
 
-def _sampled(game: Game, budget: float) -> np.ndarray:
-    """(pairs,). After a first round on all pairs, rounds go to those with the most doubt."""
+def _sampled(game: Game, budget: float, stretch: int) -> tuple[np.ndarray, float]:
+    """(pairs,), and the share of their squares that is noise.
+
+    After a first round on all pairs, rounds go to those with the most doubt.
+    """
     problem = game.problem
     rng = draws.row_generator(draws.seed_of(problem), problem.inputs)
     pairs = np.column_stack(np.triu_indices(game.size, 1))
     counts, sums, squares, largest = np.zeros((4, len(pairs)))
     chosen = np.ones(len(pairs), bool)
     samples = max(LEAST_SAMPLES, int(FIRST_SHARE * budget / _cost(pairs)))
-    rounding = 0.0
+    rounding = spent = noise = 0.0
     while samples:
         effects, tolerance = _effects(game, pairs[chosen], samples, rng)
-        budget, rounding = budget - samples * _cost(pairs[chosen]), max(rounding, tolerance)
+        spent, rounding = spent + samples * _cost(pairs[chosen]), max(rounding, tolerance)
         counts[chosen] += samples
         sums[chosen] += effects.sum(0)
         squares[chosen] += np.square(effects).sum(0)
         largest[chosen] = np.maximum(largest[chosen], np.abs(effects).max(0))
         if largest.max() <= rounding:
             break
-        # What one more sample takes off a pair's squared error.
         variances = (squares / counts - np.square(sums / counts)).clip(0)
+        noise = (variances / (counts - 1)).sum() / max(np.square(sums / counts).sum(), 1e-300)
+        # What one more sample takes off a pair's squared error.
         gains = (variances + FLOOR * variances.mean() / np.sqrt(counts)) / np.square(counts)
         chosen = gains >= gains.max() / 16
-        samples = max(0, int(min(np.median(counts[chosen]), budget / _cost(pairs[chosen]))))
-    return np.where(largest > rounding, sums / counts, 0)
+        left = budget * (stretch if noise > NOISY else 1) - spent
+        samples = max(0, int(min(np.median(counts[chosen]), left / _cost(pairs[chosen]))))
+    return np.where(largest > rounding, sums / counts, 0), noise
 
 
 def _cost(pairs: np.ndarray) -> int:

@@ -3,6 +3,7 @@
 import itertools
 import math
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -207,6 +208,24 @@ def test_sampling_converges_on_effects_of_many_features():
     sampled = bench.Explainer(model, wide[20:60], "shapley-gp[budget=8000]")
     error = squared_error(sampled.interactions(wide[:4]), exact.interactions(wide[:4]))
     assert 0 < error < 0.01
+
+
+def test_a_noisy_estimate_takes_more_rows_or_else_says_so():
+    """Through a steep sigmoid every pair adds much, and its effects nearly cancel."""
+    table, asked = np.random.default_rng(1).normal(size=(100, 16)), []
+
+    def model(rows):
+        asked.append(len(rows))
+        return np.tanh(np.asarray(rows).sum(1) / 2)
+
+    with pytest.warns(UserWarning, match="rough estimates"):
+        bench.Explainer(model, table, "shapley-gp[budget=1700]").interactions(table[:2])
+    explainer = bench.Explainer(model, table)
+    explainer(table[:2])
+    asked.clear()
+    with warnings.catch_warnings(action="ignore"):
+        explainer.interactions(table[:2])
+    assert 4 < sum(asked) / (2 * 2048 * 16 / 2) < 8.5
 
 
 def test_a_network_by_its_default_method():

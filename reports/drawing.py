@@ -146,6 +146,7 @@ class Picture:
     """Panels under one title.
 
     about: a sentence on what is shown. key, swatches: how to read it.
+    quotes: named texts that stand before the panels.
     aligned: the panels are charts with the same lanes, which stand side by side.
     """
 
@@ -154,6 +155,7 @@ class Picture:
     panels: list[Panel]
     key: str = ""
     swatches: Sequence[tuple[Colour, str]] = ()
+    quotes: Sequence[tuple[str, str]] = ()
     aligned: bool = False
 
 

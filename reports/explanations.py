@@ -11,6 +11,7 @@ from bench.explaining.explanation import Explanation
 
 from . import features, rows
 from .drawing import Picture, column_name
+from .wording import listed
 
 MOST_ROWS = 12  # in a plot of texts, images or series
 MOST_TOP = 300
@@ -62,7 +63,7 @@ def pictures(explanation: Explanation, feature: Any, top: int | None) -> tuple[l
         title, picture = f"{len(every):,} rows", features.beeswarm(many, top)
     elif (title := column_name(str(feature))) in many.names:
         panel = replace(features.effect(many, many.names.index(title)), heading="")
-        picture = Picture("", "", [panel], features.effects_key(many))
+        picture = Picture("", "", [panel], features.effects_key(many, [panel]))
     else:
         raise unknown("feature", str(feature), every.feature_names)
     return [replace(picture, title=title, about=_about(every))], ending
@@ -92,8 +93,10 @@ def _target(target: Any) -> str:
 def basis(explanations: list[Explanation]) -> str:
     """What the values explain, and against what."""
     first = explanations[0]
-    references = {one.method: one.reference for one in explanations}
-    if len(set(references.values())) == 1:
+    users: dict[str, list[str]] = {}
+    for one in explanations:
+        users.setdefault(one.reference, []).append(one.method)
+    if len(users) == 1:
         return f"It explains {first.explains}; the reference is {first.reference}."
-    each = (f"For {method}, the reference is {about}." for method, about in references.items())
+    each = (f"For {listed(methods)}, the reference is {about}." for about, methods in users.items())
     return f"It explains {first.explains}. {' '.join(each)}"

@@ -203,5 +203,6 @@ def _by_level(column: Column, values: np.ndarray, rows: np.ndarray, label: str) 
     return Chart(across, label, lanes, height=1.3)
 
 
-def effects_key(features: Features) -> str:
-    return f"{features.dots_key} Lines are means, and brackets count the rows."
+def effects_key(features: Features, panels: list[Panel]) -> str:
+    has_levels = any(isinstance(one.body, Chart) and one.body.up is None for one in panels)
+    return f"{features.dots_key} Lines are means{', and brackets count the rows' * has_levels}."

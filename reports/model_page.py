@@ -49,7 +49,8 @@ def render(summary: Summary, model: str, data: str) -> str:
     sizes = many.sizes
     used = [at for at in many.order if at not in summary.unused]
     main = [at for at in used if sizes[at] >= MAIN * sizes.max()]
-    effects = [at for at in main[: 2 * EFFECTS] if many.column(at).distinct > 1][:EFFECTS]
+    varied = [at for at in main[: 2 * EFFECTS] if many.column(at).distinct > 1]
+    effects = [features.effect(many, at) for at in varied[:EFFECTS]]
     constant = [at for at in summary.unused if _is_constant(summary, at)]
     smallest = zip(used[::-1], sizes[used[::-1]].cumsum(), strict=True)
     pairs = [] if summary.pairs is None else _pairs(many, summary.pairs)
@@ -68,8 +69,8 @@ def render(summary: Summary, model: str, data: str) -> str:
         leading=[at for at in main[:3] if sizes[at] >= 10 * MAIN * sizes.max()],
         importance=features.importance(many, RANKED),
         swarm=features.beeswarm(many, SWARMED),
-        effects=[features.effect(many, at) for at in effects],
-        effects_key=features.effects_key(many),
+        effects=effects,
+        effects_key=features.effects_key(many, effects),
         pairs=pairs,
         square=partial(_square, largest=max(means, default=0.0)),
         strong_pair=pairs[0] if pairs and pairs[0].size >= STRONG * sizes.max() else None,

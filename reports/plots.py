@@ -96,6 +96,8 @@ def figure(pictures: list[Picture], ending: str) -> Plot:
     for picture in pictures:
         sheet.paragraph(picture.title, size=12, weight="bold")
         sheet.paragraph(picture.about)
+        for name, text in picture.quotes:
+            sheet.paragraph(f"{name}: {text}", size=10)
         sheet.y += 0.08
         _draw_panels(sheet, picture)
     swatches = dict.fromkeys(swatch for picture in pictures for swatch in picture.swatches)

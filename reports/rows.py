@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from itertools import groupby
 
 import numpy as np
 
 from bench.core.declarations import Returns
 
+from .charts import shortened
 from .drawing import (
     GREY,
     INTERVAL,
@@ -41,7 +43,8 @@ from .drawing import (
 from .scales import Scale
 from .wording import number
 
-TOP = 14  # features or channels
+TOP = 14  # features, channels or sources
+WHOLE_CONTEXT, MOST_QUOTED = 2500, 600  # letters; a longer context shows only its top sources
 MOST_CHANNELS = 32  # a row of two axes with more is drawn as an image, and so is a square one
 MOST_STEPS = 500  # of a series; neighbours share a colour beyond that
 FULL_COLOUR = 0.98  # the quantile of a map's sizes, so that a few pixels cannot pale the rest
@@ -57,7 +60,7 @@ class Row:
     """One row as a person sees it.
 
     target: the name of the explained output, where the model has several. explains: what that is.
-    names, cells, pixels, numbers: as in `Shown`.
+    names, cells, pixels, numbers, question, answer: as in `Shown`.
     """
 
     title: str
@@ -68,6 +71,8 @@ class Row:
     cells: list[str] | None = None
     pixels: np.ndarray | None = None
     numbers: np.ndarray | None = None
+    question: str | None = None
+    answer: str | None = None
     explains: str = "the output"
 
 
@@ -111,9 +116,9 @@ def draw(row: Row, answers: list[MethodValues], top: int = TOP) -> Picture:
         drawn = [_channels(row.numbers, answer, top) for answer in answers]
         key += " Each line is a channel."
     elif row.is_text:
-        drawn = [words(row.names, answer) for answer in answers]
+        drawn = [_words(row, answer, top) for answer in answers]
         if any(answer.values.min(initial=0) < 0 for answer in answers):
-            key += " Words that lower the output are also underlined."
+            key += " What lowers the output is also underlined."
     else:
         return _of_table(row, answers, top)
     return _picture(row, answers, drawn, key, [answer.has_sign for answer in answers])
@@ -129,7 +134,11 @@ def _picture(
         if answer.returns == "contributions"  # no other values start anywhere
     }
     shared = min(starts.values()) if len(set(starts.values())) == 1 else ""
-    about = f"The output{f' for {row.target}' if row.target else ''} is {number(row.output)} here"
+    output, quotes = f"The output for {row.target}" if row.target else "The output", []
+    if row.answer is not None:
+        output, named = "The answer's score", {"Question": row.question, "Answer": row.answer}
+        quotes = [(name, shortened(text, MOST_QUOTED)) for name, text in named.items() if text]
+    about = f"{output} is {number(row.output)} here"
     about += f", and {shared} on the reference." if shared else "."
     panels = []
     for panel, answer in zip(drawn, answers, strict=True):
@@ -140,7 +149,7 @@ def _picture(
     swatches = list(SIGNS) if any(signs) else []
     swatches += [] if all(signs) else [(UNSIGNED, "counts, without a sign")]
     key += " Each explanation has its own scale." if len(answers) > 1 else ""
-    return Picture(row.title, about, panels, key.strip(), swatches)
+    return Picture(row.title, about, panels, key.strip(), swatches, quotes)
 
 
 # A table's row
@@ -255,14 +264,29 @@ def _full(values: np.ndarray) -> float:
     return float(np.quantile(sizes, FULL_COLOUR, method="higher")) if len(sizes) else 0.0
 
 
-def words(names: list[str], answer: MethodValues) -> Panel:
+def _words(row: Row, answer: MethodValues, top: int) -> Panel:
     largest, found = float(np.abs(answer.values).max(initial=0)), []
-    for name, value in zip(names, answer.values.tolist(), strict=False):  # padding has no words
+    for name, value in zip(row.names, answer.values.tolist(), strict=False):  # padding has no words
         share = value / (largest or 1.0)
         colour = by_sign(value) if answer.has_sign else UNSIGNED
         strength = round(STRONGEST * abs(share), 2)
         found.append(Word(name, written(value, largest), colour, strength, share < -0.1))
+    if row.answer is not None and sum(map(len, row.names)) > WHOLE_CONTEXT:
+        order = np.argsort(-np.abs(answer.values[: len(found)]), kind="stable")
+        found = _only(found, set(order[:top].tolist()))
     return Panel(Words(found), ramp=_ramp(answer, largest, STRONGEST))
+
+
+def _only(sources: list[Word], kept: set[int]) -> list[Word]:
+    """With a count in place of each run of the others."""
+    found = []
+    for is_kept, run in groupby(range(len(sources)), kept.__contains__):
+        some = [sources[at] for at in run]
+        if is_kept:
+            found += [replace(one, text=shortened(one.text, MOST_QUOTED)) for one in some]
+        else:
+            found.append(Word(f"[… {len(some):,} more]"))
+    return found
 
 
 def _is_series(numbers: np.ndarray) -> bool:

@@ -142,7 +142,7 @@ def _table(data: DataFile, method: Bound[Method] | None) -> Numbers:
     if data.total < related.LEAST_ROWS:
         raise UsageError(f"a page takes at least {related.LEAST_ROWS} rows, not {data.total}")
     # Values for different outputs would cancel in every mean.
-    if outputs.columns(subject.options.target, 1) is None and outputs.count > 1:
+    if outputs.columns(subject.options.target, 1) is None:
         choices = listing(outputs.names or range(outputs.count))
         raise UsageError(f"a page explains one output; choose it with --target, from {choices}")
     if method is not None and method.entry.returns != "contributions":

@@ -32,7 +32,7 @@ CHEAP = 0.05  # of a row's cost: stopping such a method would save nothing
 # Shares of the limit:
 FOR_ROUNDS = 0.96  # of a time; the report needs the rest
 USED_UP = 0.88
-FOR_SHAPLEY, FOR_CURVES, FOR_ONE_CURVE = 0.25, 0.04, 0.15
+FOR_SHAPLEY, FOR_CURVES, FOR_TWO_CURVES = 0.25, 0.04, 0.1
 
 Entrant = tuple[str, str]  # a task and a method
 
@@ -303,9 +303,10 @@ class Race:
             return min(BLOCKS, span.rows, max(FEW_ROWS, span.rows // 10))
         each = sum(self.prices[t].of_passes(self.prices[t].curves) for t, _ in entrants)
         each *= len(self.seeds) / self.workers
-        counts = range(1, min(BLOCKS, span.rows) + 1)
-        fitting = [count for count in counts if count * each <= FOR_CURVES * self.limit]
-        return max(fitting, default=int(each <= FOR_ONE_CURVE * self.limit))
+        for count in range(min(BLOCKS, span.rows), 0, -1):
+            if count * each <= self.limit * (FOR_CURVES if count > 2 else FOR_TWO_CURVES):
+                return count
+        return 0
 
     def _shapley_budget(self, span: Round, entrants: list[Entrant]) -> int | None:
         """The best that is affordable for enough rows: for a few, values would say too little."""

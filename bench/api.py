@@ -131,6 +131,7 @@ def run(
         files.refuse_used(Path(out), *store.OUTPUTS)
     made = plan.make(request, objects, workers=jobs != 0)
     described = manifest.describe(request, made, asking.command(asked, suite, request, objects))
+    described.objects = list(objects)
     if not quiet:
         for line in _announcements(request, made):
             print(line, file=sys.stderr, flush=True)

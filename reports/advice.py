@@ -80,7 +80,7 @@ def _options(board: Board, manifest: Manifest) -> tuple[dict[str, Any], list[str
     """The run's arguments that say what is explained: the values, and the names of the objects."""
     known = ["model", "data", *(part.name for part in fields(Options) if part.name not in _OF_RUN)]
     given = (manifest.request.get("own") or {}) | board.source.info.options
-    objects = manifest.objects
+    objects = manifest.unprintable
     options = {name: given[name] for name in known if name in given and name not in objects}
     objects = [name for name in known if name in objects]
     from_data = re.search("the data|of [\\d,]+ images", board.source.info.fingerprint["baseline"])

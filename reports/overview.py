@@ -17,7 +17,7 @@ from bench.ranking.phrases import listed, number, percent
 from bench.ranking.summary import Standing, standings
 from bench.ranking.verdict import SAME_REASONS
 
-PICK = "•"
+PICK, LEADER = "•", "○"
 _STANDING = ("rank 1 on", "picked", "mean rank")
 
 
@@ -74,9 +74,9 @@ def summary(boards: list[Board]) -> list[Section]:
     if undecided := [board.task for board in boards if not board.verdict.best]:
         notes.append(f"No verdict, so not counted: {listed(undecided)}.")
     if unsure := [b.task for b in boards if b.verdict.best and b.verdict.state == "open"]:
-        notes.append(f"Not settled, so the pick only leads: {listed(unsure)}.")
+        notes.append(f"{LEADER} It leads, and that is not settled on {listed(unsure)}.")
     if poor := [b.task for b in boards if b.verdict.best and not b.verdict.good]:
-        notes.append(f"No method in this run is good on {listed(poor)}.")
+        notes.append(f"No method in this run is good on {listed(poor)}, so {LEADER} only leads.")
     if len(overall) > len(boards):
         headings = ["method", *_STANDING, *(board.task for board in boards)]
         rows = [[*_standing(one), *(_rank(b, one.method) for b in boards)] for one in overall]
@@ -177,13 +177,19 @@ def _standing(one: Standing) -> list[str]:
     return [one.method, firsts, str(len(one.picks)), f"{one.mean_rank:.1f}"]
 
 
+def _mark(board: Board, method: str) -> str:
+    if method != board.verdict.best:
+        return ""
+    return PICK if board.verdict.is_firm else LEADER
+
+
 def _rank(board: Board, method: str) -> str:
-    mark = PICK if method == board.verdict.best else ""
+    mark = _mark(board, method)
     return f"{mark}{board.rank(method) or '–'}"
 
 
 def _score_and_rank(board: Board, method: str) -> str:
     if board.decider is None or board.rank(method) is None:
         return "–"
-    mark = PICK if method == board.verdict.best else ""
+    mark = _mark(board, method)
     return f"{mark}{number(board.decider.entries[method].mean)} ({board.rank(method)})"

@@ -29,6 +29,7 @@ _LATEX = {
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
     **{"↑": r"$\uparrow$", "↓": r"$\downarrow$", "±": r"$\pm$", "×": r"$\times$", "–": "--"},
     **{"†": r"\dag{}", "‡": r"\ddag{}", "−": "$-$", "*": "{*}", "•": r"$\bullet$"},
+    "○": r"$\circ$",
 }
 
 

@@ -44,7 +44,9 @@ def heading(column: Column) -> str:
 
 
 def rank(board: Board, method: str) -> str:
-    return str(board.rank(method) or "–")
+    """A method in doubt could be first, whatever the ranks of the steadier ones above it."""
+    found = board.rank(method)
+    return f"1–{found}" if method in board.verdict.in_doubt and found != 1 else str(found or "–")
 
 
 def from_best(board: Board, method: str) -> str:

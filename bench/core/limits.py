@@ -2,14 +2,20 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 
 class OverLimit(BaseException):
-    """The next pass would break a limit. It is no Exception, so that a method cannot swallow it."""
+    """The next pass would break a limit. It is no Exception, so that a method cannot swallow it.
+
+    seconds: what the work would take, if that is known.
+    """
+
+    def __init__(self, seconds: float = 0.0) -> None:
+        self.seconds = seconds
 
 
 @dataclass
@@ -50,3 +56,18 @@ def spend(passes: int) -> None:
             raise OverLimit
     for meter in meters:
         meter.passes += passes
+
+
+def require_time(passes: int, run_rows: Callable[[int], object], most_rows: int) -> None:
+    """Before so many passes in batches that cannot be stopped. `run_rows(n)` times n of them."""
+    deadline = min((meter.deadline for meter in _METERS.get()), default=math.inf)
+    rows, each = 1, math.inf
+    # Ever larger calls, until the passes are seen to fit: a small one is mostly overhead.
+    while time.time() + passes * each > deadline:
+        with within() as call:
+            run_rows(rows)
+        before, each = each, min(each, call.seconds / rows)
+        is_sure = before < math.inf and (rows == most_rows or call.seconds > 1)
+        if is_sure and time.time() + passes * each > deadline:
+            raise OverLimit(passes * each)
+        rows = min(most_rows, 8 * rows)

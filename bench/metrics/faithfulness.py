@@ -60,7 +60,8 @@ def faithfulness(evaluation: bench.Evaluation, *, pairs: Several | None = None) 
     """How well attributions foretell which half of the features gives the higher output.
 
     It is the correlation of a random half's summed attribution with the output's lead over that of
-    the other half. Interactions of two features cancel in that lead.
+    the other half. Interactions of two features cancel in that lead. Halves cannot show a
+    constant that is added to every attribution, so the score shrinks if the total is out of step.
 
     pairs: of halves, for each row; by default 12 or 16 on texts and images, and otherwise 32.
     """
@@ -75,7 +76,7 @@ def faithfulness(evaluation: bench.Evaluation, *, pairs: Several | None = None) 
     per_row=True,
     role="informs",
     takes="features",
-    passes=lambda problem, players, pairs: 2 * _second_pairs(problem, players, pairs),
+    passes=lambda problem, players, pairs: 2 * _second_pairs(problem, players, pairs) + 1,
     shares="second halves",
 )
 def second_removal(evaluation: bench.Evaluation, *, pairs: Several | None = None) -> Tensor:
@@ -92,7 +93,8 @@ def second_removal(evaluation: bench.Evaluation, *, pairs: Several | None = None
     second = evaluation.case.second
     assert second is not None
     problem = replace(second, model=Output.of(second.model, evaluation.case.targets))
-    return score(replace(evaluation, problem=problem))
+    start = evaluation.shared.once("second start", partial(coalitions.base_values, problem))
+    return score(replace(evaluation, problem=problem, baseline_output=start.to(evaluation.output)))
 
 
 def _on_halves(evaluation: bench.Evaluation, name: str, pairs: int) -> Tensor:
@@ -105,13 +107,24 @@ def _on_halves(evaluation: bench.Evaluation, name: str, pairs: int) -> Tensor:
         step = max(1, 16 * _HELD // (pairs * problem.reference[0].numel()))
     for start in range(0, len(problem.inputs), step):
         rows, key = slice(start, start + step), (name, pairs, start)
-        attributions = _levelled(evaluation.attributions[rows].flatten(1))
+        attributions = evaluation.attributions[rows].flatten(1)
         half = permutations(draws, len(attributions), pairs, problem.features).to(device)
         half = half < problem.features // 2
         find = partial(_gaps, problem.take(rows), half, population, shared.generator(key))
-        claimed = (half.double() @ attributions[..., None])[..., 0]
-        scores.append(ties.pearson(claimed, shared.once(key, find).to(device)))
+        claimed = 2 * (half.double() @ _levelled(attributions)[..., None])[..., 0]
+        gaps = shared.once(key, find).to(device)
+        change = evaluation.output[rows].double() - evaluation.baseline_output[rows]
+        in_step = ties.cosine(
+            _spread_and_level(claimed, attributions.double().sum(1), problem.features),
+            _spread_and_level(gaps, change, problem.features),
+        )
+        scores.append(ties.pearson(claimed, gaps) * in_step.clamp(min=0))
     return torch.cat(scores)
+
+
+def _spread_and_level(gaps: Tensor, total: Tensor, features: int) -> Tensor:
+    """(rows, 2): the lengths of a row's effects around their mean, and along it."""
+    return torch.stack([gaps.std(1), total / features**0.5], 1)
 
 
 def _gaps(

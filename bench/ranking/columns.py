@@ -97,6 +97,11 @@ class Column:
     def is_faithfulness(self) -> bool:
         return self.label.partition("[")[0].partition(" ")[0] == FAITHFULNESS
 
+    @property
+    def is_blank(self) -> bool:
+        """Whether faithfulness found nothing to judge: even the control scores 0 on every unit."""
+        return self.is_faithfulness and not any(any(own.values()) for own in self.values.values())
+
     @cached_property
     def largest(self) -> float:
         return max(abs(entry.mean) for entry in self.entries.values())

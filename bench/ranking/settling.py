@@ -75,15 +75,14 @@ def _resume(run: Run, seconds: float) -> str:
     else:
         spent = max(own.get("time", DEFAULT_SECONDS), ledger.seconds)
         limit = {"time": _rounded_up(spent + SPARE * seconds + 10)}  # with time to start again
-    in_memory = [name for name in run.manifest.objects if name not in own]
-    if not in_memory:
+    if not run.manifest.objects:
         return terminal.run_command({"resume": str(run.folder), **limit})
-    given = {name: name for name in in_memory} | {k: str(v) for k, v in limit.items()}
+    given = {name: name for name in run.manifest.objects} | {k: str(v) for k, v in limit.items()}
     return f"bench.resume({str(run.folder)!r}, {', '.join(f'{k}={v}' for k, v in given.items())})"
 
 
 def _again(run: Run, specs: list[str], rows: int) -> str:
-    request, objects = run.manifest.request, run.manifest.objects
+    request, objects = run.manifest.request, run.manifest.unprintable
     options: dict[str, Any] = {
         name: value
         for name, value in request["own"].items()

@@ -53,7 +53,7 @@ class Verdict:
     """Which method to use on one task. Where the evidence picks none, `best` is None.
 
     headline: the pick and the question that it answers, or why there is none.
-    reasons: sentences on its score and cost, how sure that is, and what was left out.
+    reasons: a few sentences each on its score and cost, how sure that is, and what was left out.
     best: the pick's row of the leaderboard. use: the spec that runs it again.
     tied: the pick, and the methods that are shown to be as good.
     in_doubt: the methods that are shown neither to be worse nor to be as good.
@@ -144,6 +144,11 @@ def decide(
     rivals = [name for name in column.ranked if name != control]
     if obstacle := _obstacle(column, rivals, control):
         return Verdict(f"No verdict: {obstacle}", tuple(_left_out(task, column)))
+    if column.is_blank:
+        return Verdict(
+            "No verdict: there are no features to tell apart, as there is just one or they all "
+            "have the same effect. Any method that adds up will do."
+        )
     assert control is not None
     tied = column.tied or rivals[:1]
     best = costs.cheapest(tied)
@@ -166,11 +171,15 @@ def decide(
     sound = [name for name in rivals if name != best and bad_rows.get(name, 0) <= most_bad]
     cheaper = evidence.cheaper(sound, shown=True)
     offered = cheaper or evidence.cheaper(sound, shown=False)
-    reasons = [*evidence.score(), *evidence.certainty(rivals, tied, in_doubt)]
-    if bad_rows.get(best, 0) >= SOME_BAD_ROWS:
-        reasons.append(f"It fails on {percent(bad_rows[best])} of the rows.")
-    reasons += [*evidence.second_removal(), *evidence.offer(offered, shown=bool(cheaper))]
-    reasons += [*_senseless_reference(task), *_left_out(task, column)]
+    topics = (
+        _senseless_reference(task),
+        evidence.score(bad_rows.get(best, 0)),
+        evidence.certainty(rivals, tied, in_doubt),
+        evidence.second_removal(),
+        evidence.offer(offered, shown=bool(cheaper)),
+        _left_out(task, column),
+    )
+    reasons = list(filter(None, map(" ".join, topics)))
     if not good:
         reasons.append("Try others, with --methods all.")
     return Verdict(
@@ -261,7 +270,7 @@ class _Evidence:
         label = self.task.label_of(metric)
         return next((column for column in self.columns if column.label == label), None)
 
-    def score(self) -> Iterator[str]:
+    def score(self, bad_rows: float) -> Iterator[str]:
         column, best, costs = self.column, self.best, self.costs
         score = column.entries[best]
         text = f"It scores {with_interval(score.mean, score.half)} on {column.label}"
@@ -276,6 +285,8 @@ class _Evidence:
             text += f", and takes {costs.of(best)} for {costs.rows}"
         yield f"{text}."
         yield from self._in_practice(best)
+        if bad_rows >= SOME_BAD_ROWS:
+            yield f"It fails on {percent(bad_rows)} of the rows."
 
     def _in_practice(self, method: str) -> Iterator[str]:
         """What a user of the method would notice."""

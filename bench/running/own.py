@@ -1,5 +1,7 @@
 """The tasks for a user's own model, with the methods and metrics that suit it."""
 
+import math
+import time
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -7,13 +9,14 @@ from typing import Any
 
 import torch
 
-from bench.core import coalitions, devices
+from bench.core import coalitions, devices, limits
 from bench.core.calling import require
 from bench.core.problem import Problem, has_gradients
-from bench.errors import Skip
+from bench.errors import Skip, UsageError
 from bench.registry.entries import METHODS, METRICS, Bound, Method, Task
 from bench.registry.specs import resolve
 from bench.storage.records import RowCounts
+from bench.storage.rounds import DEFAULT_SECONDS
 from bench.subjects.options import Options
 from bench.subjects.subject import Subject
 
@@ -50,30 +53,46 @@ def study(request: Request, objects: dict[str, Any], *, frozen: bool = False) ->
     return Study.of(model, data, Options.of(given), frozen=frozen)
 
 
-@devices.arithmetic()
 def tasks(request: Request, objects: dict[str, Any], *, choose_methods: bool, workers: bool) -> Own:
-    """`workers`: the run has worker processes, or a cluster."""
-    found = study(request, objects)
+    """Set the model up, which may not take the whole of a time limit.
+
+    workers: the run has worker processes, or a cluster.
+    """
+    options = request.own or {}
+    seconds = (
+        math.inf if options.keys() & {"rows", "passes"} else options.get("time", DEFAULT_SECONDS)
+    )
+    try:
+        with devices.arithmetic(), limits.within(time.time() + seconds):
+            return _set_up(request, study(request, objects), choose_methods, workers)
+    except limits.OverLimit as over:
+        how_long = f"about {over.seconds:,.0f} s, which is " if over.seconds else ""
+        raise UsageError(
+            f"setting this model up takes {how_long}more than --time {seconds:g}; give a larger "
+            "--time or, on a table, --baseline sample:16, which needs no choosing of rows"
+        ) from None
+
+
+def _set_up(request: Request, found: Study, choose_methods: bool, workers: bool) -> Own:
     subject, count = found.first, found.checked_rows
-    problem = found.unaimed(count).scored_problem
+    problems = [found.unaimed(count, label).scored_problem for label in found.subjects]
     if request.device == "cpu":
-        request.device = devices.used_by(problem)
-        devices.require_for(request.precision, problem)
+        request.device = devices.used_by(problems[0])
+        devices.require_for(request.precision, problems[0])
     made = found.tasks(count, travel=workers and subject.travels)
-    methods = default_methods(subject, problem) if choose_methods else []
-    lineup, lacking = subject.lineup, _lacking(found, problem)
+    lineup, lacking = subject.lineup, _lacking(found, problems[0])
     shown = [m.label for m in resolve(METRICS, lineup.metrics) if not lacking & set(m.entry.needs)]
-    declared: dict[str, Any] = {
-        "methods": tuple(method.label for method in methods),
-        "metrics": tuple(shown),
-        "extra_metrics": (lineup.extra_metrics,),
-    }
-    others = list(found.subjects)[1:]
+
+    def declaring(task: Task, problem: Problem) -> Task:
+        methods = default_methods(subject, problem) if choose_methods else []
+        labels, extra = tuple(method.label for method in methods), (lineup.extra_metrics,)
+        return replace(task, methods=labels, metrics=tuple(shown), extra_metrics=extra)
+
     in_rounds = subject.options.rows is None
     return Own(
-        [replace(task, entry=replace(task.entry, **declared)) for task in made],
+        [replace(t, entry=declaring(t.entry, p)) for t, p in zip(made, problems, strict=True)],
         RowCounts(given=subject.recipe.sample.total, most=found.most_rows, in_rounds=in_rounds),
-        [problem, *(found.unaimed(count, label).scored_problem for label in others)],
+        problems,
         min(found.pass_seconds),
         subject.travels,
     )

@@ -40,6 +40,13 @@ Entrant = tuple[str, str]  # a task and a method
 class Race:
     """Decides the steps of a run on a user's model. With named rows there is one round, in full.
 
+    Before each step:
+
+    1. The contenders are the methods that have not lost, on the tasks that are not decided.
+    2. If they cannot all reach the next useful number of rows, the costly ones that trail wait.
+    3. Any of the rest that lacks an earlier round runs that. Otherwise a new round begins.
+    4. Each job gets an allowance, and is stopped if it runs over that.
+
     since: the `time.time()` at which this part of the run began.
     """
 
@@ -52,6 +59,9 @@ class Race:
         self.tasks = [task.label for task in own.tasks]
         self.seeds = sorted({seed for task, _, seed in plan.cells if task in self.tasks})
         self.methods = {m: plan.methods[m] for task, m, _ in plan.cells if task in self.tasks}
+        self.entrants = list(
+            dict.fromkeys(cell[:2] for cell in plan.cells if cell[0] in self.tasks)
+        )
         self.has_named_metrics = bool(request.grids[0].metrics)
         self.in_passes = "passes" in options
         self.limit: float = math.inf
@@ -174,12 +184,13 @@ class Race:
         }
 
     def _allowance(self, entry: Entry, costs: dict[Entry, float]) -> Allowance:
-        """All that is left, shared out so that one job cannot take the others' part."""
+        """So that a job which takes far more than its estimate cannot starve the others."""
         (task, method, at), left, cost = entry, self._left, costs[entry]
         if math.isinf(left):
             return Allowance()
         if not self.in_passes:
             return Allowance(time.time() + left, max(3 * cost * self._slowness, left / 2))
+        # Its estimate, and a part of what is spare: half of that by size, and half evenly.
         spare, share = (left - self._estimates[-1][0]) / len(self.seeds), cost / sum(costs.values())
         most = cost + spare * (share if spare < 0 else (share + 1 / len(costs)) / 2)
         if method == JUDGE:
@@ -206,7 +217,7 @@ class Race:
     def _contenders(self) -> list[Entrant]:
         """Those that have not lost, the best first, on the tasks that need more evidence."""
         tasks = [task for task in self.tasks if (task, JUDGE) not in self._out]
-        found = [(task, name) for task in tasks for name in self.methods]
+        found = [one for one in self.entrants if one[0] in tasks]
         if self.counts.in_rounds:
             boards = {board.task: board for board in Results.read([self.folder]).boards}
             found = [(task, name) for task in tasks for name in self._still_in(boards[task])]
@@ -224,7 +235,7 @@ class Race:
         has_enough = max(map(source.rows, ran), default=0) >= self._enough
         if self._rows and (not rivals or (has_enough and board.verdict.state != "open")):
             return []
-        if column is None or column.role == "informs":  # so more rows would decide nothing
+        if column is None or column.role == "informs" or column.is_blank:  # rows will not help
             return waiting if has_enough else [*ran, *waiting, *controls]
         margin = verdict.margin(column, board.control)
 
@@ -241,25 +252,34 @@ class Race:
         return [*kept, *waiting, *controls]
 
     def _affordable(self, contenders: list[Entrant]) -> list[Entrant]:
-        """Where not all can reach a useful number of rows, costly ones that trail make room."""
-        rows, most, left = self._rows, self.counts.most, self._left
+        """The core goes on while one more row fits, and the others if they too can reach the goal."""
+        core = self._core(contenders)
+        one_more = min(self.counts.most, max(LEAST_ROWS, self._rows + 1))
+        goal = self._goal(core)
+        chosen: list[Entrant] = []
+        for one in dict.fromkeys([*core, *contenders]):
+            stop = one_more if one in core or goal is None else goal
+            is_level = goal is None and self._rows and not self._missing(one)
+            if is_level or self._cost_to(stop, [*chosen, one]) <= self._left:
+                chosen.append(one)
+        return chosen
+
+    def _core(self, contenders: list[Entrant]) -> list[Entrant]:
+        """The controls, the methods that cost next to nothing, and each task's best two."""
         each = {(task, name): self.prices[task].of(name).row for task, name in contenders}
         whole = sum(each.values()) + sum(prices.of(JUDGE).row for prices in self.prices.values())
         core = [one for one in contenders if self.methods[one[1]].entry.control]
-        core += [one for one in contenders if each[one] <= CHEAP * whole and one not in core]
+        core += [one for one in contenders if each[one] <= CHEAP * whole]
         for task in self.tasks:
-            leaders = [one for one in contenders if one[0] == task][:2]
-            core += [one for one in leaders if one not in core]
-        soon = min(most, max(LEAST_ROWS, rows + 1))
-        is_end_in_reach = 2 * rows >= most and self._cost_to(most, core) <= left
-        goal = most if is_end_in_reach else max(self._enough, soon) if rows else soon
-        chosen: list[Entrant] = []
-        for one in dict.fromkeys([*core, *contenders]):
-            # Past enough rows and far from the end, those that are level go on together.
-            is_level = rows >= self._enough and not is_end_in_reach and not self._missing(one)
-            if is_level or self._cost_to(soon if one in core else goal, [*chosen, one]) <= left:
-                chosen.append(one)
-        return chosen
+            core += [one for one in contenders if one[0] == task][:2]
+        return list(dict.fromkeys(core))
+
+    def _goal(self, core: list[Entrant]) -> int | None:
+        """The rows that are worth making others wait for: the last, if in reach, or else enough."""
+        rows, most = self._rows, self.counts.most
+        if 2 * rows >= most and self._cost_to(most, core) <= self._left:
+            return most
+        return self._enough if 0 < rows < self._enough else None
 
     def _next_stop(self, entrants: list[Entrant]) -> int:
         """Where the next round ends. It doubles the rows, if that fits."""

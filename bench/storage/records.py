@@ -203,6 +203,7 @@ class Manifest(BaseModel):
     """run.json.
 
     request: what was asked for, from which `--resume` makes the plan again.
+    objects: the arguments of a user's model that were given in memory.
     chosen: up to format 3, what a forecast of time chose and left out.
     """
 
@@ -218,14 +219,21 @@ class Manifest(BaseModel):
     methods: dict[str, MethodInfo]
     metrics: dict[str, MetricInfo]
     cells: list[tuple[str, str, int]]
+    objects: list[str] = []
     chosen: dict[str, Any] = {}
 
     @property
-    def objects(self) -> list[str]:
-        """The arguments of a user's model that were in memory, or may hold rows of the data."""
-        own, is_call = self.request.get("own") or {}, self.command.startswith("bench.run(")
-        in_memory = re.findall(r"[( ](\w+)=\1(?=[,)])", self.command) if is_call else []
-        return [*in_memory, *(name for name in OF_ROWS if isinstance(own.get(name), list))]
+    def unprintable(self) -> list[str]:
+        """The `objects`, and the arguments that are lists and may hold rows of the data."""
+        own = self.request.get("own") or {}
+        return [*self.objects, *(name for name in OF_ROWS if isinstance(own.get(name), list))]
+
+    @model_validator(mode="after")
+    def _find_old_objects(self) -> "Manifest":
+        """Up to format 3, only the command named them."""
+        if self.format < 4 and self.command.startswith("bench.run("):
+            self.objects = re.findall(r"[( ](\w+)=\1(?=[,)])", self.command)
+        return self
 
     @model_validator(mode="after")
     def _keep_old_defaults(self) -> "Manifest":

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from bench.core import limits
 from bench.core.models import call
 from bench.core.problem import Problem
 from bench.core.seeding import generator
@@ -56,6 +57,7 @@ def choose(pool: Problem, names: Names | None) -> Tensor:
     """The positions of ROWS of the pool's inputs. Its model returns all its outputs."""
     count = len(pool.inputs)
     mixtures = max(8, min(MIXTURES, _BATCHES * pool.batch_rows // count))
+    limits.require_time(mixtures * count, lambda rows: pool.outputs(pool.inputs[:rows]), count)
     outputs = _on_mixtures(pool, names, mixtures).nan_to_num(0, 0, 0)
     return _matching(outputs - outputs.mean(0), min(ROWS, count))
 

@@ -10,6 +10,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 
 import bench
 from bench.core import coalitions
+from bench.shapley import enumeration
 
 WEIGHTS = torch.linspace(-2, 3, 8, dtype=torch.float64)
 ROWS = torch.randn(400, 8, generator=bench.generator("judge"), dtype=torch.float64)
@@ -51,12 +52,34 @@ def test_it_approaches_the_correlation_over_all_halves(run):
     )
     gaps = model(rows[:, None] * halves) - model(rows[:, None] * ~halves)
     claimed = (rows * WEIGHTS) @ (2 * halves.double() - 1).T
-    expected = float(torch.cosine_similarity(claimed, gaps).mean())
+    own = torch.stack([claimed.std(1), rows @ WEIGHTS / 8**0.5], 1)
+    true = torch.stack([gaps.std(1), model(rows) / 8**0.5], 1)
+    expected = (torch.cosine_similarity(claimed, gaps) * torch.cosine_similarity(own, true)).mean()
     bench.method("slopes")(lambda problem: problem.inputs * WEIGHTS)
     results = run(model, rows, "slopes", metrics="faithfulness[pairs=4000]", baseline="zero")
     assert scores_of(results, "faithfulness[pairs=4000]")["slopes"] == pytest.approx(
         expected, abs=0.01
     )
+
+
+@pytest.mark.parametrize("features", [2, 3, 4])
+def test_on_few_features_exact_values_beat_perturbation_and_shifted_ones(run, features):
+    @bench.method("shifted", takes="features")
+    def shifted(problem):
+        return enumeration.exact(problem) + 1
+
+    def model(x):
+        return x @ WEIGHTS[:features] + 3 * x[:, 0] * x[:, 1]
+
+    methods = "shapley-exact,perturbation,shifted"
+    verdict = run(model, ROWS[:, :features], methods, baseline="zero").boards[0].verdict
+    assert (verdict.state, verdict.use) == ("settled", "shapley-exact")
+
+
+def test_one_feature_gets_a_plain_answer_after_20_rows(run):
+    results = run(lambda x: x[:, 0].exp(), ROWS[:, :1], "perturbation")
+    assert "Any method that adds up will do" in results.boards[0].verdict.text
+    assert results.boards[0].scored_rows("perturbation") == 20
 
 
 def test_a_method_with_more_noise_never_ranks_above_itself_with_less(run):

@@ -265,3 +265,66 @@ def test_the_pages_are_written_without_matplotlib_which_is_slow_to_load(start, t
     )
     assert process.communicate(timeout=120)[0] == "False\n"
     assert "<svg" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def colour(page, selector):
+    return page.locator(selector).first.evaluate("part => getComputedStyle(part).backgroundColor")
+
+
+def test_an_open_verdict_is_never_green_and_gives_its_command(visit, run_own, linear):
+    @bench.method("rough")
+    def rough(problem, *, stream: int = 0):
+        values = problem.inputs * linear[0].weight.detach()
+        return values * (1 + torch.randn(stream + 1, *values.shape)[-1] / 2)
+
+    firm = visit(report(run_own(*linear, "ig[steps=4]", baseline="zero")))
+    results = run_own(*linear, "rough[stream=[1,2]]", baseline="zero")
+    page, verdict = visit(report(results)), results.boards[0].verdict
+    assert page.inner_text(".headline").startswith("Not settled")
+    assert page.text_content(".settle") == verdict.command != ""
+    for part in (".card", ".standings .pick"):
+        assert colour(page, part) == colour(page, ".card") != colour(firm, part)
+
+
+def test_several_tasks_open_on_the_winner(visit, run_toy):
+    page = visit(report(run_toy("exact,noisy", "toy[rows=[20,30]]")))
+    assert page.locator(".headline").first.inner_text() == "exact wins on 2 of the 2 tasks."
+
+
+def test_headings_show_how_they_sort_and_keep_their_words_whole(visit, crowded):
+    page = visit(report(crowded), 380)
+    button = page.locator(".standings").get_by_role("button", name="faithfulness")
+    mark = "part => getComputedStyle(part, '::after').content"
+    for word in ("sort", "falling", "rising"):
+        assert word in button.evaluate(mark)
+        button.click()
+    lines = page.locator("thead th").evaluate_all("""all => all.flatMap((heading) => {
+        const texts = document.createTreeWalker(heading, NodeFilter.SHOW_TEXT), counts = [];
+        while (texts.nextNode()) for (const word of texts.currentNode.data.matchAll(/[a-z]+/g)) {
+            const range = new Range();
+            range.setStart(texts.currentNode, word.index);
+            range.setEnd(texts.currentNode, word.index + word[0].length);
+            counts.push(range.getClientRects().length);
+        }
+        return counts;
+    })""")
+    assert max(lines) == 1
+
+
+@pytest.mark.parametrize(("width", "media"), [(380, "screen"), (1280, "print")])
+def test_each_plot_of_a_sweep_has_its_legend_with_the_default_value(visit, run_toy, width, media):
+    page = visit(report(run_toy("noisy[tag=[0,1]]", "toy[rows=[20,30]]")), width)
+    page.emulate_media(media=media)
+    panels = page.locator("#sweeps figure").first.locator(".panel")
+    assert panels.locator(".legend:visible").count() == panels.count() > 1
+    assert {"noisy (tag=0)", "noisy[tag=1]"} <= set(
+        map(str.strip, panels.locator("li").all_inner_texts())
+    )
+    bars = panels.first.locator(".whisker").evaluate_all(BOXES)
+    assert len({round(bar["x"]) for bar in bars}) == len(bars) > 3
+
+
+def test_patches_are_not_averaged_over_photos(visit, run_own, photos):
+    model, folder, processor = photos
+    page = visit(report(run_own(model, folder, "perturbation", processor=processor, by="patch:16")))
+    assert (page.locator(".standings").count(), page.locator(".importances").count()) == (1, 0)

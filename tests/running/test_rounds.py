@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import re
 import shlex
 import time
 
@@ -221,6 +222,22 @@ def test_a_model_that_was_slow_at_first_gets_its_rows_later(run, clock):
     results = run(f"warms,{RIVALS}", model=clock)
     assert ledger_of(results).rounds[0].rows < 20
     assert max(rows_of(results).values()) == 300
+
+
+def test_a_set_up_that_would_take_all_the_time_is_refused_at_once(run, clock):
+    began = clock.now
+    with pytest.raises(bench.UsageError, match=r"about 384 s, .* --time 120; .* sample:16"):
+        run("rough", model=clock, baseline="sample")
+    assert clock.now - began < 20
+    assert run("rough", model=clock, baseline="sample:16").failed == 0
+
+
+def test_each_baseline_gets_its_own_methods_and_the_page_says_which_to_use(run):
+    results = run(model=lambda x: linear(x).numpy(), baseline="zero,sample", metrics="faithfulness")
+    zero, sample = (set(board.methods) for board in results.boards)
+    assert sample - zero == {"shapley-surrogate"}
+    page = (results.folders[0] / "report.html").read_text("utf-8")
+    assert re.search(r"with the baseline sample\. The baseline matters.* \d+% under zero", page)
 
 
 def test_a_failure_in_a_later_round_is_shown_and_retried(run, monkeypatch):

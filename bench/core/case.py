@@ -73,12 +73,15 @@ class Shown:
     cells: for a table, each feature's value.
     pixels: for an image, (height, width, 3) bytes.
     numbers: for a row of two axes, such as channels over time, the row itself.
+    question, answer: for a language model's answer, whose features are its sources.
     """
 
     names: Sequence[str]
     cells: Sequence[str] | None = None
     pixels: Tensor | None = None
     numbers: Tensor | None = None
+    question: str | None = None
+    answer: str | None = None
 
     @classmethod
     def of_cells(cls, names: Sequence[str], values: Iterable[Any]) -> "Shown":

@@ -111,10 +111,14 @@ class Output(_Wrapper):
             return cls(model, int(targets[0]), counter)
         return cls(model, targets, counter)
 
+    def count(self, rows: int) -> None:
+        """Call this before a pass of so many rows, also one that goes around this module."""
+        limits.spend(rows)
+        self.counter.rows += rows
+        ALL_ROWS.rows += rows
+
     def forward(self, rows: Tensor) -> Tensor:
-        limits.spend(rows.shape[0])
-        self.counter.rows += rows.shape[0]
-        ALL_ROWS.rows += rows.shape[0]
+        self.count(rows.shape[0])
         result: Tensor = call(self.model, rows)
         if isinstance(self.target, Tensor):
             return result.gather(1, _tiled(self.target, len(rows))[:, None])[:, 0]

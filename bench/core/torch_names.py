@@ -25,6 +25,12 @@ HOOK_KIND = "_is_full_backward_hook"
 """An attribute of a module that stays set once its backward hook is removed."""
 
 
+def cpu_has_bfloat16() -> bool:
+    """Whether it has instructions for that type. Older releases of torch tell it only for x86."""
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get("bf16") or torch.cpu._is_avx512_bf16_supported())
+
+
 class DispatchMode(TorchDispatchMode):
     """Sees each operation that torch runs, in `__torch_dispatch__`."""
 

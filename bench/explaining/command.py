@@ -54,8 +54,9 @@ def explain(
         Print the top reasons of this row, counting from 0, or draw them.
     method
         A spec, such as 'ig[steps=16]'; by default the first that suits the model of treeshap,
-        linearshap, deeplift-complete, shapley-surrogate and shapley-gp. With --row, several; by
-        default it prints the first four that run would compare.
+        linearshap, deeplift-complete, shapley-surrogate and shapley-gp, or for a language model's
+        answers attention-gates. With --row, several; by default it prints the first four that run would
+        compare.
     top
         Write each row's K largest reasons, a line for each, in place of every attribution. In a
         picture, draw K features.

@@ -96,6 +96,7 @@ def one_row(
         ):
             try:
                 engine = Engine(data.subject, method, seed)
+                _announce(engine.forecast(piece.rows))
                 explanations.append(engine.explain(piece.rows, target, piece.positions))
             except Skip as reason:
                 skipped.append(str(reason))
@@ -119,6 +120,8 @@ def every_row(
     notes: dict[str, None] = {}
     with ExitStack() as stack:
         stack.enter_context(threads.pinned(cores(jobs)))
+        if not quiet:
+            _announce(engine.forecast(data.subject.recipe.sample.rows, data.total))
         trial = pieces.first_explained(engine)
         known = stack.enter_context(_checked(data, engine, pieces.most_rows(trial), quiet))
         size = pieces.size_for(engine, trial, data.total)
@@ -165,6 +168,11 @@ def notes_on(trial: Explained, of_rows: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, every)))
 
 
+def _announce(forecast: str | None) -> None:
+    if forecast:
+        print(f"Note: {forecast}.", flush=True)
+
+
 @contextmanager
 def _checked(
     data: DataFile, engine: Engine, size: int, quiet: bool
@@ -194,7 +202,7 @@ def _checked(
 def _for_workers(engine: Engine, trial: Explained, count: int) -> Callable[[], Engine] | None:
     """What builds the engine in a worker; None if the work is better kept in this process."""
     assert engine.method is not None
-    if count < 2 or devices.used_by(trial.case.problem) == "cuda":
+    if count < 2 or not engine.subject.travels or devices.used_by(trial.case.problem) == "cuda":
         return None
     threaded = engine.subject.threaded or engine.method.entry.threaded
     if threaded and threads.usable(count) == count:

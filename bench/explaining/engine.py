@@ -1,15 +1,15 @@
 """One method on one subject: what `Explainer`, `bench.explain` and the command all run on."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from bench.core import devices
+from bench.core import coalitions, devices
 from bench.core.calling import BadAttribution, attribute, require
 from bench.core.case import Case
 from bench.core.declarations import Returns
@@ -24,7 +24,10 @@ from bench.shapley.setups import Setups
 from bench.subjects import checks
 from bench.subjects.subject import Subject
 
-PREFERRED = ("treeshap", "linearshap", "deeplift-complete", "shapley-surrogate", "shapley-gp")
+PREFERRED = (
+    *("attention-gates", "contextcite"),
+    *("treeshap", "linearshap", "deeplift-complete", "shapley-surrogate", "shapley-gp"),
+)
 MOST_INTERACTIONS = 250_000_000  # numbers in one result, which is 2 GB
 
 Known = tuple[Tensor | None, Tensor]
@@ -38,6 +41,7 @@ class Explained:
     caveat: on the target, where the default may not be what the user means.
     reference: the one that the method used, in words that follow "the reference is".
     returns: what the method's values are.
+    parts: a row -> the sentences of its answer, and their attributions (sentences, features).
     """
 
     method: str
@@ -49,6 +53,7 @@ class Explained:
     caveat: str | None
     reference: str
     returns: Returns
+    parts: Callable[[int], tuple[list[str], Tensor]]
 
     @property
     def warnings(self) -> list[str]:
@@ -92,13 +97,36 @@ class Engine:
             elif base is None or subject.removal is not removal:
                 base = subject.base_values(case)
         assert self.method is not None
+        if answer.errors is None and self.method.entry.returns == "contributions":
+            answer = replace(answer, errors=subject.errors(case))
         self.reference = subject.removal.used(answer.on_population)
         if not self.method.entry.reads_reference(**self.method.resolved):
             self.reference = FromRows(UNREAD)
         answer, caveat = replace(answer, base_value=base), subject.outputs.caveat(target)
         label, about = self.method.label, self.reference.about
-        returns = self.method.entry.returns
-        return Explained(label, subject, rows, case, answer, outputs, caveat, about, returns)
+        returns, parts = self.method.entry.returns, cache(partial(self._parts, case, answer.values))
+        return Explained(label, subject, rows, case, answer, outputs, caveat, about, returns, parts)
+
+    def forecast(self, rows: Any, total: int | None = None) -> str | None:
+        """What explaining these rows, or a `total` like them, asks of a function of texts."""
+        method = self.method or Bound(METHODS[PREFERRED[-1]])
+        if self.subject.asked is None or method.entry.passes is None:
+            return None
+        problem = self.subject.case(rows).problem
+        counts = coalitions.player_counts(problem).tolist()
+        each = [2 + method.entry.passes(problem, count, **method.resolved) for count in counts]
+        asked = round(sum(each) * (total or len(each)) / len(each))
+        return (
+            f"{method.label} will ask the function for {'about' if total else 'at most'} "
+            f"{asked:,} scores, up to {problem.batch_rows:,} in a call"
+        )
+
+    def _parts(self, case: Case, values: Tensor, row: int) -> tuple[list[str], Tensor]:
+        names, problem = self.subject.parts(case, row)
+        if problem is None:
+            return names, values[row][None]
+        with torch.inference_mode(False), self._arithmetic(self.subject.options.precision):
+            return names, self._later(Case(case.name, problem)).values
 
     def interactions(self, whole: Explained) -> Tensor:
         """(rows, features, features), in SHAP's convention, for what `explain` returned."""

@@ -36,7 +36,7 @@ class Explainer:
     model: whatever `--model` takes, or a module, an estimator or a function. It is left untouched.
     background: rows that stand for the data, such as the training set.
     method: a spec, such as "ig[steps=16]". By default the first that suits the model of treeshap,
-        deeplift-complete and shapley-gp.
+        deeplift-complete and shapley-gp, and for a language model's answers attention-gates.
     options: those of `run` for a model of your own, such as `baseline`, `groups` or `tokenizer`.
     """
 
@@ -94,7 +94,7 @@ class Explainer:
             engine, rows = self._ready_for(snapshot(rows))
             whole, notes = self._explained(engine, rows, target)
         _warn(notes)
-        return Explanation.of(whole)
+        return Explanation.of(replace(whole, parts=partial(self._in_turn, whole.parts)))
 
     def interactions(self, rows: Any, target: Any = None) -> np.ndarray:
         """Shapley interaction values (rows, features, features), in SHAP's convention.
@@ -112,10 +112,15 @@ class Explainer:
 
     def _explained(self, engine: Engine, rows: Any, target: Any) -> tuple[Explained, list[str]]:
         """With the warnings that no earlier call gave."""
+        _announce(engine, rows, stacklevel=4)
         whole = engine.explain(rows, self._options.target if target is None else target)
         new = [note for note in whole.warnings if note not in self._warned]
         self._warned.update(new)
         return whole, new
+
+    def _in_turn(self, work: Callable[[int], Any], row: int) -> Any:
+        with _TURNS.taken(self):
+            return work(row)
 
     def _ready_for(self, rows: Any) -> tuple[Engine, Any]:
         """The engine, and the rows as its subject takes them."""
@@ -170,6 +175,11 @@ def _warn(notes: list[str]) -> None:
         warnings.warn(note, stacklevel=3)
 
 
+def _announce(engine: Engine, rows: Any, stacklevel: int) -> None:
+    if forecast := engine.forecast(rows):
+        warnings.warn(forecast, stacklevel=stacklevel)
+
+
 def _unpickled(kind: type[Explainer], content: bytes) -> Explainer:
     explainer = kind.__new__(kind)
     vars(explainer).update(parcel.unpack(content))
@@ -198,7 +208,9 @@ def explain(
         needed = _needs_reference(named)
         recipe = setup.of_rows(loading.given(model), inputs, given, "call", reference=needed)
         subject = recipe.build()
-        whole = Engine(subject, named, seed).explain(recipe.sample.rows, target)
+        engine = Engine(subject, named, seed)
+        _announce(engine, recipe.sample.rows, stacklevel=3)
+        whole = engine.explain(recipe.sample.rows, target)
     _warn(whole.warnings)
     if subject.recipe.reference_rows and background is not None and not whole.answer.on_population:
         warnings.warn(f"the reference is {whole.reference}", stacklevel=2)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from bench.core.case import Shown, row_title, unlike
 from bench.core.declarations import Returns
+from bench.errors import UsageError
 from bench.registry.plugins import by_name
 from bench.subjects.features import maps_of
 from bench.subjects.files.source import MAX_COLUMNS
@@ -34,7 +35,8 @@ class _Rows:
     labels: the columns that tell rows apart. index: of the user's DataFrame.
     shape, groups: of one row's numbers, as in `Problem`. detail: as in `Attribution`.
     cells, show: positions -> a table's cells, and a position -> the row as a person sees it. They
-        work on demand, and until `own_copy` hold the whole call, with its model.
+        work on demand, and until `own_copy` hold the whole call, with its model. So does `parts`,
+        which is as in `Explained`.
     """
 
     values: np.ndarray
@@ -51,11 +53,14 @@ class _Rows:
     detail: Tensor | None
     cells: Callable[[np.ndarray], Any]
     show: Callable[[int], Shown]
+    parts: Callable[[int], tuple[list[str], Tensor]]
 
     def own_copy(self, positions: np.ndarray) -> "_Rows":
         """These rows, with nothing of the other rows, the background or the model."""
         cells = _own_cells(self.cells(positions))
         shown = [] if cells is not None else [self.show(row) for row in positions.tolist()]
+        are_answers = any(one.answer is not None for one in shown)
+        parts = list(map(self.parts, positions.tolist())) if are_answers else []
         values, chosen = self.values[positions], torch.from_numpy(positions)
         if self.names is None:  # the padding would tell the other texts' lengths
             values = values[:, : max((len(one.names) for one in shown), default=0)]
@@ -72,6 +77,7 @@ class _Rows:
             detail=None if self.detail is None else self.detail.cpu()[chosen],
             cells=partial(_part, cells),
             show=shown.__getitem__,
+            parts=[(names, _own_values(own, values.shape[1])) for names, own in parts].__getitem__,
         )
 
 
@@ -107,7 +113,7 @@ class Explanation:
             errors=None if answer.errors is None else _array(answer.errors),
             base_value=_array(answer.base_value),
             output=_array(whole.outputs),
-            target=subject.outputs.labels(case.targets, len(whole.outputs)),
+            target=subject.targets(case),
             names=None if is_text else names or range(problem.features),
             labels=case.labels(() if is_text else names),
             id_name=None if case.row_names is None else case.id_name,
@@ -117,6 +123,7 @@ class Explanation:
             detail=None if is_text else answer.detail,
             cells=lambda positions: subject.cells(take(rows, positions)),
             show=case.show,
+            parts=whole.parts,
         )
         notes = [*filter(None, [whole.caveat]), f"the reference is {whole.reference}"]
         notes += dict.fromkeys([*subject.notes, *case.notes, *answer.notes])
@@ -186,7 +193,7 @@ class Explanation:
 
     @property
     def target(self) -> Any:
-        """The class's label or the output's position; None where the model has no classes."""
+        """The class's label, the output's position or the answer; None where there is none."""
         if self._rows.target is None:
             return None
         target = self._rows.target[self._positions]
@@ -271,6 +278,33 @@ class Explanation:
         label = rows.id_name or "row"
         keys = rows.labels[rows.id_name or next(iter(rows.labels))][every._positions[found.rows]]
         return pd.DataFrame({label: keys} | {unlike(name, [label]): ours[name] for name in ours})
+
+    def citations(self, top: int = 3) -> "pd.DataFrame":
+        """Each sentence of a language model's answer, with the `top` sources that raise it most.
+
+        The columns are row (or the id), sentence, rank, position, source and attribution. A
+        sentence that no source raises has one line, without a source. For an answer of several
+        sentences, the first call runs the method on each.
+        """
+        import pandas as pd
+
+        rows, lines = self._rows, []
+        keys = rows.labels[rows.id_name or next(iter(rows.labels))]
+        for row, shown in zip(self._positions.reshape(-1).tolist(), self.shown(), strict=True):
+            if shown.answer is None:
+                raise UsageError("only a language model's answers have citations; try reasons()")
+            sentences, found = rows.parts(row)
+            values = _array(found)
+            best = largest(values, np.zeros_like(values), top, "positive")
+            for at, sentence in enumerate(sentences):
+                cited = enumerate(best.features[best.rows == at].tolist(), 1)
+                own = [(rank, one, shown.names[one], values[at, one]) for rank, one in cited]
+                lines += [(keys[row], sentence, *line) for line in own or [(None,) * 3 + (0.0,)]]
+        label = rows.id_name or "row"
+        ours = "sentence", "rank", "position", "source", "attribution"
+        columns = [label, *(unlike(name, [label]) for name in ours)]
+        frame = pd.DataFrame(lines, columns=columns)
+        return frame.astype(dict.fromkeys(columns[2:4], "Int64"))
 
     def to_frame(self, *, errors: bool = False) -> "pd.DataFrame":
         """A line for each row or, for texts and very wide rows, for each feature.
@@ -358,6 +392,10 @@ def _flat(values: np.ndarray) -> np.ndarray:
 
 def _part(cells: Any, positions: np.ndarray) -> Any:
     return None if cells is None else take(cells, positions)
+
+
+def _own_values(values: Tensor, width: int) -> Tensor:
+    return values[:, :width].cpu().clone()
 
 
 def _own_cells(cells: Any) -> Any:

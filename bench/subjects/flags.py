@@ -18,7 +18,7 @@ class Own:
         own file. A Python file or a pickle will be run.
     data
         The rows to explain: a table (CSV, XLSX, Parquet), an NPY array, a .txt of one text a line,
-        or a folder of images.
+        a .jsonl of questions with their contexts, or a folder of images.
     drop
         Columns that are not features, such as the label.
     id
@@ -38,7 +38,11 @@ class Own:
     background
         A file of rows to take the reference from, such as the training set.
     by
-        What a feature is: word or token, patch:N or pixel, or axis:N.
+        What a feature is: word, token, sentence or paragraph; patch:N or pixel; or axis:N.
+    fixed
+        Of a pair of texts, the one that is never removed: its column, or 0 or 1.
+    prompt
+        For a language model's answers, a template that holds {context} and {question}.
     group
         NAME=PATTERN, such as 'Home=Home_*', makes one feature of several columns. Repeatable.
         auto makes one of each set of strongly related columns.
@@ -68,6 +72,8 @@ class Own:
     baseline: str | None = None
     background: str | None = None
     by: str | None = None
+    fixed: str | None = None
+    prompt: str | None = None
     group: list[str] | None = None
     shape: str | None = None
     batch: int | None = None

@@ -61,6 +61,8 @@ class Options:
     passes: int | None = None
     shape: str | Sequence[int] | None = None
     by: str | None = None
+    fixed: str | int | None = None
+    prompt: str | None = None
     group: str | Sequence[str] = ()
     groups: Any = None
     output: Literal["probability", "margin", "prediction"] | None = None
@@ -101,6 +103,8 @@ class Options:
             raise UsageError(f'by must be text, such as "axis:1" or "word", not {self.by!r}')
         if not isinstance(self.id, str | Integral | None):
             raise UsageError(f"id must name one column, not {type(self.id).__name__}")
+        if not isinstance(self.prompt, str | None):
+            raise UsageError(f"prompt must be text, not {type(self.prompt).__name__}")
         if isinstance(self.shape, Integral):
             raise UsageError(f"shape must be several numbers, such as (1, 8, 8), not {self.shape}")
         if self.group and self.groups is not None:

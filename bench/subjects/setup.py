@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from bench.errors import UsageError
 
+from .answers.subject import AnsweringFunction, AnsweringNetwork, Answers
 from .files.sample import Sample, Size
 from .files.source import Source
 from .images.subject import Images
@@ -20,9 +21,17 @@ from .subject import Recipe, Subject
 from .tables.subject import Table
 from .tensors.arrays import Array
 from .tensors.inputs import Inputs
-from .text.subject import Strings, Tokenised
+from .text.subject import Strings, Texts, Tokenised
 
-KINDS: tuple[type[Subject], ...] = (Inputs, Images, Tokenised, Strings, Array)
+KINDS: tuple[type[Subject], ...] = (
+    AnsweringNetwork,
+    AnsweringFunction,
+    Inputs,
+    Images,
+    Tokenised,
+    Strings,
+    Array,
+)
 """The first that recognises a model and its data takes them. Anything else is a table."""
 
 
@@ -92,4 +101,6 @@ def _settled(recipe: Recipe, data: Any) -> Recipe:
     kind = recipe.kind.kind_for(recipe)
     if recipe.options.output == "prediction" and kind is not Table:
         raise UsageError("output 'prediction' is for an estimator that is a regressor, on a table")
+    if not issubclass(kind, Texts | Answers):
+        recipe.options.refuse("data that is not text", "fixed", "prompt")
     return replace(recipe, kind=kind)

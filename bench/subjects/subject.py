@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from torch import Tensor
 from bench.core import coalitions, devices
 from bench.core.case import Case
 from bench.core.models import call
+from bench.core.problem import Problem
 from bench.core.removal import Removal
 from bench.errors import UsageError, describe
 
@@ -28,6 +29,9 @@ from .models import loading
 from .options import Options
 from .rows import LINE, Unfit, joined, labels_of
 from .targets import Outputs
+
+if TYPE_CHECKING:
+    from .text.functions import Asked
 
 REMEMBERED_ROWS = 8
 
@@ -106,6 +110,7 @@ class Subject(ABC):
     notes: what was left out or assumed, for reports.
     judged_rows: how many of the sample's rows are compared with the model's own answer.
     most_in_call: how many rows of a file to explain at once, where later rows may be larger.
+    asked: for a function whose calls may be paid for, the answers that it has given.
     compared_rows: the most rows that a run takes, unless it is told how many.
     checked_rows: how many of those it passes through the model before it starts.
     travels: a run may send the model to worker processes.
@@ -116,6 +121,7 @@ class Subject(ABC):
     compared_rows = 200
     checked_rows = 8
     travels = True
+    asked: "Asked | None" = None
     outputs: Outputs
     removal: Removal
 
@@ -211,6 +217,18 @@ class Subject(ABC):
         """(rows,): the output on the reference. A kind may keep it for later calls."""
         return coalitions.base_values(case.scored_problem)
 
+    def errors(self, case: Case) -> Tensor | None:
+        """(rows, features), for a method that has just run on the case and gave no errors."""
+        return None
+
+    def targets(self, case: Case) -> np.ndarray | None:
+        """(rows,): what each row is explained for, as the user would name it."""
+        return self.outputs.labels(case.targets, len(case.problem.inputs))
+
+    def parts(self, case: Case, row: int) -> tuple[list[str], Problem | None]:
+        """The sentences of a row's answer and, if it has several, a problem with a row for each."""
+        return [], None
+
     def in_form_of(self, rows: Any, values: Tensor) -> Any:
         """Attributions (rows, *feature_shape) as `bench.explain` returns them for these rows."""
         return values
@@ -255,6 +273,8 @@ class Subject(ABC):
 
     def has_changed(self) -> bool:
         """Whether the model no longer gives what it gave at set-up."""
+        if self.asked is not None and self.asked.has_changed():
+            return True
         before = self.recipe.first_outputs
         assert before is not None
         with torch.no_grad():

@@ -25,7 +25,8 @@ ESTIMATORS = {"treeshap", "linearshap"}
 NOT_ON_A_CNN = ESTIMATORS | {"attention-rollout"}
 NOT_ON_AN_MLP = IMAGES | NOT_ON_A_CNN
 TOO_WIDE = {"shapley-exact"}
-ON_OWN_DATA = {"shapley-surrogate"}  # no built-in task has a population
+# No task without a download has a population, or answers.
+ON_OWN_DATA = {"shapley-surrogate", "attention", "attention-gates", "contextcite"}
 # By task, the methods that must skip it. A name stands for its `stock=true` too.
 SKIPS = {
     "allocator": NOT_ON_AN_MLP,

@@ -58,7 +58,10 @@ def problem_on(build):
         return build()
 
 
-@pytest.mark.parametrize("name", METHODS.all())
+WITHOUT_TARGETS = {"attention", "attention-gates", "contextcite"}  # for answers
+
+
+@pytest.mark.parametrize("name", [name for name in METHODS.all() if name not in WITHOUT_TARGETS])
 def test_200_targets_against_one(name, race):
     """On the first of the models that the method takes."""
     method, each = Bound(METHODS[name]), torch.arange(TARGETS)

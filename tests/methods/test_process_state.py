@@ -21,6 +21,7 @@ from bench.registry.entries import METHODS, Bound
 plugins.load()
 BUILT_IN = [method for method in METHODS.all().values() if method.builtin]
 ESTIMATORS_ONLY = {"treeshap", "linearshap"}
+ANSWERS_ONLY = {"attention", "attention-gates", "contextcite"}  # see tests/subjects/answers
 VARIANTS = [Bound(method) for method in BUILT_IN]
 VARIANTS += [Bound(method, {"stock": True}) for method in BUILT_IN if "stock" in method.options]
 
@@ -107,7 +108,7 @@ def explainable(method):
 
 @pytest.mark.parametrize(
     "method",
-    [each for each in VARIANTS if each.entry.name not in ESTIMATORS_ONLY],
+    [each for each in VARIANTS if each.entry.name not in ESTIMATORS_ONLY | ANSWERS_ONLY],
     ids=lambda m: m.label,
 )
 def test_a_method_leaves_the_process_alone_and_follows_its_own_seed(method):

@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, NoReturn, Self
 
+from bench.core.isolation import claim
 from bench.errors import UsageError, describe
 
 PREFIX = "hf:"
@@ -25,6 +26,7 @@ _HEADS = {
 _ADAPTER_TASKS = {
     "SEQ_CLS": "AutoModelForSequenceClassification",
     "CAUSAL_LM": "AutoModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM",
 }
 # What a checkpoint may hold although its own class never used it.
 _SPARE = re.compile(
@@ -119,13 +121,15 @@ def load(address: str) -> Pretrained:
         loader = _loader(config)
         model, missing = _model(repository, loader, config)
         _require_trained(missing)
-        return _with_preparer(model, loader, repository)
+        return _with_preparer(claim(model), loader, repository)
 
 
 def _loader(config: Any) -> str:
     """The Auto class for the class that was saved, which must be one of transformers' own."""
     saved = [*(config.architectures or ()), ""][0].removeprefix("FSDP")
     loader = next((auto for end, auto in _HEADS.items() if saved.endswith(end)), None)
+    if config.is_encoder_decoder and saved.endswith(("ForConditionalGeneration", "MTModel")):
+        loader = "AutoModelForSeq2SeqLM"
     if saved and saved.lower() not in map(str.lower, dir(import_module("transformers"))):
         raise UsageError(
             f"it was saved from {saved}, which is not a class of transformers; load it with that "
@@ -134,7 +138,7 @@ def _loader(config: Any) -> str:
     if loader is None:
         raise UsageError(
             f"it is a {saved or config.model_type}; name a text classifier, a causal language "
-            "model or an image classifier"
+            "model, an encoder-decoder or an image classifier"
         )
     return loader
 

@@ -13,13 +13,15 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from bench.core import devices, models
 from bench.core.isolation import claim, isolate
 from bench.core.models import Model
-from bench.core.torch_names import uncompiled
+from bench.core.torch_names import cpu_has_bfloat16, uncompiled
 from bench.errors import UsageError, describe
 from bench.subjects.options import check_device
 from bench.subjects.rows import Names, Unfit, listing, probe_size
 
 from . import exported, wrappers
 from .wrappers import Function, RowByRow, Tidied
+
+_LIBRARIES = {"peft", "sentence_transformers", "timm", "torch", "torchvision", "transformers"}
 
 Way = tuple[Model, Tensor]
 """A way to call the user's model, and a few rows in the type and on the device that it is for."""
@@ -134,10 +136,17 @@ def private(model: Any, device: str | None = None) -> nn.Module:
         ) from error
     assert isinstance(copy, nn.Module)
     if device is not None or is_on_mps(copy):
-        return devices.move(copy, device or "cpu")
-    if (first := next(copy.parameters(), None)) is not None:
+        copy = devices.move(copy, device or "cpu")
+    elif (first := next(copy.parameters(), None)) is not None:
         check_device(first.device.type)
-    return copy
+    return claim(copy.float()) if _is_quicker_as_float32(copy) else copy
+
+
+def _is_quicker_as_float32(module: nn.Module) -> bool:
+    """A CPU without bfloat16 emulates it. A user's own layers may cast to it, so they keep it."""
+    halved = any(part.is_cpu and part.dtype == torch.bfloat16 for part in module.parameters())
+    homes = {type(part).__module__.partition(".")[0] for part in module.modules()}
+    return halved and homes <= _LIBRARIES and not cpu_has_bfloat16()
 
 
 def is_on_mps(model: Any) -> bool:

@@ -1,6 +1,6 @@
 """Texts from a file, a table or a list, in chunks (rows, 1), or (rows, 2) for pairs.
 
-A chunk is an array of strings, or a DataFrame where its rows have ids or line numbers.
+A chunk is an array of strings, or a DataFrame where it has ids, line numbers or named pairs.
 """
 
 import csv
@@ -58,6 +58,7 @@ def holds_texts(data: Any, options: Options) -> bool:
 def open_texts(data: Any, options: Options, *, pairs: bool = False) -> Iterator[Source]:
     """pairs: the model takes nothing else."""
     reading = Reading(options.dropped, options.id_column, options.text_columns)
+    pairs = pairs or options.fixed is not None
     if is_pandas(data) or hasattr(data, "column_names") or hasattr(data, "columns"):
         source = from_object(data, reading, "the data")
         yield _from_table(source, _text_columns(source, reading, pairs))
@@ -123,19 +124,19 @@ def _from_lines(file: Any) -> Source:
         while some := list(islice(lines, _CHUNK)):
             numbers, texts = zip(*some, strict=True)
             labels = {LINE: numbers} if gaps else {}
-            yield _with_labels(np.array(texts, dtype=object)[:, None], labels)
+            yield with_labels(np.array(texts, dtype=object)[:, None], labels)
 
     which = "line" if len(gaps) == 1 else "lines"
     note = f"skipped the empty {which} {listing(gaps)}; rows count only the texts"
     return Source(chunks, None, [note] if gaps else [])
 
 
-def _with_labels(texts: np.ndarray, labels: dict[Any, Any]) -> Any:
-    if not labels:
+def with_labels(texts: np.ndarray, labels: dict[Any, Any], columns: Any = None) -> Any:
+    if not labels and columns is None:
         return texts
     import pandas as pd
 
-    return labelled(pd.DataFrame(texts, dtype=object), labels)
+    return labelled(pd.DataFrame(texts, columns=columns, dtype=object), labels)
 
 
 def _holds_sentences(cells: Iterable[Any]) -> bool:
@@ -180,7 +181,7 @@ def _from_table(source: Source, columns: dict[int, Any]) -> Source:
         start = 0
         for chunk in source.chunks():
             texts = _checked(np.asarray(chunk, dtype=object)[:, list(columns)], start, names)
-            yield _with_labels(texts, labels_of(chunk))
+            yield with_labels(texts, labels_of(chunk), names if len(names) == 2 else None)
             start += len(chunk)
 
     return Source(chunks, source.names, notes)

@@ -3,17 +3,15 @@
 import warnings
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, SupportsInt
-from zlib import crc32
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from bench.core import batching
 from bench.core.case import Case, Shown
@@ -26,28 +24,28 @@ from bench.subjects import checks, lineups
 from bench.subjects.files.sample import Sample, Size
 from bench.subjects.files.source import Source
 from bench.subjects.models import embeddings
-from bench.subjects.models.estimators import Predictor, estimator_of, own_margin, predictor_of
+from bench.subjects.models.estimators import estimator_of, own_margin, predictor_of
 from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, telling_outputs
-from bench.subjects.models.wrappers import as_outputs
 from bench.subjects.options import Options
-from bench.subjects.rows import joined
+from bench.subjects.rows import joined, listing, names_of
 from bench.subjects.subject import Recipe, Subject
 from bench.subjects.targets import Outputs
 
-from . import calls, words
-from .network import DELETED, Network
+from . import calls, functions, words
+from .network import DELETED, Network, generates
 from .outputs import NextToken, scaled
 from .reading import holds_texts, names_file, open_texts
 from .tokens import Tokens
 
 ESTIMATOR_BATCH = 1024
-FUNCTION_BATCH = 64  # a function may hide a large network
+_UNITS = ("token", *words.UNITS)
 _IN_CALL = 64  # texts; a call holds their embeddings, and later ones may be longer
 _DELETION = "the text with its words deleted"
 _NO_GRADIENTS = (
     "the model does not read its words through embedding layers alone, so it gives no gradients"
 )
 _CUT = "the model's own settings cut long texts, and the words that are cut off get 0"
+_NO_PAIRS = "fixed names one text of a pair, and these texts are not pairs"
 _CHAT = "in a chat prompt only the user's turns are features, and the rest stays fixed"
 
 
@@ -61,7 +59,7 @@ class Texts(Subject):
     def recognises(cls, model: Any, data: Any, options: Options) -> bool:
         if isinstance(data, Tensor) or (isinstance(data, np.ndarray) and data.dtype.kind == "f"):
             return False  # whatever the options say, which are then refused
-        if options.tokenizer is not None or (options.by or "").strip().lower() in ("word", "token"):
+        if options.tokenizer is not None or (options.by or "").strip().lower() in _UNITS:
             return True
         if calls.is_pipeline(model) or calls.is_cross_encoder(model):
             return model.tokenizer is not None
@@ -93,10 +91,14 @@ class Texts(Subject):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
-        recipe.options.refuse("texts", "background", "shape", "group", "groups", "processor")
-        self.unit = (recipe.options.by or "word").strip().lower()
-        if self.unit not in ("word", "token"):
-            raise UsageError(f"by must be word or token for texts, not {recipe.options.by!r}")
+        options = recipe.options
+        options.refuse("texts", "background", "shape", "group", "groups", "processor", "prompt")
+        self.unit = (options.by or "word").strip().lower()
+        if self.unit not in _UNITS:
+            raise UsageError(
+                f"by must be word or token, sentence or paragraph for texts, not {options.by!r}"
+            )
+        self.fixed = _fixed(options.fixed, recipe.sample.rows)
 
     @property
     def lineup(self) -> lineups.Lineup:
@@ -106,7 +108,10 @@ class Texts(Subject):
         options = self.options
         if not names_file(rows) and not hasattr(rows, "columns"):
             options = replace(options, drop=(), id=None, as_text=())
-        return self.whole(self.recipe.loaded.model, rows, options)
+        rows = self.whole(self.recipe.loaded.model, rows, options)
+        if self.fixed is not None and rows.shape[1] != 2:
+            raise UsageError(_NO_PAIRS)
+        return rows
 
 
 class Tokenised(Texts):
@@ -128,6 +133,11 @@ class Tokenised(Texts):
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
         self.own = own = calls.call_of(recipe.loaded.model, self.options)
+        if getattr(own.model, "can_generate", bool)() and not generates(own.model):
+            raise UsageError(
+                "an encoder-decoder is explained by its answers, so give it rows with a context "
+                "and a question"
+            )
         self.tokenizer = tokenizer = own.tokenizer
         self.network = network = Network(own.model, tokenizer.own, tokenizer.filler)
         self.limit = own.limit()
@@ -207,8 +217,8 @@ class Tokenised(Texts):
         return self.bases[key]
 
     def _tokens(self, texts: np.ndarray, positions: Tensor) -> Tokens:
-        by_word, device = self.unit == "word", self.own.device
-        found = self.tokenizer.tokenised(texts, by_word, self.network.pad, device)
+        pad, device = self.network.pad, self.own.device
+        found = self.tokenizer.tokenised(texts, self.unit, self.fixed, pad, device)
         if [] in found.names:
             row = found.names.index([])
             text = words.quoted(texts[row, 0], positions[row])
@@ -306,7 +316,9 @@ class Strings(Texts):
         if calls.is_cross_encoder(model):
             model = partial(model.predict, show_progress_bar=False)
         self.original = model
-        answer = partial(_answer, texts=_as_given(recipe.sample.first(3)[0]))
+        if estimator_of(model) is None:
+            self.asked = model = functions.Asked(model)
+        answer = partial(functions.answer, texts=_as_given(recipe.sample.first(3)[0]))
         predictor = predictor_of(model, options.output)
         is_method = model is not predictor.owner
         if options.output is None and predictor.output == "probability" and not is_method:
@@ -319,13 +331,13 @@ class Strings(Texts):
         except Exception as error:
             raise UsageError(f"the model fails on a list of texts: {describe(error)}") from error
         self.outputs = Outputs((count,), predictor.about, predictor.classes, predictor.default)
-        self.batch = options.batch or (ESTIMATOR_BATCH if predictor.method else FUNCTION_BATCH)
+        self.batch = options.batch or (ESTIMATOR_BATCH if predictor.method else functions.BATCH)
 
     def removal_of(self, options: Options) -> Filling:
-        if self.unit != "word" or _baseline(options) == "mask":
+        if self.unit == "token" or _baseline(options) == "mask":
             raise UsageError(
                 "a model that takes strings has no tokens and no mask token, so its features are "
-                "words and its baseline is delete"
+                "words, sentences or paragraphs, and its baseline is delete"
             )
         return Filling(_DELETION, 0)
 
@@ -334,38 +346,32 @@ class Strings(Texts):
         return own
 
     def case(self, rows: Any, positions: Tensor | None = None) -> Case:
-        split = [[words.Split.of(text) for text in row] for row in _cells(rows)]
+        units = [None if part == self.fixed else self.unit for part in range(rows.shape[1])]
+        split = [list(map(words.Split.of, row, units)) for row in _cells(rows)]
         names = [list(chain.from_iterable(text.words for text in row)) for row in split]
-        # Any number but 0 says that a word is there. These also tell one text from another.
-        codes = [[1.0 + crc32(word.encode(errors="replace")) for word in row] for row in names]
-        inputs = pad_sequence([torch.tensor(row, dtype=torch.float64) for row in codes], True)
-        rewriting = Rewriting(self.original, self.predictor, split)
-        model = WithArguments(rewriting, texts=torch.arange(len(rows)))
-        problem = Problem(model, inputs, codes=["the words"], batch=self.batch)
-        return _case(self.removal.applied(problem), names)
+        writers = [partial(_keeping, row) for row in split]
+        rewriting = functions.Rewriting(self.original, self.predictor, writers)
+        return _case(self.removal.applied(rewriting.problem(names, self.batch)), names)
+
+    def errors(self, case: Case) -> Tensor | None:
+        return None if self.asked is None else functions.errors(case)
 
 
-@dataclass(frozen=True)
-class Rewriting:
-    """Rows that say which words of their `texts` are left -> (rows, outputs)."""
-
-    original: Any
-    predictor: Predictor
-    split: list[list[words.Split]]
-
-    def __call__(self, rows: Tensor, texts: Tensor) -> Tensor:
-        given: list[Any] = []
-        for present, at in zip((rows != 0).tolist(), texts.tolist(), strict=True):
-            first, *others = self.split[at]
-            text = first.keeping(present)
-            rest = present[len(first.words) :]
-            given.append((text, others[0].keeping(rest)) if others else text)
-        return _answer(self.predictor, given).to(rows)
+def _keeping(texts: list[words.Split], present: Sequence[bool]) -> str | tuple[str, ...]:
+    kept = words.keeping(texts, present)
+    return kept[0] if len(kept) == 1 else tuple(kept)
 
 
-def _answer(predictor: Predictor, texts: list[Any]) -> Tensor:
-    like = torch.empty(len(texts), dtype=torch.float64)
-    return predictor.finished(as_outputs(call(lambda _: predictor(texts), like), like))
+def _fixed(given: Any, rows: Any) -> int | None:
+    """The position in a pair that a column's name or a number stands for."""
+    if given is None:
+        return None
+    if rows.shape[1] != 2:
+        raise UsageError(_NO_PAIRS)
+    known = [*(names_of(rows) or ()), "0", "1"]
+    if str(given) not in known:
+        raise UsageError(f"fixed must be one of {listing(known)}, not {given!r}")
+    return known.index(str(given)) % 2
 
 
 def _cells(rows: Any) -> np.ndarray:

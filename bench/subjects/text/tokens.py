@@ -127,12 +127,19 @@ class Tokenizer:
             return self.chat.gap
         return "" if text[-1].isspace() or text.endswith(tuple(self.special.values())) else " "
 
-    def tokenised(self, texts: np.ndarray, by_word: bool, pad: int, device: Any) -> Tokens:
-        """texts: (rows, 1 or 2). None is cut, unless the settings say so."""
-        if by_word and not self.own.is_fast:
+    def tokenised(
+        self, texts: np.ndarray, unit: str, fixed: int | None, pad: int, device: Any
+    ) -> Tokens:
+        """texts: (rows, 1 or 2). None is cut, unless the settings say so.
+
+        fixed: the text of each pair that has no features.
+        """
+        if unit != "token" and not self.own.is_fast:
             raise UsageError("this tokenizer does not say where its tokens lie; use --by token")
+        if fixed is not None and not self.own.is_fast:
+            raise UsageError("this tokenizer does not tell a pair's texts apart; leave out --fixed")
         try:
-            rows = [self._row(parts, by_word) for parts in texts]
+            rows = [self._row(parts, unit, fixed) for parts in texts]
         except Exception as error:
             raise UsageError(f"the tokenizer fails on the texts: {describe(error)}") from error
 
@@ -149,7 +156,8 @@ class Tokenizer:
             any(row.is_cut for row in rows),
         )
 
-    def _row(self, given: Sequence[str], by_word: bool) -> _Row:
+    def _row(self, given: Sequence[str], unit: str, fixed: int | None) -> _Row:
+        by_word = unit != "token"  # or by a larger unit
         settings = self.settings_for(given) | {"return_special_tokens_mask": True}
         texts = [self.prefix + given[0], *given[1:]]
         spoken = self.turns(given)
@@ -157,13 +165,14 @@ class Tokenizer:
             spoken = [(len(self.prefix), len(texts[0]))]
         whole = self.own(*texts, **settings | _UNCUT, return_offsets_mapping=self.own.is_fast)
         ids, parts, offsets = whole["input_ids"], _parts(whole), whole.get("offset_mapping")
-        ends = [[end for _, end in words.spans(text)] for text in texts] if by_word else []
+        ends = [[end for _, end in words.spans(text, unit)] for text in texts] if by_word else []
 
         def feature_of(token: int) -> Any:
             """A token that is not fixed belongs to the first word that ends after it starts."""
             part, special = parts[token], self.special.get(ids[token])
-            if part is None or (special and any(special in text for text in texts)):
+            if part in (None, fixed) or (special and any(special in text for text in texts)):
                 return None
+            assert part is not None
             if not offsets:
                 return token
             start, end = offsets[token]

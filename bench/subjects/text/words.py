@@ -1,21 +1,38 @@
-"""Where a text's words lie. It does not depend on the tokenizer, so models can be compared."""
+"""Where a text's words, sentences and paragraphs lie.
+
+It does not depend on the tokenizer, so models can be compared.
+"""
 
 import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate, pairwise
 from typing import SupportsInt
 
 Span = tuple[int, int]
 
 # On the letters that `_kind` gives: a word, with any apostrophes inside it, or one other sign.
 _WORD = re.compile(r"w[wm]*(?:'w[wm]*)*|[^ ]m*")
+_EMPTY_LINE = re.compile(r"\n[^\S\n]*\n")
+_TRIMMED = re.compile(r"\S(?:.*\S)?", re.DOTALL)
+UNITS = ("word", "sentence", "paragraph")
 
 
-def spans(text: str) -> list[Span]:
-    """Each word's start and end. "Don't stop!" has three words: "Don't", "stop" and "!"."""
-    return [match.span() for match in _WORD.finditer("".join(map(_kind, text)))]
+def spans(text: str, unit: str = "word") -> list[Span]:
+    """Each unit's start and end. "Don't stop!" has three words: "Don't", "stop" and "!"."""
+    if unit == "word":
+        return [match.span() for match in _WORD.finditer("".join(map(_kind, text)))]
+    if unit == "paragraph":
+        ends = [match.start() for match in _EMPTY_LINE.finditer(text)]
+    else:
+        from sentencex import get_sentence_boundaries
+
+        valid = text.encode(errors="replace").decode()  # it refuses half of a surrogate pair
+        ends = [sentence["end_index"] for sentence in get_sentence_boundaries("en", valid)]
+    found = (_TRIMMED.search(text, *part) for part in pairwise([0, *ends, len(text)]))
+    return [match.span() for match in found if match]
 
 
 @cache
@@ -35,15 +52,16 @@ def _kind(character: str) -> str:
 
 @dataclass(frozen=True)
 class Split:
-    """A text as its words, the white space before each, and that after the last."""
+    """A text as its words or larger units, the white space before each, and that after the last."""
 
     words: list[str]
     gaps: list[str]
     end: str
 
     @classmethod
-    def of(cls, text: str) -> "Split":
-        found = spans(text)
+    def of(cls, text: str, unit: str | None = "word") -> "Split":
+        """Without a unit, no part of the text can be removed."""
+        found = [] if unit is None else spans(text, unit)
         ends = [0, *(end for _, end in found)]
         gaps = [text[end:start] for end, (start, _) in zip(ends, found, strict=False)]
         return cls([text[start:end] for start, end in found], gaps, text[ends[-1] :])
@@ -59,6 +77,12 @@ class Split:
                 gap = " " * (len(spans(pieces[-1] + word)) == 1)
             pieces += [gap, word]
         return "".join(pieces) + self.end
+
+
+def keeping(texts: Sequence[Split], present: Sequence[bool]) -> list[str]:
+    """`present` runs through the units of all the texts in turn."""
+    starts = accumulate((len(text.words) for text in texts), initial=0)
+    return [text.keeping(present[start:]) for text, start in zip(texts, starts, strict=False)]
 
 
 def quoted(text: str, position: SupportsInt) -> str:

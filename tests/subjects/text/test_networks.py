@@ -418,3 +418,15 @@ def test_a_run_also_scores_under_the_other_removal(tiny, texts, tmp_path, baseli
     means = results.frame.query("method == 'perturbation'").groupby("metric").value.mean()
     assert second in note and results.failed == 0
     assert abs(means["faithfulness[pairs=400]"] - means["second_removal[pairs=400]"]) > 0.02
+
+
+def test_by_sentence_with_a_fixed_query(tiny):
+    model, tokenizer = tiny("bert")
+    query, parts = "the food", ["the film was good!", "a dull story!"]
+    options = {"tokenizer": tokenizer, "by": "sentence", "fixed": 0, "baseline": "delete"}
+    explainer = bench.Explainer(model, method="perturbation", target=1, **options)
+    one = explainer([(query, " ".join(parts))])[0]
+    inputs = (tokenizer(query, text, return_tensors="pt") for text in (" ".join(parts), *parts))
+    whole, first, second = (model(**given).logits.diff().item() for given in inputs)
+    assert one.feature_names == parts
+    assert one.values == pytest.approx([whole - second, whole - first], abs=1e-4)

@@ -212,3 +212,36 @@ def test_labels_are_not_paired_with_texts_that_have_few_spaces(counting, tmp_pat
         tmp_path / "a.csv", index=False
     )
     assert read(counting, tmp_path / "a.csv")[0] == [[text] for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("unit", "expected"),
+    [
+        ("sentence", ["Dr. Li paid 3.50, e.g. for tea.", "Why\nnot?", "很好。", "不好"]),
+        ("paragraph", ["Dr. Li paid 3.50, e.g. for tea. Why\nnot?", "很好。不好"]),
+    ],
+)
+def test_sentences_and_paragraphs(unit, expected):
+    text = " Dr. Li paid 3.50, e.g. for tea. Why\nnot?\r\n \r\n很好。不好\n"
+    one = bench.Explainer(lambda texts: length(map("".join, map(str.split, texts))), by=unit)(
+        [text]
+    )
+    assert one[0].feature_names == expected
+    assert one[0].values == pytest.approx([len("".join(part.split())) for part in expected])
+
+
+@pytest.mark.parametrize("fixed", ["query", 0, "0"])
+def test_a_fixed_text_of_a_pair_is_never_removed(fixed):
+    seen = set()
+
+    def model(pairs):
+        seen.update(query for query, _ in pairs)
+        return length(passage for _, passage in pairs)
+
+    frame = pd.DataFrame({"query": ["food"], "passage": ["It was good. So slow!"]})
+    found = bench.Explainer(model, by="sentence", fixed=fixed)(frame)
+    assert (found.feature_names, seen) == ([["It was good.", "So slow!"]], {"food"})
+    with pytest.raises(bench.UsageError, match="fixed must be one of 'query', 'passage', '0', '1'"):
+        bench.Explainer(model, by="word", fixed="title")(frame)
+    with pytest.raises(bench.UsageError, match="these texts are not pairs"):
+        bench.Explainer(length, fixed=fixed)(LINES)

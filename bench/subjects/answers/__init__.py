@@ -1,0 +1,1 @@
+"""A language model's answer, explained by the sources in its context."""

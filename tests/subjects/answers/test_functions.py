@@ -1,0 +1,91 @@
+"""Served and paid models, as functions of rows or of texts."""
+
+import re
+import warnings
+
+import numpy as np
+import pytest
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import bench
+from bench.subjects.text import functions
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* will ask the function")
+WORDS = list("abcdefghijkl")
+
+
+class Served:
+    """Scores a text, or a row's context, by its length."""
+
+    def __init__(self, failing=(), noise=0.0):
+        self.paid, self.calls, self.failing = [], 0, failing
+        self.noise, self.draws = noise, np.random.default_rng(0)
+
+    def __call__(self, rows):
+        self.calls += 1
+        if self.calls in self.failing:
+            raise ConnectionError("too many requests")
+        self.paid += map(repr, rows)
+        texts = [row["context"] if isinstance(row, dict) else row for row in rows]
+        lengths = [len("".join(text).replace(" ", "")) for text in texts]
+        return lengths + self.noise * self.draws.normal(size=len(rows))
+
+
+@pytest.fixture(autouse=True)
+def no_waits(monkeypatch):
+    monkeypatch.setattr(functions, "WAITS", (0, 0, 0))
+
+
+@pytest.mark.parametrize("method", [None, "contextcite[alpha=1e-6]"])
+@pytest.mark.parametrize("form", [" ".join, list])
+def test_a_function_gets_the_users_rows_without_some_sources(form, method, row, sources):
+    served = Served()
+    row |= {"context": form(sources), "user": 7}
+    one = bench.Explainer(served, method=method)([row])[0]
+    assert one.values == pytest.approx([len(text.replace(" ", "")) for text in sources], abs=1e-3)
+    assert {repr(row), repr(row | {"context": form(sources[1::2])})} <= set(served.paid)
+    assert list(one.citations(1).iloc[0][["sentence", "source"]]) == [row["answer"], sources[0]]
+
+
+@pytest.mark.parametrize("kind", ["rows", "texts"])
+def test_nothing_is_asked_twice_and_the_calls_are_announced_first(kind, row):
+    served, said = Served(), []
+    rows = [row, row] if kind == "rows" else ["so so good", " ".join(WORDS), "so good"]
+    explainer = bench.Explainer(served)
+    with warnings.catch_warnings(action="always"):
+        warnings.showwarning = lambda text, *_: said.append((str(text), len(served.paid)))
+        explainer(rows)
+    count = len(served.paid)
+    ((text, before),) = said
+    assert before <= len(rows) < count <= int(re.search(r"at most (\d+) scores", text)[1])
+    explainer(rows[::-1])
+    assert len(set(served.paid)) == len(served.paid) == count
+
+
+def test_a_failed_call_is_tried_again_and_the_paid_ones_are_kept():
+    served, text = Served(failing=[2, 3, *range(6, 10)]), " ".join(WORDS)
+    explainer = bench.Explainer(served, batch=8)
+    with pytest.raises(bench.UsageError, match=r"failed 4 times: .*too many requests"):
+        explainer([text])
+    assert explainer([text]).values[0] == pytest.approx([1] * 12, abs=1e-2)
+    assert len(set(served.paid)) == len(served.paid)
+
+
+def test_noise_is_put_up_with_and_shows_in_the_errors():
+    texts = [" ".join(word + last for word in WORDS) for last in "mnopqr"]
+    found = bench.Explainer(Served(noise=0.05))(texts)
+    real, claimed = np.sqrt(np.mean((found.values - 2) ** 2)), np.sqrt(np.mean(found.errors**2))
+    assert 0.5 < real / claimed < 2 and claimed < 0.05
+    assert bench.Explainer(Served())(texts[:1]).errors.max() < 1e-6
+
+
+def test_a_model_that_is_fitted_again_inside_the_function_is_noticed():
+    texts = ["good film", "bad film"]
+    pipeline = make_pipeline(CountVectorizer(), LogisticRegression()).fit(texts, [1, 0])
+    explainer = bench.Explainer(lambda some: pipeline.decision_function(some))
+    assert np.array_equal(explainer(texts).values, explainer(texts).values)
+    pipeline.fit(texts, [0, 1])
+    with pytest.raises(bench.UsageError, match="the model has changed"):
+        explainer(texts)

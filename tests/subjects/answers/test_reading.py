@@ -1,0 +1,81 @@
+"""Files of questions, good and bad, through the commands."""
+
+import gzip
+import json
+
+import pandas as pd
+import pytest
+
+import bench
+from bench.cli import main
+
+
+@pytest.fixture(scope="module")
+def folder(tiny, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    for part in tiny():
+        part.save_pretrained(folder)
+    return folder
+
+
+def explain(folder, path, *more):
+    out = path.with_name("out.csv")
+    status = main(["explain", f"--model=hf:{folder}", f"--data={path}", f"--out={out}", *more])
+    return pd.read_csv(out, dtype={"key": str}) if status == 0 else None
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.JSONL.gz", "a.csv", "a.parquet", "a.xlsx"])
+def test_a_file_gives_what_its_rows_give(name, folder, row, tmp_path):
+    rows = [row | {"key": "007"}, row | {"key": "x", "context": "Café\u2028bar.", "answer": "007"}]
+    path, frame = tmp_path / name, pd.DataFrame(rows)
+    if "jsonl" in name.lower():
+        lines = "".join(json.dumps(one, ensure_ascii=False) + "\r\n" for one in rows)
+        content = lines.encode("utf-8-sig")
+        path.write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    else:
+        writers = {".csv": frame.to_csv, ".parquet": frame.to_parquet, ".xlsx": frame.to_excel}
+        writers[path.suffix](path, index=False)
+    found, expected = explain(folder, path, "--id=key"), bench.Explainer(f"hf:{folder}")(frame)
+    assert list(found.key) == ["007"] * 4 + ["x"]
+    assert list(found.feature) == [*expected[0].feature_names, "Café\u2028bar."]
+    values = [*expected[0].values, *expected[1].values]
+    assert list(found.attribution) == pytest.approx(values, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ('{"question": "Why?"}', "has no context"),
+        ('{"context": " ", "question": "Why?"}', "has an empty context"),
+        ('{"context": [], "question": "Why?"}', "has no context"),
+        ('{"context": [{"text": "So."}], "question": "Why?"}', "has a value of type dict as its"),
+        ('{"context": "So.", "question": "Why?", "answer": ""}', "has an empty answer"),
+        ('{"context": "So."}', "has no question"),
+        ('{"context": "So \\ud83d.", "question": "Why?"}', "has half of a surrogate pair"),
+        ('{"messages": [{"role": "user", "content": "Why?"}]}', "has no context"),
+        ('{"messages": [{"role": "system", "content": "So."}]}', "must end its messages"),
+        ('{"messages": ["Why?"]}', "must have its messages as a list"),
+        ('["So.", "Why?"]', "must hold a context and a question"),
+        ("{'context': 'So.'}", "is not JSON"),
+        pytest.param("[" * 100_000, "is not JSON", id="deep"),
+    ],
+)
+def test_a_bad_row_is_named_by_its_line(line, message, folder, row, tmp_path, capsys):
+    (tmp_path / "a.jsonl").write_text(f"{json.dumps(row)}\n\n{line}\n")
+    assert explain(folder, tmp_path / "a.jsonl") is None
+    assert f"a.jsonl: line 3 {message}" in " ".join(capsys.readouterr().err.split())
+
+
+def test_after_an_empty_line_the_output_gives_each_rows_line(folder, row, tmp_path):
+    (tmp_path / "a.jsonl").write_text(f"{json.dumps(row)}\n\n{json.dumps(row)}\n")
+    assert list(explain(folder, tmp_path / "a.jsonl").line.unique()) == [1, 3]
+
+
+def test_an_encoder_decoder_loads_from_a_folder(tiny, row, tmp_path):
+    model, tokenizer = tiny("t5")
+    model.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
+    expected = bench.explain(model, [row], tokenizer=tokenizer)
+    assert bench.explain(f"hf:{tmp_path}", [row]).allclose(expected)
+    with pytest.raises(bench.UsageError, match="a context and a question"):
+        bench.explain(f"hf:{tmp_path}", ["The door is blue."])

@@ -38,7 +38,7 @@ def top_k_drop(evaluation: bench.Evaluation, *, k: bench.Count = 3) -> Tensor:
     per_row=True,
     takes="features",
     passes=lambda problem, players, subsets: subsets,
-    shares="halves",
+    shares="kept at random",
 )
 @ignoring_padding
 def rank_correlation(

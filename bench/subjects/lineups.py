@@ -32,3 +32,8 @@ IMAGES = replace(
     methods="deeplift-complete,gradcam,gradient-x-input,libragrad,attention-rollout,"
     "guided-backprop,ig[steps=16],perturbation,shapley-gp[budget=128],rise[budget=128]",
 )
+ANSWERS = Lineup(
+    "attention-gates,attention,perturbation,contextcite,gradient-x-input,shapley-gp",
+    "faithfulness,rank_correlation[subsets=12],top_k_drop",
+    "sparseness",
+)

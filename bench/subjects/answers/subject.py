@@ -14,6 +14,7 @@ from bench.core.case import Case, Shown
 from bench.core.problem import Problem
 from bench.core.removal import Filling
 from bench.errors import UsageError, describe
+from bench.subjects import lineups
 from bench.subjects.files.source import Source
 from bench.subjects.models.estimators import Predictor, estimator_of
 from bench.subjects.options import Options, is_path
@@ -50,6 +51,10 @@ class Answers(Subject):
         super().__init__(recipe)
         unfit = "background", "shape", "group", "groups", "processor", "output", "as_text"
         self.options.refuse("answers", *unfit)
+
+    @property
+    def lineup(self) -> lineups.Lineup:
+        return lineups.ANSWERS
 
     def removal_of(self, options: Options) -> Filling:
         if options.baseline is not None and options.word != "delete":
@@ -174,6 +179,7 @@ class AnsweringFunction(Answers):
     """A function from a list of rows, each without some of its sources, to their scores."""
 
     asked: functions.Asked
+    travels = False  # a worker would not know what has been asked
 
     @classmethod
     def recognises(cls, model: Any, data: Any, options: Options) -> bool:

@@ -318,6 +318,7 @@ class Strings(Texts):
         self.original = model
         if estimator_of(model) is None:
             self.asked = model = functions.Asked(model)
+            self.travels = False  # a worker would not know what has been asked
         answer = partial(functions.answer, texts=_as_given(recipe.sample.first(3)[0]))
         predictor = predictor_of(model, options.output)
         is_method = model is not predictor.owner

@@ -18,6 +18,25 @@ from bench.registry.entries import METHODS, METRICS, TASKS
 ROOT = Path(__file__).parents[1]
 
 
+def pytest_addoption(parser):
+    parser.addoption(
+        "--targets",
+        action="store_true",
+        help="with --benchmark-only: also compare with peers, and check every target",
+    )
+
+
+def pytest_configure(config):
+    """A bare `pytest --benchmark-only` times methods on tasks, and holds them to no bound."""
+    if config.getoption("targets") and not config.getoption("benchmark_only"):
+        raise pytest.UsageError("--targets goes with --benchmark-only")
+    no_path_given = config.args_source != pytest.Config.ArgsSource.ARGS
+    if config.getoption("benchmark_only") and no_path_given:
+        folder = ROOT / "tests" / "benchmarks"
+        chosen = folder if config.getoption("targets") else folder / "test_every_method.py"
+        config.args = [str(chosen)]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """One cache for the whole test run, shared by its workers, and never the user's own."""

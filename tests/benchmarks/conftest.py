@@ -1,4 +1,6 @@
 import math
+import subprocess
+import sys
 import time
 from functools import partial
 
@@ -24,6 +26,13 @@ def cpu_seconds(call):
     start = time.process_time()
     result = call()
     return time.process_time() - start, result
+
+
+@pytest.fixture(scope="session")
+def torch_import():
+    """The CPU seconds in which a new process imports torch: the unit for work that has no peer."""
+    command = [sys.executable, "-c", "import time, torch; print(time.process_time())"]
+    return min(float(subprocess.check_output(command)) for _ in range(3))
 
 
 @pytest.fixture

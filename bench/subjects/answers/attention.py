@@ -23,7 +23,7 @@ from .questions import Question
 
 _SOFTMAXES = (functional.softmax, torch.softmax, Tensor.softmax)
 _BLOCK = 1024  # tokens that are read at a time, since the gates take a number for each pair
-_LEAK = 0.05  # of a source's effect may pass its closed gate, for rounding
+_LEAK = 0.05  # the most of a source's effect that may pass its closed gate, in rough arithmetic
 
 
 @dataclass(frozen=True)
@@ -109,15 +109,16 @@ def why_not_gated(network: LanguageModel, question: Question) -> str | None:
             if not opened.requires_grad:
                 return "its attention is not computed by torch's softmax or fused attention"
             torch.autograd.grad(opened.sum(), gate)
-        other, closed = replace(context, prompt=changed).read(1.0), torch.zeros_like(gate)
-        leak = (context.gated(closed) - other.gated(closed)).abs().max()
+        other = replace(context, prompt=changed).read(1.0)
+        closed, closed_changed = (one.gated(torch.zeros_like(gate)) for one in (context, other))
     except Skip as reason:
         return str(reason)
     except Exception as error:
         return f"it fails under a gate ({describe(error)})"
     if not network.agree(opened.detach(), own):
         return "an open gate changes its answer"
-    if not leak <= _LEAK * (own - own_changed).abs().max() + 1e-6:
+    leak, effect = (closed - closed_changed).abs().max(), (own - own_changed).abs().max()
+    if not (network.agree(closed, closed_changed) and leak <= _LEAK * effect + 1e-6):
         return "a source still reaches the answer through a closed gate"
     return None
 

@@ -88,7 +88,9 @@ class Prompts:
         text = self.text(question, present)
         marks = map(_marked, question.sources, range(len(question.sources)))
         pieces = _MARKED.split(self.text(question.with_sources(list(marks)), present))
-        ends, owners, length = [], [], 0
+        ends: list[int] = []
+        owners: list[int] = []
+        length = 0
         for before, mark, source in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=False):
             owner = ord(mark) - _FIRST_MARK
             ends += [length + len(before), length := length + len(before) + len(source)]

@@ -163,7 +163,8 @@ def test_bfloat16_weights_run_as_float32_on_a_cpu_without_it(tiny, row, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("name", "cause"), [("mamba", "not computed"), ("falcon-h1", "closed gate")]
+    ("name", "cause"),
+    [("mamba", "not computed"), ("falcon-h1", "closed gate"), ("lfm2", "closed gate")],
 )
 def test_a_model_that_cannot_be_gated_is_skipped_and_has_another_default(name, cause, tiny, row):
     model, tokenizer = tiny(name)

@@ -164,8 +164,11 @@ def test_on_a_background_gp_beats_the_whole_background_for_each_coalition():
         network(12), normal(8, 12), background=normal(16, 12, seed=2), averaged=True
     )
     exact = run("shapley-exact", problem)
-    ours, theirs = (run(f"{name}[budget=2048]", problem) for name in ("shapley-gp", "kernelshap"))
-    assert 3 * error(ours, exact) < error(theirs, exact)
+    ours, theirs = (
+        sum(error(run(f"{name}[budget=2048]", problem, seed=seed), exact) for seed in range(4))
+        for name in ("shapley-gp", "kernelshap")
+    )
+    assert 3 * ours < theirs
 
 
 @pytest.mark.parametrize(
@@ -226,3 +229,16 @@ def test_set_ups_are_kept_only_on_request_and_within_their_bound(monkeypatch):
         for seed in (1, 0):
             run("shapley-gp", problem, seed=seed)
     assert len(fits) == 5
+
+
+@pytest.mark.parametrize("features", [1, 2, 5, 14])
+@pytest.mark.parametrize("averaged", [False, True])
+def test_kernelshap_gives_the_values_of_shaps_own_loop_from_as_many_model_rows(features, averaged):
+    inputs, background = normal(5, features), normal(3, features, seed=2)
+    inputs[1, 1:3] = 0  # fewer players on a baseline of zeros
+    problem = bench.Problem(network(features), inputs, 0.0, background, averaged=averaged)
+    ours, theirs = RowCounter(), RowCounter()
+    found = run("kernelshap[budget=300]", problem, counter=ours)
+    expected = run("kernelshap[budget=300,stock=true]", problem, counter=theirs)
+    torch.testing.assert_close(found, expected, rtol=0, atol=1e-10)
+    assert ours.rows == theirs.rows

@@ -1,10 +1,11 @@
 """SHAP's PartitionExplainer, which is SHAP's own choice for text and images.
 
-It gives Owen values on a binary tree of the features, and opens the largest branches first. As in
-`kernelshap`, the explainer sees only which players are present.
+It gives Owen values on a binary tree of the features. SHAP's loop takes one row at a time, and
+costs far more than a small model, so the default does the same search on many rows at once. As in
+`kernelshap`, SHAP sees only which players are present.
 """
 
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -14,12 +15,10 @@ from torch import Tensor
 import bench
 from bench.core import coalitions
 from bench.core.coalitions import Game, Solver
-from bench.shapley import background, budgets, draws, solvers
+from bench.shapley import background, budgets, draws, owen, solvers
+from bench.shapley.owen import Tree
 
 from ._shared.rebinding import drawing_from
-
-Tree = NDArray[np.float64]
-"""As SciPy's linkage: for each join, its two branches, its height and how many players it holds."""
 
 COALITIONS = 500  # SHAP's own default
 COSTLY_COALITIONS = 128
@@ -37,48 +36,64 @@ def _passes(problem: bench.Problem, players: int, budget: int | None) -> int:
 
 
 @bench.method("partitionshap", takes="features", passes=_passes)
-def partitionshap(problem: bench.Problem, *, budget: bench.Count | None = None) -> Tensor:
+def partitionshap(
+    problem: bench.Problem, *, budget: bench.Count | None = None, stock: bool = False
+) -> Tensor:
     """SHAP's PartitionExplainer: Owen values on a tree of neighbouring or correlated features.
 
     budget: model rows for each explained row. A coalition takes one for each row of the reference.
         By default there are at most 500 coalitions, or 128 on text and images.
+    stock: run SHAP's own loop, which gives the same values.
     """
-    from shap import PartitionExplainer
-
     count, reference = _coalitions(problem, budget), background.size(problem)
     places, columns = _places(problem), _columns(problem)
-    state = np.random.RandomState(0)
+    explain = _through_shap if stock else owen.values
 
-    class Explainer(PartitionExplainer):
-        owen = drawing_from(state, PartitionExplainer.owen)  # it breaks ties at random
+    @lru_cache(maxsize=64)
+    def tree_of(*features: int) -> tuple[Tree, int]:
+        """With the coalitions that it takes."""
+        own = list(features)
+        tree = _halving(places[own]) if columns is None else _by_correlation(columns[own])
+        return tree, min(count - count % 2, owen.most_coalitions(tree))
 
-    def explain_row(game: Game) -> Tensor:
+    def solve(game: Game) -> Tensor:
         if game.size == 1:
             return game.values(torch.tensor([[False], [True]])).double().diff()
-        own = game.features[0].cpu().numpy()
-        tree = _halving(places[own]) if columns is None else _by_correlation(columns[own])
-        state.seed(int(draws.row_keys(game)))
-        return _explain_row(Explainer, game, tree, count - count % 2)
+        trees, counts = zip(*(tree_of(*own) for own in game.features.tolist()), strict=True)
+        solvers.check_entries(game.size, max(counts) * reference, reference)
+        return explain(game, list(trees), max(counts))
 
     def solver_for(players: int) -> Solver:
         if players > solvers.MOST_PLAYERS:
             limit = f"the limit is {solvers.MOST_PLAYERS:,}"
             raise bench.Skip(f"{solvers.in_words(players, reference)} are too many; {limit}")
         solvers.check_budget(players, budget or count * reference, 4 * reference, reference)
-        return solvers.row_by_row(explain_row)
+        return solvers.in_parts(solve, count + count * players // 64)
 
     return coalitions.solve(problem, solver_for)
 
 
-def _explain_row(kind: Any, game: Game, tree: Tree, count: int) -> Tensor:
+def _through_shap(game: Game, trees: list[Tree], count: int) -> Tensor:
+    from shap import PartitionExplainer
     from shap.maskers import Partition
 
-    def worth(present: NDArray[np.float64]) -> NDArray[np.float64]:
-        return game.values(torch.from_numpy(present))[0].cpu().double().numpy()
+    state = np.random.RandomState(0)
 
-    explainer = kind(worth, Partition(np.zeros((1, game.size)), clustering=tree))
-    found = explainer(np.ones((1, game.size)), max_evals=count, silent=True)
-    return torch.from_numpy(found.values)
+    class Explainer(PartitionExplainer):
+        owen = drawing_from(state, PartitionExplainer.owen)  # it breaks ties at random
+
+    def explain_row(row: Game, tree: Tree) -> Tensor:
+        def worth(present: NDArray[np.float64]) -> NDArray[np.float64]:
+            return row.values(torch.from_numpy(present))[0].cpu().double().numpy()
+
+        state.seed(int(draws.row_keys(row)))
+        explainer = Explainer(worth, Partition(np.zeros((1, row.size)), clustering=tree))
+        found = explainer(np.ones((1, row.size)), max_evals=count, silent=True)
+        return torch.from_numpy(found.values)
+
+    return torch.cat(
+        [explain_row(game.take(slice(row, row + 1)), tree) for row, tree in enumerate(trees)]
+    )
 
 
 def _places(problem: bench.Problem) -> NDArray[np.float64]:

@@ -85,14 +85,15 @@ def test_gp_against_kernelshap_on_the_bidder(budget, benchmark, ratio):
     problem = trained_bidder(20)
     benchmark.pedantic(run, (f"shapley-gp[budget={budget}]", problem), rounds=1)
 
-    def seconds(method, part):
+    def seconds(spec, part):
         start = time.process_time()
-        run(f"{method}[budget={budget}]", part)
+        run(spec, part)
         return time.process_time() - start
 
-    ours = min(seconds("shapley-gp", problem) for _ in range(3))
+    ours = min(seconds(f"shapley-gp[budget={budget}]", problem) for _ in range(3))
     # KernelExplainer takes a row at a time, so its time on 1,000 rows is 20 times that on 50.
-    theirs = 20 * min(seconds("kernelshap", problem.take(slice(50))) for _ in range(2))
+    stock = f"kernelshap[budget={budget},stock=true]"
+    theirs = 20 * min(seconds(stock, problem.take(slice(50))) for _ in range(2))
     ratio(f"({ours:.3g} s against {theirs:.3g} s) times faster", theirs / ours, at_least=40)
 
 
@@ -106,6 +107,18 @@ def test_lime_against_captums_loop(race):
     problem = trained_bidder(20).take(slice(8))
     race(
         lambda: run("lime", problem), lambda: run("lime[stock=true]", problem), faster=20, rounds=2
+    )
+
+
+@pytest.mark.parametrize(("method", "faster"), [("kernelshap", 20), ("partitionshap", 15)])
+def test_batches_against_shaps_own_loop(method, faster, race):
+    problem = trained_bidder(20).take(slice(200))
+    run(f"{method}[stock=true]", problem.take(slice(1)))  # SHAP compiles its masks
+    race(
+        lambda: run(method, problem),
+        lambda: run(f"{method}[stock=true]", problem),
+        faster=faster,
+        rounds=2,
     )
 
 
@@ -149,7 +162,8 @@ def test_against_the_bare_cost(method, kind, race):
         ("shapley-exact", 70),
         ("shapley-gp[budget=256]", 1100),
         ("shapley-sampling", 700),
-        ("kernelshap[budget=128]", 40),
+        ("kernelshap[budget=128]", 2100),
+        ("partitionshap[budget=128]", 1800),
         ("lime[budget=256]", 1100),
         ("frank-wolfe[steps=3]", 10_000),
     ],

@@ -67,3 +67,24 @@ def test_it_keeps_to_its_budget_and_adds_up(budget):
     assert float(found.sum()) == pytest.approx(float(tangled(inputs)), abs=1e-5)
     with pytest.raises(bench.Skip, match="the least is 4"):
         explain(problem, "partitionshap[budget=3]")
+
+
+def in_steps(rows):
+    """Whole numbers, so that many branches tie."""
+    return (rows > 0).flatten(1)[:, ::2].cumprod(1).sum(1) + (rows.flatten(1).sum(1) > 0).double()
+
+
+@pytest.mark.parametrize("model", [tangled, in_steps])
+@pytest.mark.parametrize("budget", [4, 13, 60, 500, 10**9])
+@pytest.mark.parametrize("tree", ["halving", "correlation"])
+def test_it_gives_the_values_of_shaps_own_loop_from_as_many_model_rows(model, budget, tree):
+    features = 6 if budget > 500 else 27
+    rows = torch.randn(30, features, generator=bench.generator("stock"), dtype=torch.float64)
+    inputs = rows[:6].clone()
+    inputs[1, 2] = inputs[2, 4] = inputs[3, 1:] = 0  # other players, and so other trees
+    problem = bench.Problem(model, inputs, background=rows if tree == "correlation" else None)
+    ours, theirs = RowCounter(), RowCounter()
+    found = explain(problem, f"partitionshap[budget={budget}]", counter=ours)
+    expected = explain(problem, f"partitionshap[budget={budget},stock=true]", counter=theirs)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    assert ours.rows == theirs.rows

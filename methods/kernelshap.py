@@ -68,7 +68,7 @@ def kernelshap(
 
 
 def _run_shap(worth: Worth, players: int, count: int, draw: int) -> tuple[Any, Tensor]:
-    """The explainer after its run on `count` coalitions drawn from the seed `draw`, and its values."""
+    """The explainer after a run on `count` coalitions from the seed `draw`, and its values."""
     from shap import KernelExplainer
 
     class Explainer(KernelExplainer):

@@ -27,7 +27,7 @@ HOOK_KIND = "_is_full_backward_hook"
 
 def cpu_has_bfloat16() -> bool:
     """Whether it has instructions for that type. Older releases of torch tell it only for x86."""
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    capabilities: Any = getattr(torch.cpu, "get_capabilities", dict)()
     return bool(capabilities.get("bf16") or torch.cpu._is_avx512_bf16_supported())
 
 

@@ -98,7 +98,7 @@ def _worth(game: Game, present: NDArray[np.bool_]) -> NDArray[np.float64]:
 
 
 def _shuffled(game: Game, count: int) -> Index:
-    """(rows, count): the ranks of the numbers that SHAP draws for ties, from each row's own seed."""
+    """(rows, count): the ranks of the numbers that SHAP draws for ties, from each row's seed."""
     state, ranks = np.random.RandomState(0), np.empty((len(game.rows), count), np.intp)
     for row, key in zip(ranks, draws.row_keys(game).tolist(), strict=True):
         state.seed(key)

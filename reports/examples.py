@@ -103,6 +103,5 @@ def _shown(row: Row, is_text: bool) -> rows.Row:
         image = Image.open(io.BytesIO(row.picture), formats=["PNG", "JPEG"])
         pixels = np.asarray(image.convert("RGB"))
     numbers = None if row.numbers is None else np.array(row.numbers, dtype=float)
-    return rows.Row(
-        row.title, row.target, row.output, is_text, row.names, row.cells, pixels, numbers
-    )
+    shown = row.names, row.cells, pixels, numbers, row.question, row.answer
+    return rows.Row(row.title, row.target, row.output, is_text, *shown)

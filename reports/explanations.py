@@ -38,6 +38,8 @@ def of_row(explanations: list[Explanation], top: int = rows.TOP) -> Picture:
         cells=None if shown.cells is None else list(shown.cells),
         pixels=None if shown.pixels is None else shown.pixels.numpy(force=True),
         numbers=None if shown.numbers is None else shown.numbers.numpy(force=True),
+        question=shown.question,
+        answer=shown.answer,
         explains=first.explains,
     )
     return rows.draw(row, answers, top)

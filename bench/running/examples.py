@@ -125,6 +125,8 @@ def row_of(case: Case, position: int, output: float, start: float) -> Row:
         target=target,
         output=output,
         start=start,
+        question=shown.question,
+        answer=shown.answer,
     )
     if is_image(case):
         pixels = pixels_of(case.problem.inputs[position]) if shown.pixels is None else shown.pixels

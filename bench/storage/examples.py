@@ -29,7 +29,8 @@ class Row(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     position: its place in the case. title: what the user calls it.
     target: the name of the explained output, where the model has several.
     output, start: that output on the row, and on the reference.
-    names, cells, numbers: as in `Shown`. picture: for an image, a PNG or JPEG file.
+    names, cells, numbers, question, answer: as in `Shown`.
+    picture: for an image, a PNG or JPEG file.
     """
 
     position: int
@@ -41,6 +42,8 @@ class Row(BaseModel, ser_json_bytes="base64", val_json_bytes="base64"):
     cells: list[str] | None = None
     numbers: list[list[float | None]] | None = None
     picture: bytes | None = None
+    question: str | None = None
+    answer: str | None = None
 
 
 class About(BaseModel):

@@ -24,7 +24,7 @@ class Outputs:
     """What a model returns for one row.
 
     shape: before it is flattened.
-    about: what the numbers are, in a few words: "predict_proba", "the logits".
+    about: what the numbers are, in a few words: "the probability", "the logits".
     classes: their labels.
     default: what is explained where no target is given. With "none", one must be.
     are_classes: they are known to be classes, although they have no labels.

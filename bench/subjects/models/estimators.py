@@ -21,6 +21,12 @@ OUTPUTS = ("probability", "margin", "prediction")
 FLOOR = 1e-9  # stands for a probability of exactly 0, such as a forest's, in a logarithm
 _BOOSTED = ("BaseGradientBoosting", "BaseHistGradientBoosting")
 _METHODS = {"predict_proba": "probability", "decision_function": "margin", "predict": "prediction"}
+_IN_WORDS = {
+    "predict": "the prediction",
+    "predict_proba": "the probability",
+    "predict_log_proba": "the log-probability",
+    "decision_function": "the decision function",
+}
 
 
 def wrapped(model: Any) -> Any:
@@ -183,12 +189,14 @@ def _chosen(model: Any, owner: Any) -> Predictor:
     final, options = final_step(owner), {}
     if boosters.is_native(owner):
         method, classes = "predict", boosters.native_classes(owner)
-        output, about = ("probability", "the probabilities") if classes else ("prediction", method)
+        output = "probability" if classes else "prediction"
+        about = f"the {output}"
         if classes and boosters.library_of(owner) == "catboost":
             options = {"prediction_type": "Probability"}
     else:
         bound = getattr(model, "__self__", None) is owner
-        method = about = model.__name__ if bound else default_method(owner)
+        method = model.__name__ if bound else default_method(owner)
+        about = _IN_WORDS.get(method, method)
         output, classes = _METHODS.get(method, "prediction"), _classes(owner)
         if method == "predict" and _has_several_labels(owner):
             raise UsageError(
@@ -289,8 +297,8 @@ def _exact_margins(predictor: Predictor, separate: bool) -> Iterator[Predictor]:
     elif hasattr(owner, "decision_function"):
         factor = 2 if getattr(final, "loss", None) == "exponential" else 1
         logits = replace(logits, method="decision_function", factor=factor)
-        yield replace(logits, about="decision_function")
-        yield replace(logits, about="decision_function", separate=True)
+        yield replace(logits, about=_IN_WORDS["decision_function"])
+        yield replace(logits, about=_IN_WORDS["decision_function"], separate=True)
     if hasattr(owner, "predict_log_proba") and not separate:
         yield replace(predictor, method="predict_log_proba", source="log-probabilities")
 

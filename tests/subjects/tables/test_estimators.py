@@ -58,7 +58,11 @@ def test_a_pipeline_on_its_frame_its_csv_and_later_rows(people, score, through_c
     agrees(model, people, expected)
     adapted = agrees(model, through_csv(people).iloc[:, ::-1], expected)
     assert adapted.codes == ("size", "plan", "town")
-    assert (adapted.output, adapted.about, adapted.classes) == ("prediction", "predict", None)
+    assert (adapted.output, adapted.about, adapted.classes) == (
+        "prediction",
+        "the prediction",
+        None,
+    )
     assert adapted.original is model
     whole = adapted.encode(people)
     later = people.rename(columns=str.upper).assign(more=1)

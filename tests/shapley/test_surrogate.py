@@ -202,6 +202,7 @@ def test_the_errors_include_that_of_the_sample_which_a_small_budget_affords():
     missed = torch.cat([answer.values for answer in answers]) - (inputs - population.mean())
     errors = torch.cat([answer.errors for answer in answers])
     assert 0.4 < missed.square().sum() / errors.square().sum() < 2
+    assert "600 of the 20,000 background rows" in answers[0].notes[0]
 
 
 @pytest.mark.parametrize(("budget", "rows"), [(25, 200), (25, 5000), (300, 200), (300, 9000)])

@@ -47,7 +47,13 @@ def attribution(problem: Problem, budget: int) -> Attribution:
     bases = problem.inputs.new_empty(count)
     for at in range(count):
         values[at], errors[at], bases[at] = estimator.explain(problem.take(slice(at, at + 1)))
-    return Attribution(values, bases, errors=errors, on_population=True)
+    notes = []
+    if (surveyed := len(estimator.survey.rows)) < len(problem.population):
+        notes.append(
+            f"its budget affords a random sample of {surveyed:,} of the {estimator.total:,} "
+            "background rows; the base value is their mean, and the errors include that"
+        )
+    return Attribution(values, bases, tuple(notes), errors=errors, on_population=True)
 
 
 class _Estimator:

@@ -15,6 +15,7 @@ from bench.registry.entries import METHODS, METRICS, TASKS
 from bench.storage.records import OF_ROWS, CellRecord, Manifest, TaskRecord
 
 WITHHELD = "(the message is in examples.html)"
+# The core's own reasons, which it also gives for a plugin. One that is reworded is withheld.
 _SAFE_SKIPS = (
     "needs gradients, which",
     "needs a torch module, which",

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SHOWN = 10  # features, where one row is printed
+_UNCITED: tuple[Any, ...] = None, None, None, 0.0  # a rank, position, source and attribution
 
 
 @dataclass(frozen=True)
@@ -299,7 +300,7 @@ class Explanation:
             for at, sentence in enumerate(sentences):
                 cited = enumerate(best.features[best.rows == at].tolist(), 1)
                 own = [(rank, one, shown.names[one], values[at, one]) for rank, one in cited]
-                lines += [(keys[row], sentence, *line) for line in own or [(None,) * 3 + (0.0,)]]
+                lines += [(keys[row], sentence, *line) for line in own or [_UNCITED]]
         label = rows.id_name or "row"
         ours = "sentence", "rank", "position", "source", "attribution"
         columns = [label, *(unlike(name, [label]) for name in ours)]

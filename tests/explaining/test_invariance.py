@@ -67,8 +67,8 @@ def gap(explainer, rows):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_row_does_not_depend_on_its_company(kind, subject):
     model, options, rows = subject
-    case = explained(bench.Explainer(model, method="random", **options), rows).case
-    defaults = [method.label for method in own.default_methods(case.scored_problem)]
+    call = explained(bench.Explainer(model, method="random", **options), rows)
+    defaults = [one.label for one in own.default_methods(call.subject, call.case.scored_problem)]
     assert DEFAULTS[kind] <= set(defaults)
     has_gradients = "deeplift-complete" in defaults
     estimators = [spec for spec in ESTIMATORS if has_gradients or spec != "shapley-gradient"]

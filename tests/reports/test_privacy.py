@@ -39,7 +39,8 @@ def test_no_cell_of_a_table_is_in_the_report_whoever_quotes_it(run_own, tmp_path
             raise errors[how](cell)
         return bench.Attribution(problem.inputs * 0, notes=(cell,))
 
-    methods = "perturbation,ig,quotes[how=[note,raise,refuse,skip]]"
+    bench.method("slopes", needs=("gradients",))(lambda problem: problem.inputs)
+    methods = "perturbation,slopes,quotes[how=[note,raise,refuse,skip]]"
     report, examples = pages(run_own(model, tmp_path / "rows.csv", methods))
     assert "MARKER" not in report
     assert "7654321" not in report.replace(",", "")

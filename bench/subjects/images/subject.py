@@ -54,6 +54,7 @@ class Images(Array):
     def sampled(
         cls, model: Any, data: Any, options: Options, size: Size, stack: ExitStack
     ) -> tuple[Source, Sample]:
+        """As any subject's, where `Numbers` would read a table and its population."""
         source = stack.enter_context(cls.open(model, data, options))
         return source, draw(source, size)
 

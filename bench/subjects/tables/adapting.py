@@ -438,7 +438,11 @@ def _require_own_answer(table: TableModel, sample: Sample, own: Tensor, trial: T
 
 
 def agree(first: Tensor, second: Tensor) -> bool:
-    """Whether two answers are the same, but for the rounding of float32."""
+    """Whether two answers are the same, but for the rounding of float32.
+
+    Both are of the same rows in one batch, so this is stricter than `checks.first_mismatch`, whose
+    allowance would hide a wrong type in a column of little weight.
+    """
     size = float(second.nan_to_num(0, 0, 0).abs().max())
     return first.shape == second.shape and first.allclose(second, 0, 1e-5 * size, equal_nan=True)
 

@@ -19,6 +19,9 @@ COSTLY_KINDS = ("text", "image")  # where a pass costs far more than any fit
 # A fit's bias is the same on every reference row, and no second draw shows it. On so many rows it
 # is about as large as the noise of their mean.
 BIAS_EQUALS_NOISE = 30
+# A fit starts from each word alone, which says little of its effect in a long text. With fewer
+# drawn pairs than one for so many words, an order and its reverse do better, and need no cubic fit.
+WORDS_FOR_A_PAIR = 8
 
 
 def default_rows(problem: Problem, players: int) -> int:
@@ -91,6 +94,8 @@ def _estimator(problem: Problem, fit: Fit, players: int, each: int) -> Solver:
             return orders.sampler(players, 1)
         return orders.sampler(players, affordable - affordable % 2, paired=True)
     solvers.check_design(players, each)
+    if problem.kind == "text" and each // 2 - players < players / WORDS_FOR_A_PAIR:
+        return orders.sampler(players, 2, paired=True)
     return fit(players, each, draws.seed_of(problem), device)
 
 

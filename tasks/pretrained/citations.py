@@ -15,7 +15,7 @@ from . import facts
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _TEMPLATE = "{% for m in messages %}<{{ m.role }}> {{ m.content }} <end> {% endfor %}<assistant>"
-# How strongly the tiny model favours a word that it has read. Much more would starve all other words.
+# How strongly the tiny model favours a word that it has read. Much more starves all other words.
 _COPYING = 0.5
 
 

@@ -12,6 +12,9 @@ import pandas as pd
 import pytest
 import torch
 from scipy import stats
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 
 import bench
 from bench.core import coalitions
@@ -175,3 +178,33 @@ def test_a_run_is_mostly_the_models_own_passes(benchmark, ratio, distilbert, tmp
     clocks = notes.groupby("process").clock
     total = (clocks.max() - clocks.min()).sum()
     ratio(f"share of {total:.0f} CPU seconds in passes", notes.spent.sum() / total, at_least=0.8)
+
+
+@pytest.mark.filterwarnings("ignore:.* will ask the function")
+def test_a_black_box_keeps_step_with_its_model_on_long_texts(benchmark, ratio):
+    """The model is tf-idf, so cheap that any work of ours shows. It needs no hub."""
+    pipeline = make_pipeline(TfidfVectorizer(), LogisticRegression())
+    pipeline.fit(TEXTS, np.arange(len(TEXTS)) % 2)
+    words, draws, in_model = " ".join(TEXTS).split(), np.random.default_rng(0), []
+
+    def model(texts):
+        begun = time.process_time()
+        scores = pipeline.decision_function(texts)
+        in_model.append(time.process_time() - begun)
+        return scores
+
+    def seconds(length, count):
+        """For each text: in all, and in the model."""
+        texts = [" ".join(draws.choice(words, length)) for _ in range(count)]
+        in_model.clear()
+        begun = time.process_time()
+        explainer(texts)
+        return np.array([time.process_time() - begun, sum(in_model)]) / count
+
+    explainer = bench.Explainer(model)
+    seconds(100, 1)
+    short, long = seconds(100, 10), benchmark.pedantic(seconds, (1000, 3), rounds=1)
+    ours, models = long / short
+    what = f"from 100 words to 1,000, {ours:.3g} times the time, and the model {models:.3g}: ratio"
+    ratio(what, ours / models, at_most=1.2)
+    ratio("on 1,000 words, times the model's own time", long[0] / long[1], at_most=3)

@@ -27,6 +27,7 @@ REMEMBERED = 500_000  # answers, which take about 130 MB
 WAITS = (0.25, 1.0, 4.0)  # seconds before each retry
 _BUGS = (AssertionError, AttributeError, LookupError, NameError, TypeError, UsageError)
 _LEAST_RESIDUALS = 4
+_SINGULAR = 1e-4  # a Cholesky pivot of a matrix of counts that is this small is rounding
 
 
 class Asked:
@@ -137,15 +138,16 @@ def errors(case: Case) -> Tensor:
     found = torch.zeros_like(problem.inputs)
     for row, plays in enumerate(problem.inputs != 0):
         seen = problem.adapter.seen[row]
-        design = torch.tensor([[*present, 1] for present in seen], dtype=torch.float64)
-        design = design[:, [*plays.tolist(), True]]
+        present = np.frombuffer(b"".join(seen), bool).reshape(len(seen), -1)[:, plays.numpy()]
+        design = torch.from_numpy(np.column_stack([present, np.ones(len(seen))]))
         column = 0 if case.targets is None else int(case.targets[row])
         outputs = torch.stack(list(seen.values()))[:, column]
         free = len(design) - design.shape[1]
-        if free < _LEAST_RESIDUALS or torch.linalg.matrix_rank(design) < design.shape[1]:
+        lower, fails = torch.linalg.cholesky_ex(design.T @ design)
+        if free < _LEAST_RESIDUALS or fails or lower.diagonal().min() < _SINGULAR:
             found[row, plays] = torch.nan
             continue
-        inverse = torch.linalg.inv(design.T @ design)
+        inverse = torch.cholesky_inverse(lower)
         residuals = outputs - design @ (inverse @ (design.T @ outputs))
         found[row, plays] = (inverse.diagonal()[:-1] * residuals.square().sum() / free).sqrt()
     return found

@@ -7,8 +7,8 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import accumulate, pairwise
+from functools import cache, cached_property
+from itertools import accumulate, compress, pairwise
 from typing import SupportsInt
 
 Span = tuple[int, int]
@@ -67,16 +67,25 @@ class Split:
         return cls([text[start:end] for start, end in found], gaps, text[ends[-1] :])
 
     def keeping(self, present: Sequence[bool]) -> str:
-        pieces: list[str] = []
-        for at, word in enumerate(self.words):
-            if not present[at]:
-                continue
-            gap = self.gaps[at] if pieces else self.gaps[0]
-            # Without its comma, "good,bad" must not become one word.
-            if pieces and not gap and not present[at - 1]:
-                gap = " " * (len(spans(pieces[-1] + word)) == 1)
-            pieces += [gap, word]
-        return "".join(pieces) + self.end
+        """It runs for every coalition of a long text, so it has no loop over all the words."""
+        flags, pieces = bytes(present[: len(self.words)]), self._pieces.copy()
+        if (first := flags.find(True)) < 0:
+            return self.end
+        pieces[first] = self.gaps[0] + self.words[first]
+        for at in self._joinable:  # without its comma, "good,bad" must not become one word
+            if at > first and flags[at] and not flags[at - 1]:
+                before = self.words[flags.rfind(True, 0, at)]
+                pieces[at] = " " * (len(spans(before + pieces[at])) == 1) + pieces[at]
+        return "".join(compress(pieces, flags)) + self.end
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return [gap + word for gap, word in zip(self.gaps, self.words, strict=False)]
+
+    @cached_property
+    def _joinable(self) -> list[int]:
+        """The words that start with neither white space nor a sign that stands alone."""
+        return [at for at, piece in enumerate(self._pieces) if _kind(piece[0]) not in " s"]
 
 
 def keeping(texts: Sequence[Split], present: Sequence[bool]) -> list[str]:

@@ -245,3 +245,23 @@ def test_a_fixed_text_of_a_pair_is_never_removed(fixed):
         bench.Explainer(model, by="word", fixed="title")(frame)
     with pytest.raises(bench.UsageError, match="these texts are not pairs"):
         bench.Explainer(length, fixed=fixed)(LINES)
+
+
+def test_a_long_text_is_not_judged_by_its_words_alone():
+    """This model changes most on single words, which say little of their Shapley values."""
+    count = 400
+    weights = dict(zip(map(str, range(count)), np.resize([1.0, -1, 0, 2], count), strict=True))
+
+    def normalised(texts):
+        found = [[weights[word] for word in text.split()] for text in texts]
+        return [sum(one) / max(1, len(one)) ** 0.5 for one in found]
+
+    with pytest.warns(UserWarning, match="will ask the function"):
+        values = bench.explain(normalised, [" ".join(weights)])[0].numpy()
+    own = np.array(list(weights.values()))
+    # In a coalition of k, a word adds its weight and, on average, dilutes the mean of the others.
+    sizes, others = np.arange(1, count + 1)[:, None], (own.sum() - own) / (count - 1)
+    exact = ((own + (sizes - 1) * others) / sizes**0.5 - (sizes - 1) ** 0.5 * others).mean(0)
+    assert exact.sum() == pytest.approx(values.sum())
+    assert np.corrcoef(values, exact)[0, 1] > 0.7
+    assert ((values - exact) ** 2).sum() < 0.7 * (exact**2).sum()

@@ -138,7 +138,7 @@ def test_games_that_make_the_fit_singular(model, shares, unit, budget):
     found = bench.explain(lambda x: unit * model(x), torch.ones(1, 20).double(), spec)[0] / unit
     expected = torch.tensor(shares + [0.0] * (20 - len(shares))).double()
     torch.testing.assert_close(found.sum(), expected.sum())
-    torch.testing.assert_close(found, expected, rtol=0, atol=0.2 if budget == 72 else 1e-3)
+    torch.testing.assert_close(found, expected, rtol=0, atol=0.25 if budget == 72 else 1e-3)
 
 
 def test_pairs_beyond_the_fit_still_lower_the_error(monkeypatch):

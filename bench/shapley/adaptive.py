@@ -6,7 +6,7 @@ from torch import Tensor
 
 from bench.core.coalitions import Game, Solver
 
-from . import draws, gp, setups, solvers
+from . import draws, gp, optimal_design, setups, solvers
 from .design import draw_pairs
 from .learning import learn
 from .process import Array, kernel
@@ -35,12 +35,15 @@ def estimator(players: int, budget: int, seed: int, device: torch.device) -> Sol
 
 
 def _design(players: int, count: int, seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """`draw_pairs` with the drawn ones in a random order, and both sides of each on the device."""
+    """The pairs, with those after the single players in no order, and both sides of each."""
     rng = draws.design_generator(seed, players)
-    pairs = draw_pairs(players, count, rng)
-    rng.shuffle(pairs[players + 1 :])
-    present = np.concatenate([pairs, ~pairs]).view(np.uint8)
-    return torch.from_numpy(pairs), torch.from_numpy(present).to(device)
+    if players <= optimal_design.MOST_PLAYERS and count <= optimal_design.MOST_PAIRS:
+        pairs = optimal_design.choose_pairs(players, count, rng)
+    else:
+        drawn = draw_pairs(players, count, rng)
+        rng.shuffle(drawn[players + 1 :])
+        pairs = torch.from_numpy(drawn)
+    return pairs, torch.cat([pairs, ~pairs]).view(torch.uint8).to(device)
 
 
 def shapley_values(pairs: Tensor, side: Array, other: Array) -> Array:

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import bench
-from bench.shapley import enumeration, gp, process, terms
+from bench.shapley import enumeration, gp, optimal_design, process, terms
 from bench.shapley.design import draw_pairs
 
 ADAPTIVE = "shapley-gp[adaptive=true]"
@@ -150,3 +150,23 @@ def test_pairs_beyond_the_fit_still_lower_the_error(monkeypatch):
         for budget in (150, 8000)
     )
     assert 10 * more < fitted
+
+
+@pytest.mark.parametrize(("players", "count"), [(6, 22), (6, 31), (11, 160), (18, 64), (48, 64)])
+def test_chosen_pairs_are_distinct_and_start_with_the_single_players(players, count):
+    pairs = optimal_design.choose_pairs(players, count, np.random.default_rng(0))
+    assert len(torch.cat([pairs, ~pairs]).unique(dim=0)) == 2 * count
+    np.testing.assert_array_equal(pairs[: players + 1], np.eye(players + 1, players, -1))
+
+
+def saturating(rows):
+    return (rows[:, :14].abs() @ normal(14, seed=4).abs() / 2).tanh()
+
+
+@pytest.mark.parametrize("model", [*GAMES.values(), saturating])
+def test_chosen_pairs_beat_random_ones_on_a_small_budget(model, monkeypatch):
+    inputs, spec = normal(24, 14), "shapley-gp[adaptive=true,budget=128]"
+    known = exact(model, inputs)
+    chosen = error(bench.explain(model, inputs, spec), known)
+    monkeypatch.setattr(optimal_design, "MOST_PAIRS", 0)
+    assert 1.2 * chosen < error(bench.explain(model, inputs, spec), known)

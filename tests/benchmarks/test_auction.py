@@ -62,9 +62,10 @@ def test_ten_times_the_rounds(race, ratio):
 
 
 @pytest.mark.parametrize("task", [allocator, bidder])
-def test_cases_from_a_warm_cache(benchmark, ratio, task):
+def test_cases_from_a_warm_cache(benchmark, ratio, torch_import, task):
     list(task(0))
-    ratio("CPU seconds", cpu_seconds(benchmark, lambda: list(task(0))), at_most=0.1)
+    seconds = cpu_seconds(benchmark, lambda: list(task(0)))
+    ratio(f"({seconds:.2g} s) torch imports", seconds / torch_import, at_most=0.1)
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_tournaments_time_goes_to_the_network_and_the_methods(benchmark, ratio
     ratio("share", (seconds["network"] + seconds["methods"]) / seconds["all"], at_least=0.8)
 
 
-def test_the_task_adds_little_to_a_run(benchmark, ratio, tmp_path, monkeypatch):
+def test_the_task_adds_little_to_a_run(benchmark, ratio, tmp_path, monkeypatch, torch_import):
     def run(task, out):
         start = time.process_time()
         results = bench.run(task, "deeplift,ig", out=tmp_path / out, jobs=0, quiet=True)
@@ -91,5 +91,6 @@ def test_the_task_adds_little_to_a_run(benchmark, ratio, tmp_path, monkeypatch):
     monkeypatch.setenv("BENCH_CACHE_DIR", str(tmp_path / "cache"))
     run("connect-four[games=4]", "imports")  # which any other task would pay for too
     cold = benchmark.pedantic(run, ("connect-four", "cold"), rounds=1)
-    ratio("CPU seconds with an empty cache", cold, at_most=10)
-    ratio("CPU seconds with a warm cache", run("connect-four", "warm"), at_most=10)
+    for cache, seconds in (("an empty", cold), ("a warm", run("connect-four", "warm"))):
+        what = f"({seconds:.1f} s) torch imports, with {cache} cache"
+        ratio(what, seconds / torch_import, at_most=10)

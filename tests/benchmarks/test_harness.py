@@ -41,10 +41,11 @@ def sweep(tmp_path):
     return run
 
 
-def test_cost_of_a_cell(benchmark, ratio, sweep):
+def test_cost_of_a_cell(benchmark, ratio, sweep, torch_import):
     few, _ = sweep("idle", 500, 1)
     many, _ = benchmark.pedantic(sweep, ("idle", 5000, 1), rounds=1)
-    ratio("milliseconds a cell", 1000 * many / 5000, at_most=20)
+    each = many / 5000
+    ratio(f"({1000 * each:.1f} ms) torch imports for 1,000", 1000 * each / torch_import, at_most=20)
     ratio("5,000 cells over 500", many / few, at_most=11)
 
 
@@ -59,16 +60,17 @@ def test_two_workers(benchmark, ratio, sweep):
     ratio(f"({paired:.1f} s against {alone:.1f} s) times sooner", alone / paired, at_least=1.7)
 
 
-@pytest.mark.parametrize(("arguments", "seconds"), [("--help", 0.3), ("list", 2)])
-def test_start_up(benchmark, ratio, start, arguments, seconds):
+@pytest.mark.parametrize(("arguments", "imports"), [("--help", 0.3), ("list", 2)])
+def test_start_up(benchmark, ratio, start, torch_import, arguments, imports):
     def call():
         assert start("-m", "bench", arguments).communicate()[0]
 
     benchmark.pedantic(call, rounds=3)
-    ratio("seconds", benchmark.stats["min"], at_most=seconds)
+    seconds = benchmark.stats["min"]
+    ratio(f"({seconds:.2f} s) torch imports", seconds / torch_import, at_most=imports)
 
 
-def test_the_main_job(benchmark, ratio, start, tmp_path):
+def test_the_main_job(benchmark, ratio, start, tmp_path, torch_import):
     def call():
         begun = time.perf_counter()
         line = "-m bench run --tasks all --methods deeplift,ig"
@@ -77,5 +79,6 @@ def test_the_main_job(benchmark, ratio, start, tmp_path):
         assert process.returncode == 0
         return time.perf_counter() - begun
 
-    ratio("seconds cold", call(), at_most=25)
-    ratio("seconds cached", benchmark.pedantic(call, rounds=1), at_most=7)
+    cold, cached = call(), benchmark.pedantic(call, rounds=1)
+    ratio(f"({cold:.1f} s) torch imports, cold", cold / torch_import, at_most=25)
+    ratio(f"({cached:.1f} s) torch imports, cached", cached / torch_import, at_most=7)

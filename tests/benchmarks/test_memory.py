@@ -3,10 +3,12 @@
 import contextlib
 import json
 import subprocess
+import sys
 import time
 
 import numpy as np
 import psutil
+import pytest
 
 MODEL = """
 from torch import nn
@@ -41,7 +43,14 @@ def peak_while(running, reading):
     return peak
 
 
-def test_a_200_mb_model_on_two_workers(benchmark, ratio, start, tmp_path):
+@pytest.fixture(scope="module")
+def torch_mb():
+    """What a process holds once it has imported torch, which depends on torch's build."""
+    code = "import psutil, torch; print(psutil.Process().memory_info().rss / 1e6)"
+    return float(subprocess.check_output([sys.executable, "-c", code]))
+
+
+def test_a_200_mb_model_on_two_workers(benchmark, ratio, start, tmp_path, torch_mb):
     write_model(tmp_path, 200)
 
     def run():
@@ -49,7 +58,8 @@ def test_a_200_mb_model_on_two_workers(benchmark, ratio, start, tmp_path):
         running = start(*RUN.split(), "--methods", methods, "--jobs", 2, stdout=subprocess.DEVNULL)
         return peak_while(running, lambda: megabytes(running.pid))
 
-    ratio("MB in all", benchmark.pedantic(run, rounds=1), at_most=2500)
+    peak = benchmark.pedantic(run, rounds=1)
+    ratio(f"({peak:.0f} MB in all) MB beyond three torches", peak - 3 * torch_mb, at_most=1800)
 
 
 def test_a_dask_scheduler_holds_a_model_once(benchmark, ratio, start, tmp_path, wait_until):
@@ -90,7 +100,7 @@ model = Tabular()
 """
 
 
-def test_a_tabular_transformer_in_a_worker(benchmark, ratio, start, tmp_path):
+def test_a_tabular_transformer_in_a_worker(benchmark, ratio, start, tmp_path, torch_mb):
     """Its weights take 3.6 MB, but the 2,000 rows of ig would hold gigabytes in one pass."""
     (tmp_path / "tabular.py").write_text(TRANSFORMER)
     np.save(tmp_path / "rows.npy", np.random.default_rng(0).random((40, 30), dtype=np.float32))
@@ -107,4 +117,5 @@ def test_a_tabular_transformer_in_a_worker(benchmark, ratio, start, tmp_path):
 
         return peak_while(running, largest)
 
-    ratio("MB in the largest worker", benchmark.pedantic(run, rounds=1), at_least=100, at_most=1000)
+    beyond = benchmark.pedantic(run, rounds=1) - torch_mb
+    ratio("MB beyond torch in the largest worker", beyond, at_least=10, at_most=750)

@@ -17,6 +17,7 @@ from .registry.entries import TASKS
 from .registry.specs import parse
 from .running import manifest, plan
 from .running import request as asking
+from .running.account import Account
 from .running.plan import Plan
 from .running.request import Request, Specs
 from .running.runner import TIMEOUT, execute
@@ -136,7 +137,7 @@ def run(
         for line in _announcements(request, made):
             print(line, file=sys.stderr, flush=True)
     folder = None if out is None else Path(out)
-    results = _carry_out(made, request, described, folder, execution, True)
+    results = _carry_out(made, request, described, folder, execution, new=True)
     results.objects = objects
     return results
 
@@ -204,7 +205,7 @@ def resume(
                 f"cannot resume {folder}, since these have changed: {'; '.join(changed)}. "
                 "Put them back, or start a new run"
             )
-        return _carry_out(made, request, before, folder, execution, False)
+        return _carry_out(made, request, before, folder, execution, new=False)
 
 
 def load(*folders: str | Path) -> "Results":
@@ -215,7 +216,13 @@ def load(*folders: str | Path) -> "Results":
 
 
 def _carry_out(
-    made: Plan, request: Request, described: Manifest, out: Path | None, how: Execution, new: bool
+    made: Plan,
+    request: Request,
+    described: Manifest,
+    out: Path | None,
+    how: Execution,
+    *,
+    new: bool,
 ) -> "Results":
     workers = how.workers(request, made)
     pool = open_pool(workers, request.threads, how.memory, how.scheduler if workers else None)
@@ -227,12 +234,14 @@ def _carry_out(
             if new or made.own:  # whose limit may be a new one
                 store.save_manifest(folder, described)
             try:
-                race = None
+                rounds = None
                 if made.own:
-                    from .running.rounds import Race  # it needs pandas, as a user's model does
+                    from .running.rounds import Rounds  # it needs pandas, as a user's model does
 
-                    race = Race(made, request, folder, workers, how.since)
-                execute(made, request, folder, pool, race, timeout=how.timeout, quiet=how.quiet)
+                    account = Account(made, request, folder, workers, how.since)
+                    named = bool(request.grids[0].metrics)
+                    rounds = Rounds(account, made.own.rows, named_metrics=named)
+                execute(made, request, folder, pool, rounds, timeout=how.timeout, quiet=how.quiet)
                 results = load(folder)
                 results.write(folder)
             except KeyboardInterrupt:

@@ -12,7 +12,7 @@ from typing import Any
 from bench.ranking.leaderboard import Board, build
 from bench.ranking.sources import TaskResults
 from bench.registry.entries import METHODS, METRICS, TASKS
-from bench.storage.records import OF_ROWS, CellRecord, Manifest, TaskRecord
+from bench.storage.records import CellRecord, Manifest, TaskRecord
 
 WITHHELD = "(the message is in examples.html)"
 # The core's own reasons, which it also gives for a plugin. One that is reworded is withheld.
@@ -43,8 +43,7 @@ def shareable(board: Board) -> Board:
 
 def command(manifest: Manifest) -> str | None:
     """What repeats the run, unless rows were given in it as a list."""
-    own = manifest.request.get("own") or {}
-    return None if any(isinstance(own.get(name), list) for name in OF_ROWS) else manifest.command
+    return None if manifest.listed_rows else manifest.command
 
 
 def _task(record: TaskRecord, own: bool) -> TaskRecord:

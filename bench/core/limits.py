@@ -59,15 +59,22 @@ def spend(passes: int) -> None:
 
 
 def require_time(passes: int, run_rows: Callable[[int], object], most_rows: int) -> None:
-    """Before so many passes in batches that cannot be stopped. `run_rows(n)` times n of them."""
+    """Raise OverLimit at once if so many passes would end after the deadline.
+
+    This is for work in batches so long that `spend` would stop it too late. `run_rows(n)` makes n
+    of the passes, up to `most_rows`, to time them.
+    """
     deadline = min((meter.deadline for meter in _METERS.get()), default=math.inf)
-    rows, each = 1, math.inf
-    # Ever larger calls, until the passes are seen to fit: a small one is mostly overhead.
-    while time.time() + passes * each > deadline:
+    if deadline == math.inf:
+        return
+    needed = math.inf
+    # A first call may be slow, and a small one is mostly overhead. So larger ones follow.
+    for rows in (min(size, most_rows) for size in (1, 8, 64, most_rows)):
         with within() as call:
             run_rows(rows)
-        before, each = each, min(each, call.seconds / rows)
-        is_sure = before < math.inf and (rows == most_rows or call.seconds > 1)
-        if is_sure and time.time() + passes * each > deadline:
-            raise OverLimit(passes * each)
-        rows = min(most_rows, 8 * rows)
+        needed = min(needed, passes * call.seconds / rows)
+        if time.time() + needed <= deadline:
+            return
+        if rows > 1 and call.seconds > 1:  # long enough to be believed
+            break
+    raise OverLimit(needed)

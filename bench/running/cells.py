@@ -88,7 +88,7 @@ class Outcome:
     """What a job gives back.
 
     files: a cell's, by suffix. shared: a task's.
-    passes, seconds: what it took once its task was prepared.
+    passes: what it took once its task was prepared.
     over_limit: it ran over its allowance, and its record is void.
     """
 
@@ -96,7 +96,6 @@ class Outcome:
     files: dict[str, bytes] = field(default_factory=dict)
     shared: SharedOutputs = field(default_factory=dict)
     passes: int = 0
-    seconds: float = 0.0
     over_limit: bool = False
 
     @property
@@ -160,7 +159,7 @@ def _carry_out(
                     with prepared_task.protected() as private:
                         work(private)
                 finally:
-                    outcome.passes, outcome.seconds = meter.passes, meter.seconds
+                    outcome.passes, record.seconds = meter.passes, meter.seconds
     except limits.OverLimit:
         outcome.over_limit = True
     except Skip as reason:

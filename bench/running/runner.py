@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,13 +16,14 @@ from bench.workers.jobs import Job, JobResult, Pool
 from bench.workers.pools import drain
 
 from . import export
+from .account import Account
 from .cells import Allowance, Outcome, SharedOutputs, TaskSeed, describe_task, forget, run_cell
 from .plan import Plan
 from .progress import progress
 from .request import Request
 
 if TYPE_CHECKING:
-    from .rounds import Race
+    from .rounds import Rounds
 
 TIMEOUT = 3600.0  # seconds for a cell by default, and at least for preparing a task
 GRACE = 1.08  # times what is left of a limit, after which a job that makes no pass is killed
@@ -38,24 +39,30 @@ def execute(
     request: Request,
     folder: Path,
     pool: Pool,
-    race: "Race | None",
+    rounds: "Rounds | None",
     *,
     timeout: float,
     quiet: bool,
 ) -> None:
     """Run the rounds on any model of the user's, then each other cell that is missing or failed."""
-    run = _Run(plan, request, folder, pool, race, timeout, quiet)
+    run = _Run(plan, request, folder, pool, rounds.account if rounds else None, timeout, quiet)
     try:
-        while race and (step := race.step()):
-            due: Due = defaultdict(list)
-            for task, method, at in step:
-                for seed in race.missing_seeds((task, method, at)):
-                    due[task, seed, at] += [] if method == JUDGE else [method]
-            span = race.ledger.rounds[max(at for *_, at in step)]
-            run.carry_out(f"Running rows {span.start + 1:,} to {span.stop:,}:", due, step)
+        if rounds:
+            for step in rounds.steps():
+                span = rounds.account.ledger.rounds[max(at for *_, at in step)]
+                title = f"Running rows {span.start + 1:,} to {span.stop:,}:"
+                run.carry_out(title, _due(step, rounds.account), step)
         run.carry_out("Running", run.others_due(), {})
     finally:
         forget()
+
+
+def _due(entries: Iterable[Entry], account: Account) -> Due:
+    due: Due = defaultdict(list)
+    for task, method, at in entries:
+        for seed in account.missing_seeds((task, method, at)):
+            due[task, seed, at] += [] if method == JUDGE else [method]
+    return due
 
 
 class _Run:
@@ -67,13 +74,13 @@ class _Run:
         request: Request,
         folder: Path,
         pool: Pool,
-        race: "Race | None",
+        account: Account | None,
         timeout: float,
         quiet: bool,
     ) -> None:
         self.plan, self.request, self.folder, self.pool = plan, request, folder, pool
-        self.race, self.timeout, self.quiet = race, timeout, quiet
-        self.own = race.tasks if race else []
+        self.account, self.timeout, self.quiet = account, timeout, quiet
+        self.own = account.tasks if account else []
         self.described = {
             (record.task, record.seed, record.round): record
             for record in store.read_records(folder / "tasks", TaskRecord)
@@ -115,7 +122,7 @@ class _Run:
 
     def _task(self, label: str, seed: int, at: int) -> TaskSeed:
         earlier = self.described.get((label, seed, at))
-        span = self.race.ledger.rounds[at] if self.race and label in self.own else None
+        span = self.account.ledger.rounds[at] if self.account and label in self.own else None
         metrics = [m for m in self.plan.scored[label] if span is None or self._scores(span, m)]
         return TaskSeed(
             label=label,
@@ -129,7 +136,7 @@ class _Run:
             probe=earlier.probe if earlier else [],
             round=at,
             span=span,
-            timing=self.race.timing if self.race and span else "repeated",
+            timing=self.account.timing if self.account and span else "repeated",
         )
 
     def _scores(self, span: Round, metric: str) -> bool:
@@ -166,8 +173,8 @@ class _Run:
     def _save(self, outcome: Outcome, log: str = "") -> None:
         if not outcome.over_limit:
             store.save(self.folder, outcome.record, log)
-        if self.race and outcome.record.task in self.own:
-            self.race.note(outcome)
+        if self.account and outcome.record.task in self.own:
+            self.account.add(outcome)
 
     def _keep_task(self, task: TaskSeed, methods: list[str], result: JobResult) -> tuple[int, str]:
         outcome = self._outcome(task, JUDGE, result, task.record())

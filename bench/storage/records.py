@@ -1,6 +1,5 @@
 """What a run stores. These classes are the stored format: changing one needs a migration."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, model_validator
@@ -60,6 +59,7 @@ class Record(BaseModel):
     """What is stored of one method, or of a task itself, on one seed and in one round.
 
     rows: how many it covers; 0 before format 4.
+    seconds: what its job took, scoring included, once the task was prepared; 0 before format 4.
     importance: global importances, by case.
     zero_rows: by case, the rows whose attributions are all 0 although the output has moved.
     chance_rows: by case, the rows whose features are ordered no better than by chance.
@@ -69,6 +69,7 @@ class Record(BaseModel):
     seed: int
     round: int = 0
     rows: int = 0
+    seconds: float = 0.0
     work: Work = Work()
     status: Status = "ok"
     reason: str = ""
@@ -149,9 +150,13 @@ class CellRecord(Record):
 
 
 class Info(BaseModel):
-    """A task, method or metric as it was run. Equal options and fingerprints mean the same one."""
+    """A task, method or metric as it was run. Equal options and fingerprints mean the same one.
+
+    spec: what runs it again. Merged runs may label it "ig (run 2)", and its spec stays "ig".
+    """
 
     name: str
+    spec: str = ""
     summary: str = ""
     options: dict[str, Any] = {}
     fingerprint: dict[str, str] = {}
@@ -183,14 +188,8 @@ class TaskInfo(Info):
 
 
 class MethodInfo(Info):
-    """A method as it was run.
-
-    spec: what runs it again. Merged runs may label it "ig (run 2)", and its spec stays "ig".
-    """
-
     procedure: str | None
     control: bool
-    spec: str = ""
 
 
 class MetricInfo(Info):
@@ -223,17 +222,15 @@ class Manifest(BaseModel):
     chosen: dict[str, Any] = {}
 
     @property
-    def unprintable(self) -> list[str]:
-        """The `objects`, and the arguments that are lists and may hold rows of the data."""
+    def listed_rows(self) -> list[str]:
+        """The arguments that were given as lists, and so may hold rows of the data."""
         own = self.request.get("own") or {}
-        return [*self.objects, *(name for name in OF_ROWS if isinstance(own.get(name), list))]
+        return [name for name in OF_ROWS if isinstance(own.get(name), list)]
 
-    @model_validator(mode="after")
-    def _find_old_objects(self) -> "Manifest":
-        """Up to format 3, only the command named them."""
-        if self.format < 4 and self.command.startswith("bench.run("):
-            self.objects = re.findall(r"[( ](\w+)=\1(?=[,)])", self.command)
-        return self
+    @property
+    def unprintable(self) -> list[str]:
+        """The arguments that advice names in place of giving their values."""
+        return [*self.objects, *self.listed_rows]
 
     @model_validator(mode="after")
     def _keep_old_defaults(self) -> "Manifest":
@@ -244,6 +241,6 @@ class Manifest(BaseModel):
 
     @model_validator(mode="after")
     def _name_specs(self) -> "Manifest":
-        for label, info in self.methods.items():
+        for label, info in (*self.tasks.items(), *self.methods.items(), *self.metrics.items()):
             info.spec = label
         return self

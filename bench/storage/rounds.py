@@ -57,6 +57,7 @@ def joined(parts: Sequence[R]) -> R:
         return first
     whole = first.model_copy()
     whole.rows = sum(part.rows for part in parts)
+    whole.seconds = sum(part.seconds for part in parts)
     whole.values = _values(parts)
     whole.notes = list(dict.fromkeys(note for part in parts for note in part.notes))
     whole.zero_rows = {case: rows for part in parts for case, rows in part.zero_rows.items()}

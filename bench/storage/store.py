@@ -1,5 +1,6 @@
 """A run's folder: run.json, and a file for each finished cell and each prepared seed of a task."""
 
+import ast
 import json
 import re
 from collections import defaultdict
@@ -137,6 +138,7 @@ def migrate(manifest: Manifest, tasks: Collection[TaskRecord]) -> None:
     made up for, and stay empty.
     """
     if manifest.format < 4:
+        manifest.objects = _objects_in(manifest.command)
         for record in tasks:
             record.shareable = [n for n in record.notes if n.startswith(_SHAREABLE_OPENINGS)]
     if manifest.format > 1:
@@ -145,6 +147,16 @@ def migrate(manifest: Manifest, tasks: Collection[TaskRecord]) -> None:
     for record in tasks:
         if record.importance:  # stored only where one reference holds for all rows
             record.overall = [m for m, info in manifest.metrics.items() if info.name in rankings]
+
+
+def _objects_in(command: str) -> list[str]:
+    """Up to format 3, only the command recorded them, as in `bench.run(model=model, rows=20)`."""
+    try:
+        call = ast.parse(command, mode="eval").body
+    except SyntaxError:  # a command line, which has none
+        return []
+    keywords = call.keywords if isinstance(call, ast.Call) else []
+    return [one.arg for one in keywords if one.arg and one.arg == ast.unparse(one.value)]
 
 
 def read_records(folder: Path, kind: type[R]) -> Iterator[R]:

@@ -146,13 +146,7 @@ def tag(board: Board, method: str) -> str:
     tags: dict[str | None, str] = dict.fromkeys(verdict.in_doubt, "in doubt")
     tags |= dict.fromkeys(verdict.tied, "as good")
     tags |= {board.control: "chance", verdict.cheaper: "cheaper", verdict.best: wording.role(board)}
-    if method not in board.source.cells or method in tags:
-        return tags.get(method, "")
-    statuses = {
-        cell.status if cell else board.source.missing
-        for cell in board.source.cells[method].values()
-    }
-    return "" if "ok" in statuses else ", ".join(sorted(statuses))
+    return tags.get(method) or wording.status(board, method)
 
 
 def of_section(section: Section) -> Table:

@@ -21,13 +21,11 @@ def explanation(explanation: Explanation) -> str:
 def results(results: Results) -> str:
     """The verdicts with what they rest on, and the summary of several tasks."""
     boards = results.boards if len(results.boards) <= MOST_TASKS else []
+    summary = overview.summary(results.boards)
     return templating.render(
         "notebook_results",
         tasks=[(board, advice.advise(board, results.manifests)) for board in boards],
-        sections=[
-            *overview.references_agreement(results.boards),
-            *overview.summary(results.boards),
-        ],
+        sections=[*overview.references_agreement(results.boards), *([summary] if summary else [])],
         folders=results.folders,
         tables=html_tables,
     )

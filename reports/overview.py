@@ -64,10 +64,10 @@ def _agreement(found: Agreement, between: str, who: str) -> Section:
     return Section(title, f"The share of {top} {who}", table(["method", *found.columns], rows))
 
 
-def summary(boards: list[Board]) -> list[Section]:
+def summary(boards: list[Board]) -> Section | None:
     """Methods × tasks, with the longer of the two running down the page. Nothing for one task."""
     if len(boards) < 2:
-        return []
+        return None
     overall = standings(boards)
     title = f"Summary of {len(boards)} tasks"
     notes = [f"{PICK} The task's pick. – Not ranked there."]
@@ -79,23 +79,22 @@ def summary(boards: list[Board]) -> list[Section]:
         notes.append(f"No method in this run is good on {listed(poor)}, so {LEADER} only leads.")
     if len(overall) > len(boards):
         headings = ["method", *_STANDING, *(board.task for board in boards)]
-        rows = [[*_standing(one), *(_rank(b, one.method) for b in boards)] for one in overall]
+        rows = [
+            [one.method, *_standing(one), *(_rank(b, one.method) for b in boards)]
+            for one in overall
+        ]
         about = "Each method's standing overall, and its rank on each task"
-        return [Section(title, about, table(headings, rows), 1, headline(boards), notes)]
+        return Section(title, about, table(headings, rows), 1, headline(boards), notes)
     methods = [one.method for one in overall]
     rows = [
         [board.task, board.decider.label if board.decider else "–"]
         + [_score_and_rank(board, method) for method in methods]
         for board in boards
     ]
-    grid = table(["task", "ranked by", *methods], rows)
-    standing = table(["method", *_STANDING], [_standing(one) for one in overall])
-    return [
-        Section(
-            title, "Each method's score, and its rank in brackets", grid, 2, headline(boards), notes
-        ),
-        Section("Standing overall", "Over the tasks that rank the method", standing),
-    ]
+    totals = zip(_STANDING, *map(_standing, overall), strict=True)
+    rows += [["overall", *total] for total in totals]
+    about = "Each method's score, and its rank in brackets"
+    return Section(title, about, table(["task", "by", *methods], rows), 2, headline(boards), notes)
 
 
 def headline(boards: list[Board]) -> str:
@@ -111,11 +110,13 @@ def headline(boards: list[Board]) -> str:
     if winners[1:]:
         return f"{names} come first equally often, each on {tasks}."
     firm = sum(board.verdict.is_firm for board in boards if board.task in winners[0].picks)
-    return (
-        f"{names} wins on {tasks}."
-        if firm == most
-        else f"{names} leads on {tasks}, and is settled or tied on {firm}."
-    )
+    if firm == most:
+        return f"{names} wins on {tasks}."
+    if firm:
+        return (
+            f"{names} wins on {firm} of the {len(boards)} tasks, and leads on {most - firm} more."
+        )
+    return f"{names} leads on {tasks}, but is not shown to win any."
 
 
 def is_firm(boards: list[Board]) -> bool:
@@ -172,9 +173,8 @@ def table(headings: list[str], rows: list[list[str]]) -> pd.DataFrame:
 
 def _standing(one: Standing) -> list[str]:
     if not one.ranks:
-        return [one.method, "–", "–", "–"]
-    firsts = f"{one.firsts} of {len(one.ranks)}"
-    return [one.method, firsts, str(len(one.picks)), f"{one.mean_rank:.1f}"]
+        return ["–", "–", "–"]
+    return [f"{one.firsts} of {len(one.ranks)}", str(len(one.picks)), f"{one.mean_rank:.1f}"]
 
 
 def _mark(board: Board, method: str) -> str:

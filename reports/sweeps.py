@@ -11,11 +11,11 @@ from bench.ranking.leaderboard import TIMES, Board
 from bench.registry.options import spell
 from bench.storage.records import Info
 
-from .wording import ARROWS
+from .wording import ARROWS, ARROWS_KEY
 
 MOST_SERIES = 10  # in one figure
 CAPTION = (
-    "↑ higher is better, ↓ lower is better. Bars are 95% intervals, cut off at the plot's edge. "
+    f"{ARROWS_KEY} Bars are 95% intervals, cut off at the plot's edge. "
     "Lines are set a little apart, so that none hides another."
 )
 Line = list[tuple[Any, Board, str]]  # x, and the board and method whose score it is

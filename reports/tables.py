@@ -5,7 +5,7 @@ import math
 import re
 import textwrap
 from collections.abc import Callable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import pandas as pd
@@ -15,6 +15,7 @@ from bench.ranking.agreement import between_methods
 from bench.ranking.columns import Column
 from bench.ranking.frames import wide
 from bench.ranking.leaderboard import Board
+from bench.registry.entries import YARDSTICK
 from bench.storage.files import csv_text
 
 from . import overview, wording
@@ -22,6 +23,10 @@ from .overview import Section
 
 WIDTH = 100
 NAME_WIDTH = 40
+SHORT_LEGEND = (
+    f"{wording.ARROWS_KEY} #: 1 + the number of methods significantly better on the first score. "
+    "The report has the evidence, more metrics and the notes."
+)
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
@@ -94,7 +99,7 @@ def frame_text(frame: pd.DataFrame, format: str = "table", *, left: int = 1) -> 
 def render(boards: list[Board], format: str, *, brief: bool = False) -> str:
     """The leaderboards, the agreement tables, and last the summary of several tasks.
 
-    `brief` leaves a terminal the summary alone.
+    A terminal gets each of several tasks in short, or with `brief` only their summary.
     """
     if format == "csv":
         return csv_text(wide(boards))
@@ -103,15 +108,56 @@ def render(boards: list[Board], format: str, *, brief: bool = False) -> str:
             json.dumps([_as_json(board) for board in boards], indent=1, ensure_ascii=False) + "\n"
         )
     summary = overview.summary(boards)
-    if brief and summary and format == "table":
-        return sections_text(summary, format)
+    if summary and format == "table":
+        return sections_text([summary], format) if brief else _several_tasks(boards, summary)
     sections = []
     for board in boards:
         sections.append(_section(board))
-        # Under each of many tasks, these would bury the leaderboards.
-        if len(boards) == 1 or format == "markdown":
+        if not summary or format == "markdown":
             sections += overview.methods_agreement(board)
-    return sections_text([*sections, *overview.references_agreement(boards), *summary], format)
+    sections += overview.references_agreement(boards)
+    return sections_text([*sections, *([summary] if summary else [])], format)
+
+
+def _several_tasks(boards: list[Board], summary: Section) -> str:
+    """A user's model in full, each other task in short, and one legend for those."""
+    full = [_section(board) for board in boards if board.source.info.is_own_model]
+    short = [board for board in boards if not board.source.info.is_own_model]
+    if short:
+        marks = (line for board in short for line in wording.marks(board, _short_columns(board)))
+        summary = replace(summary, notes=[*summary.notes, SHORT_LEGEND, *dict.fromkeys(marks)])
+    rest = sections_text([*full, *overview.references_agreement(boards), summary], "table")
+    return "".join("\n".join(_in_short(board)) + "\n\n" for board in short) + rest
+
+
+def _short_columns(board: Board) -> list[Column]:
+    """The task's own scores, local accuracy wherever it was measured, and one cost."""
+    scores = [column for column in board.columns if column.role != "cost"]
+    shown = [column for column in scores if column.shown or column.label == "local_accuracy"]
+    return [*shown, *([board.cost] if board.cost else [])]
+
+
+def _in_short(board: Board) -> Iterator[str]:
+    methods = [name for name in board.source.cells if name != board.control]
+    cells = [cell for name in methods for cell in board.source.finished(name)]
+    if methods and all(wording.status(board, name) == "skipped" for name in methods):
+        none = "Neither method" if len(methods) == 2 else "No method"
+        reasons = "; ".join(dict.fromkeys(cell.reason for cell in cells))
+        yield from _wrapped(f"{board.task}. {none} runs here ({reasons}).")
+        return
+    columns = _short_columns(board)
+    rows = []
+    for name in (name for name in board.rows if name != YARDSTICK):
+        scores = [wording.score(column, column.entries.get(name)) for column in columns]
+        if scores and (status := wording.status(board, name)):
+            scores[0] = status
+        rows.append([wording.rank(board, name), name, *scores])
+    frame = overview.table(["#", "method", *map(wording.heading, columns)], rows)
+    yield from _wrapped(f"{board.task}. {wording.basis(board)}")
+    yield from filter(None, _table_lines(frame, 2))
+    yield from _wrapped(board.verdict.headline)
+    for line in dict.fromkeys(f"{c.method}: {c.status}: {c.reason}" for c in cells if c.failed):
+        yield from _wrapped(line, "  ")
 
 
 def sections_text(sections: list[Section], format: str) -> str:
@@ -146,13 +192,12 @@ def _section(board: Board) -> Section:
     return Section(board.task, about, frame, 2, verdict.prose, notes, len(first), verdict.command)
 
 
-def _narrow(section: Section) -> pd.DataFrame:
-    """Its table, with headings and long names broken over lines."""
+def _narrow(frame: pd.DataFrame) -> pd.DataFrame:
+    """With headings and long names broken over lines."""
     rows = [
-        [textwrap.fill(text, NAME_WIDTH) for text in row]
-        for row in section.frame.itertuples(index=False)
+        [textwrap.fill(text, NAME_WIDTH) for text in row] for row in frame.itertuples(index=False)
     ]
-    return overview.table([_broken(heading) for heading in section.frame.columns], rows)
+    return overview.table([_broken(heading) for heading in frame.columns], rows)
 
 
 def _broken(name: str) -> str:
@@ -164,25 +209,28 @@ def _broken(name: str) -> str:
     return f"{textwrap.fill(name[:at], 24)}\n{textwrap.fill(name[at:], 24)}"
 
 
-def _as_table(section: Section) -> Iterator[str]:
-    def wrapped(text: str, indent: str = "") -> list[str]:
-        return textwrap.wrap(_plain(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
+def _wrapped(text: str, indent: str = "") -> list[str]:
+    return textwrap.wrap(_plain(text), WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
-    yield from wrapped(f"{section.title}. {section.about}")
+
+def _as_table(section: Section) -> Iterator[str]:
+    yield from _wrapped(f"{section.title}. {section.about}")
     yield ""
     if len(section.frame):
-        yield from _table_lines(section)
+        yield from _table_lines(section.frame, section.left, section.split)
     if section.conclusion:
-        yield from wrapped(section.conclusion)
+        yield from _wrapped(section.conclusion)
         yield from [_plain(section.command)] if section.command else []  # whole, to be copied
         yield ""
     for line in section.notes:
-        yield from wrapped(line, "  ")
+        yield from _wrapped(line, "  ")
 
 
-def _table_lines(section: Section) -> Iterator[str]:
-    frame, left = _narrow(section), section.left
-    split = section.split if len(_fitting(frame, left, 1)) > 1 else None
+def _table_lines(frame: pd.DataFrame, left: int, split: int | None = None) -> Iterator[str]:
+    """As one table or more, each followed by an empty line. `left` and `split` are a Section's."""
+    if max(map(len, frame_text(frame).split("\n"))) > WIDTH:
+        frame = _narrow(frame)
+    split = split if len(_fitting(frame, left, 1)) > 1 else None
     # Closer columns are better than one more table.
     gap = min((2, 1), key=lambda gap: len(_fitting(frame, left, gap, split)))
     for part in _fitting(frame, left, gap, split):
@@ -233,7 +281,7 @@ def _as_latex(section: Section) -> Iterator[str]:
     yield r"\begin{table}"
     yield r"\centering\scriptsize\setlength{\tabcolsep}{2pt}"
     yield rf"\caption{{{_latex(' '.join(caption))}}}"
-    yield frame_text(_narrow(section), "latex", left=section.left)
+    yield frame_text(_narrow(section.frame), "latex", left=section.left)
     yield r"\par\smallskip\raggedright"
     for line in section.notes:
         yield rf"{_latex(line)}\par"

@@ -1,6 +1,7 @@
 """A leaderboard's numbers and notes as plain text, the same in every format."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from statistics import fmean
 from string import ascii_lowercase
 
@@ -13,6 +14,7 @@ from bench.ranking.phrases import with_interval as with_interval
 from bench.registry.entries import YARDSTICK
 
 ARROWS = {"higher": "↑", "lower": "↓"}
+ARROWS_KEY = "↑ higher is better, ↓ lower is better."
 
 
 def score(column: Column, entry: Estimate | None) -> str:
@@ -27,7 +29,7 @@ def score(column: Column, entry: Estimate | None) -> str:
 
 
 def _marks(entry: Estimate) -> str:
-    """What follows a score. `notes` explains each mark."""
+    """What follows a score. `marks` explains each mark."""
     marks = ""
     if entry.circular:
         marks += "*"
@@ -89,61 +91,85 @@ def basis(board: Board) -> str:
     return f"Means ± 95% intervals over {fewer}{board.units:,} {info.units}"
 
 
+def status(board: Board, method: str) -> str:
+    """Why a method has no score at all, such as "skipped". Empty if it ran on any seed."""
+    cells = board.source.cells.get(method, {}).values()
+    statuses = {cell.status if cell else board.source.missing for cell in cells}
+    return "" if "ok" in statuses else ", ".join(sorted(statuses))
+
+
 def notes(board: Board, columns: list[Column]) -> list[str]:
-    """What the marks in these columns mean, and what the task says of itself."""
-    entries = [entry for column in columns for entry in column.entries.values()]
+    """How to read a table of these columns, and what the task says of itself."""
     records = board.source.prepared.values()
-    lines = []
-    if board.decider:
-        lines.append(
-            "↑ higher is better, ↓ lower is better. "
-            f"Rank: 1 + the number of methods significantly better on {board.decider.label}, and "
-            "never better than the rank above. From best: the difference on the same units, with "
-            "an interval that leaves out 0 where it is significant."
+    return [
+        *_legend(board),
+        *_on_few_rows(board, columns),
+        *marks(board, columns),
+        *_yardsticks(board, columns),
+        *dict.fromkeys(note for record in records for note in record.notes),
+        *([f"Facts: {'; '.join(facts)}"] if (facts := _facts(board)) else []),
+    ]
+
+
+def _legend(board: Board) -> Iterator[str]:
+    if decider := board.decider:
+        yield (
+            f"{ARROWS_KEY} Rank: 1 + the number of methods significantly better on "
+            f"{decider.label}, and never better than the rank above. From best: the difference on "
+            "the same units, with an interval that leaves out 0 where it is significant."
         )
-        if board.decider.tied:
-            lines.append("Methods that are shown to be equally good share rank 1.")
-        if board.decider.is_faithfulness:
-            lines.append(f"{board.decider.label}: {board.decider.summary}")
+        if decider.tied:
+            yield "Methods that are shown to be equally good share rank 1."
+        if decider.is_faithfulness and decider.top is None:
+            yield f"{decider.label}: {decider.summary}"
     if board.bad_rows:
         cells = [cell for name in board.source.cells for cell in board.source.finished(name)]
         chance = ", or no better than chance" if any(cell.chance_rows for cell in cells) else ""
-        lines.append(f"Bad rows: the share whose attributions are all zeros{chance}.")
-    if board.source.info.rows:
-        few: dict[int, list[str]] = defaultdict(list)
-        for column in columns:
-            units = max(entry.units for entry in column.entries.values())
-            few[units] += [column.label] if column.role != "cost" and units < board.units else []
-        lines += [
-            f"On {count} of the rows: {listed(names)}." for count, names in few.items() if names
-        ]
+        yield f"Bad rows: the share whose attributions are all zeros{chance}."
+
+
+def _on_few_rows(board: Board, columns: list[Column]) -> list[str]:
+    """On a user's model, the costly metrics that decide nothing score only some of the rows."""
+    by_count: dict[int, list[str]] = defaultdict(list)
+    for column in columns if board.source.info.rows else ():
+        units = max(entry.units for entry in column.entries.values())
+        if column.role != "cost" and units < board.units:
+            by_count[units].append(column.label)
+    return [f"On {count} of the rows: {listed(names)}." for count, names in by_count.items()]
+
+
+def marks(board: Board, columns: list[Column]) -> Iterator[str]:
+    """What the marks in these columns mean, and any scale of an earlier release."""
+    entries = [entry for column in columns for entry in column.entries.values()]
+    if board.decider and board.decider.top:
+        yield f"{board.decider.label}: {board.decider.summary}"
+    if any(rank(board, name).startswith("1–") for name in board.rows):
+        yield "A rank such as 1–3: it is not shown to be worse than the leader."
     if any(entry.circular for entry in entries):
-        lines.append("* The reference's own procedure, so not ranked on this metric.")
+        yield "* The reference's own procedure, so not ranked on this metric."
     if any(entry.partial for entry in entries):
-        lines.append("† On only some of the units, so not ranked on this metric.")
+        yield "† On only some of the units, so not ranked on this metric."
     if any(column.flagged for column in columns):
-        lines.append(f"‡ Separates no method from {board.control}.")
+        yield f"‡ Separates no method from {board.control}."
     if len(board.machines) > 1:
-        named = "; ".join(
-            f"({a}) {m}" for a, m in zip(ascii_lowercase, board.machines, strict=False)
-        )
-        lines.append(f"Times come from different machines and are not compared: {named}.")
+        lettered = zip(ascii_lowercase, board.machines, strict=False)
+        named = "; ".join(f"({letter}) {machine}" for letter, machine in lettered)
+        yield f"Times come from different machines and are not compared: {named}."
     if any(board.source.methods[name].options.get("stock") for name in board.source.cells):
-        lines.append("stock=true is the library as shipped; without it, the call is tuned.")
+        yield "stock=true is the library as shipped; without it, the call is tuned."
+
+
+def _yardsticks(board: Board, columns: list[Column]) -> list[str]:
     labels = {column.label for column in columns}
     scaled = board.decider if board.decider and board.decider.top == YARDSTICK else None
-    yardsticks: dict[str, dict[str, None]] = defaultdict(dict)
-    for record in records:
+    found: dict[str, dict[str, None]] = defaultdict(dict)
+    for record in board.source.prepared.values():
         for metric, what in record.yardsticks.items():
             if scaled and board.source.metrics[metric].role == "decides":
-                yardsticks[what][scaled.label] = None
+                found[what][scaled.label] = None
             if metric in labels:
-                yardsticks[what][metric] = None
-    lines += [f"{YARDSTICK} on {listed(list(on))}: {what}" for what, on in yardsticks.items()]
-    lines += dict.fromkeys(note for record in records for note in record.notes)
-    if facts := _facts(board):
-        lines.append(f"Facts: {'; '.join(facts)}")
-    return lines
+                found[what][metric] = None
+    return [f"{YARDSTICK} on {listed(list(on))}: {what}" for what, on in found.items()]
 
 
 def _facts(board: Board) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 from bench import terminal
 from bench.storage.rounds import DEFAULT_SECONDS, JUDGE
 
-from .columns import Column
+from .columns import Column, Difference
 from .phrases import duration
 from .sources import Run, TaskResults
 from .stats import ENOUGH_ROWS
@@ -20,10 +20,11 @@ def advice(task: TaskResults, column: Column, unknown: list[str], margin: float)
     run, counts = task.run, task.info.rows
     if not unknown:
         return (), ""
-    if run is None or counts is None:
-        return ("More rows or seeds may settle it.",), ""
     best = next(name for name in column.ranked if name != task.control)
     methods = list(dict.fromkeys([best, *column.tied, *unknown]))
+    if run is None or counts is None:
+        factor = max(_factor(column.difference(name, best), margin) for name in unknown)
+        return _more_seeds(task, methods, factor)
     done = {name: task.rows(name) for name in methods}
     needed = max(_rows_needed(task, column, name, best, margin) for name in unknown)
     if counts.in_rounds and min(done.values()) < counts.most:
@@ -38,8 +39,19 @@ def advice(task: TaskResults, column: Column, unknown: list[str], margin: float)
     aim = "To settle it" if rows == needed else "To use all the rows"
     if rows > counts.given:
         aim = f"To settle it, give data of about {rows:,} rows"
-    specs = [task.methods[name].spec for name in methods if name != task.control]
-    return (f"{aim}, in roughly {duration(seconds)}:",), _again(run, specs, rows)
+    return (f"{aim}, in roughly {duration(seconds)}:",), _again(task, methods, rows=rows)
+
+
+def _more_seeds(task: TaskResults, methods: list[str], factor: float) -> Advice:
+    """For any task but a user's model. Seeds that repeat the same rows would add no unit."""
+    records = [*task.prepared.values(), *(cell for name in methods for cell in task.finished(name))]
+    seconds = sum(record.seconds for record in records)
+    if task.run is None or task.info.shared_units or not seconds:
+        return (f"More {'rows' if task.info.shared_units else 'seeds'} may settle it.",), ""
+    seeds = _rounded_up(factor * len(task.prepared))
+    how_long = duration(seconds * seeds / len(task.prepared))
+    command = _again(task, methods, seeds=seeds)
+    return (f"To settle it, in roughly {how_long} and any training:",), command
 
 
 def more_time(task: TaskResults) -> Advice:
@@ -51,12 +63,16 @@ def more_time(task: TaskResults) -> Advice:
 
 
 def _rows_needed(task: TaskResults, column: Column, name: str, best: str, margin: float) -> int:
-    """Until the interval of the gap would leave out 0, or fit within the margin."""
     gap, rows = column.difference(name, best), min(task.rows(name), task.rows(best))
     if gap is None or rows < ENOUGH_ROWS:  # so few say little about the spread
         return max(ENOUGH_ROWS, task.rows(best))
-    room = max(abs(gap.mean), margin - abs(gap.mean))
-    return _rounded_up(rows * max(2.0, SPARE * (gap.half / room) ** 2 if room else 0.0))
+    return _rounded_up(rows * _factor(gap, margin))
+
+
+def _factor(gap: Difference | None, margin: float) -> float:
+    """How many times the units, for the gap's interval to leave out 0 or fit within the margin."""
+    room = max(abs(gap.mean), margin - abs(gap.mean)) if gap else 0.0
+    return max(2.0, SPARE * (gap.half / room) ** 2) if gap and room else 2.0
 
 
 def _seconds(task: TaskResults, rows: dict[str, int]) -> float:
@@ -81,16 +97,21 @@ def _resume(run: Run, seconds: float) -> str:
     return f"bench.resume({str(run.folder)!r}, {', '.join(f'{k}={v}' for k, v in given.items())})"
 
 
-def _again(run: Run, specs: list[str], rows: int) -> str:
-    request, objects = run.manifest.request, run.manifest.unprintable
-    options: dict[str, Any] = {
-        name: value
-        for name, value in request["own"].items()
-        if name not in ("time", "passes", *objects)
+def _again(task: TaskResults, methods: list[str], **changed: Any) -> str:
+    """A new run of only these methods."""
+    assert task.run is not None
+    request, is_own = task.run.manifest.request, task.info.is_own_model
+    objects = task.run.manifest.unprintable if is_own else []
+    own = request["own"] if is_own else {}
+    options = {name: v for name, v in own.items() if name not in ("time", "passes", *objects)}
+    more = {
+        "tasks": None if is_own else task.info.spec,
+        "methods": ",".join(task.methods[name].spec for name in methods if name != task.control),
+        "metrics": request["grids"][0]["metrics"],
+        "plugins": request.get("plugins"),
     }
-    more = {"plugins": request.get("plugins"), "metrics": request["grids"][0]["metrics"]}
     options |= {name: value for name, value in more.items() if value}
-    return terminal.run_command(options | {"methods": ",".join(specs), "rows": rows}, objects)
+    return terminal.run_command(options | changed, objects)
 
 
 def _rounded_up(amount: float) -> int:

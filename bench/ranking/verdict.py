@@ -142,8 +142,9 @@ def decide(
     if column is None or column.role == "informs":
         return Verdict("No verdict: no metric that can decide one has a score.")
     rivals = [name for name in column.ranked if name != control]
+    caveats = (*_senseless_reference(task), *_left_out(task, column))
     if obstacle := _obstacle(column, rivals, control):
-        return Verdict(f"No verdict: {obstacle}", tuple(_left_out(task, column)))
+        return Verdict(f"No verdict: {obstacle}", caveats)
     if column.is_blank:
         return Verdict(
             "No verdict: there are no features to tell apart, as there is just one or they all "
@@ -160,7 +161,7 @@ def decide(
     more, command = settling.advice(task, column, unknown, margin(column, control))
     if column.flagged:
         headline = f"No verdict: the evidence separates no method from {control} on {column.label}."
-        return Verdict(headline, (*_left_out(task, column), *more), command=command)
+        return Verdict(headline, (*caveats, *more), command=command)
 
     state: State = "open" if unknown else "tied" if tied[1:] else "settled"
     overall = task.is_overall(column.label)
@@ -208,10 +209,11 @@ def _obstacle(column: Column, rivals: list[str], control: str | None) -> str | N
 
 
 def _headline(state: State, good: bool, best: str, question: Question, tied: int) -> str:
+    if state == "open":
+        poorly = "" if good else ", with a poor score"
+        return f"Not settled: {best} leads so far for {question}{poorly}."
     if not good:
         return f"No method in this run is good for {question}; {best} leads them."
-    if state == "open":
-        return f"Not settled: {best} leads so far for {question}."
     if state == "tied":
         return f"Use {best} for {question}: it is the cheapest of {tied} equally good methods."
     return f"Use {best} for {question}."

@@ -58,7 +58,7 @@ def test_it_approaches_the_correlation_over_all_halves(run):
     bench.method("slopes")(lambda problem: problem.inputs * WEIGHTS)
     results = run(model, rows, "slopes", metrics="faithfulness[pairs=4000]", baseline="zero")
     assert scores_of(results, "faithfulness[pairs=4000]")["slopes"] == pytest.approx(
-        expected, abs=0.01
+        float(expected), abs=0.01
     )
 
 

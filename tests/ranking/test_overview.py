@@ -47,13 +47,14 @@ def test_references_are_not_compared_across_models(run_model, rows):
 
 
 @pytest.mark.parametrize("rows", ["[20,30]", "[20,21,22,23,24]"])
-def test_the_terminal_ends_on_the_summary_and_a_brief_one_holds_nothing_else(run_toy, rows):
+def test_the_terminal_gives_a_summary_and_a_brief_one_holds_nothing_else(run_toy, rows):
     results = run_toy("exact,noisy,peek", f"toy[rows={rows}]", seeds=2)
     brief, tasks = results.text(brief=True), len(results.boards)
     assert brief.startswith(f"Summary of {tasks} tasks")
-    assert results.text().endswith(brief)
+    assert results.text().count("higher is better") == 1
+    assert brief in results.text()
     assert max(map(len, brief.splitlines())) <= 100
-    assert brief.count("•") == tasks + 1  # with the key
+    assert brief.count("○") == tasks + 1  # with the key: `noisy` is not shown to be worse
     summary = results.summary().set_index("method")
     assert list(summary.index) == ["exact", "noisy", "random", "peek"]
     assert summary.loc["exact", ["tasks", "firsts", "picks"]].tolist() == [tasks] * 3

@@ -1,11 +1,13 @@
 """What must hold of a verdict, on real runs. test_verdict.py has the rule on made-up scores."""
 
 import copy
+import shlex
 
 import pytest
 import torch
 
 import bench
+from bench.cli import main
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
 
@@ -102,3 +104,15 @@ def test_a_verdict_names_its_question_and_its_cost_for_1000_rows(run_toy, run_mo
     assert f"takes {ranking.costs.of('exact')} for 1,000 rows" in ranking.verdict.text
     (rows,) = run_model(*mlp, "shapley-gp").boards
     assert rows.verdict.headline == "Use shapley-gp for each row's reasons."
+
+
+def test_the_command_of_an_open_task_runs_those_in_doubt_on_more_seeds(run_toy, tmp_path):
+    (first,) = run_toy("exact,noisy,peek", "toy[rows=20]").boards
+    verdict = first.verdict
+    assert (verdict.state, verdict.in_doubt) == ("open", ("noisy",))
+    assert "To settle it, in roughly" in verdict.reasons[-1]
+    how = ["--jobs", "0", "--quiet", "--out", str(tmp_path / "more")]
+    assert main([*shlex.split(verdict.command)[3:], *how]) == 0
+    (later,) = bench.load(tmp_path / "more").boards
+    assert (later.task, later.methods) == (first.task, ["exact", "noisy"])
+    assert later.difference("noisy")[1] < abs(first.difference("noisy")[0])

@@ -27,9 +27,9 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
 
 
 def tables_in(folder):
-    return [
-        line for line in (folder / "leaderboard.md").read_text("utf-8").splitlines() if "|" in line
-    ]
+    """With one mark for a pick and a leader, which those formats did not tell apart."""
+    text = (folder / "leaderboard.md").read_text("utf-8").replace("○", "•")
+    return [line for line in text.splitlines() if "|" in line]
 
 
 @pytest.mark.parametrize("stored", [FORMAT_2, FORMAT_2.with_name("run-format-3")])
@@ -43,14 +43,23 @@ def test_a_run_of_format_2_or_3_opens_whole_with_its_scores_and_scale(tmp_path, 
     report = (folder / "report.html").read_text("utf-8")
     assert "the yardstick 1: the scale that this run was stored on" in report
     assert "the reference is" in report and "dropped the columns" not in report
-    assert bench.load(folder).leaderboard().query("method == 'random'")["rows"].tolist() == [24, 20]
+    assert bench.load(folder).leaderboard().query("method == 'random'")["rows"].tolist() == [20, 24]
 
 
 def test_a_run_of_format_3_gives_its_explainer(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(FORMAT_2.with_name("run-format-3"), tmp_path / "run"))
     explanation = bench.load(".").explainer()(pd.read_csv("rows.csv")[:3])
     assert explanation.method == "shapley-surrogate"
-    assert explanation.base_value[0] == pytest.approx(18.22, abs=0.005)
+    assert explanation.base_value[0] == pytest.approx(18.225)
+
+
+def test_an_old_run_on_objects_is_advised_to_pass_them_again(tmp_path):
+    folder = shutil.copytree(FORMAT_2, tmp_path / "run")
+    old = json.loads((folder / "run.json").read_bytes())
+    old["command"] = "bench.run(model=model, data=data, drop='a, target=target, b')"
+    (folder / "run.json").write_text(json.dumps(old))
+    assert bench.load(folder).manifests[0].objects == ["model", "data"]
+    assert bench.load(FORMAT_2).manifests[0].objects == []
 
 
 def test_a_run_of_format_2_gives_its_explainer(tmp_path, monkeypatch):

@@ -186,7 +186,7 @@ def test_nothing_is_cut_and_every_point_has_a_label_of_its_own(visit, crowded, w
 
 def test_the_keyboards_focus_is_always_in_sight(visit, crowded):
     page, seen = visit(report(crowded), 380), set()
-    for _ in range(30):
+    for _ in range(page.locator("a:visible, button:visible, summary").count()):
         page.keyboard.press("Tab")
         text, in_sight = page.evaluate("""() => {
             const part = document.activeElement, box = part.getClientRects()[0];
@@ -286,9 +286,16 @@ def test_an_open_verdict_is_never_green_and_gives_its_command(visit, run_own, li
         assert colour(page, part) == colour(page, ".card") != colour(firm, part)
 
 
-def test_several_tasks_open_on_the_winner(visit, run_toy):
-    page = visit(report(run_toy("exact,noisy", "toy[rows=[20,30]]")))
-    assert page.locator(".headline").first.inner_text() == "exact wins on 2 of the 2 tasks."
+@pytest.mark.parametrize(
+    ("methods", "card", "headline"),
+    [
+        ("exact", "decided", "exact wins on 2 of the 2 tasks."),
+        ("exact,noisy", "open", "exact leads on 2 of the 2 tasks, but is not shown to win any."),
+    ],
+)
+def test_several_tasks_open_on_the_winner(visit, run_toy, methods, card, headline):
+    page = visit(report(run_toy(methods, "toy[rows=[20,30]]")))
+    assert page.inner_text(f"#verdict > .card.{card}") == headline
 
 
 def test_headings_show_how_they_sort_and_keep_their_words_whole(visit, crowded):

@@ -1,10 +1,13 @@
 import csv
 import io
 import json
+import re
 
 import pytest
 from markdown_it import MarkdownIt
 
+import bench
+from bench.cli import main
 from bench.reports import wording
 
 
@@ -32,6 +35,29 @@ def test_the_table_fits_100_columns_whatever_it_holds(run_toy):
         assert wording.score(column, column.entries["exact"]) in text
     assert "ordering ↑" in text
     assert "accuracy ↓" in text
+
+
+def test_all_tasks_take_at_most_110_lines_with_one_legend(tmp_path, capsys):
+    asked = "run --tasks all --methods deeplift,ig --seeds 1 --jobs 0 --quiet --out"
+    assert main([*asked.split(), str(tmp_path / "run")]) == 0
+    text = capsys.readouterr().out
+    assert len(text.splitlines()) <= 110
+    assert text.count("higher is better") == 1
+    parts = {part.partition(". ")[0]: part for part in text.split("\n\n")}
+    assert parts["credit"].startswith("credit. Neither method runs here (needs gradients")
+    for board in (board for board in bench.load(tmp_path / "run").boards if board.decider.ranked):
+        *table, verdict = parts[board.task].splitlines()
+        assert verdict == board.verdict.headline
+        (line,) = (line for line in table if " deeplift " in line)
+        wanted = ("cpu_seconds", "local_accuracy", "total_ordering", "top_k_recall")
+        for column in (column for column in board.columns if column.label in wanted):
+            assert wording.score(column, column.entries["deeplift"]) in line.split()
+
+
+def test_a_failure_stays_in_sight_among_several_tasks(run_toy):
+    text = run_toy("exact,bad", "toy[rows=[20,30]]").text()
+    assert len(re.findall(r"^– +bad +failed", text, re.MULTILINE)) == 2
+    assert text.count("bad: failed: ") == 2
 
 
 def test_every_format_gives_the_same_figures(run_toy):

@@ -36,7 +36,7 @@ class Question:
         try:
             if not isinstance(row, Mapping):
                 raise UsageError(f"must hold a context and a question, and is {_kind(row)}")
-            row = {key: _plain(value) for key, value in row.items()}
+            row = {key: _plain(value) for key, value in with_usual_keys(row).items()}
             answer = None if row.get("answer") is None else _text(row["answer"], "answer")
             if row.get("messages") is None:
                 texts, question = _context(row.get("context"), unit), row.get("question")
@@ -85,6 +85,13 @@ class Question:
             texts.append(replace(text, words=text.words[:count]))
             count -= len(texts[-1].words)
         return replace(self, texts=texts)
+
+
+def with_usual_keys(row: Mapping[Any, Any]) -> dict[Any, Any]:
+    """With "answer" for "Answer" or "ANSWER", as a spreadsheet may have it."""
+    usual = {key: str(key).strip().lower() for key in row}
+    renamed = {key: name for key, name in usual.items() if name in KEYS and name not in row}
+    return {renamed.get(key, key): value for key, value in row.items()}
 
 
 def _context(context: Any, unit: str) -> list[Split]:

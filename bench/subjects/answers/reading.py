@@ -2,27 +2,30 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from bench.errors import UsageError
-from bench.subjects.files.opening import open_file, open_lines
+from bench.errors import UsageError, describe
+from bench.subjects.files.opening import named, open_file, open_lines
 from bench.subjects.files.source import Reading, Source, from_object
 from bench.subjects.options import Options, is_path
 from bench.subjects.rows import LINE, Label, labels_of, listing
 from bench.subjects.text import words
 from bench.subjects.text.reading import with_labels
 
-from .questions import KEYS, ROLES, Question
+from .questions import KEYS, ROLES, Question, with_usual_keys
 
 _JSON_LINES = re.compile(r".*\.(jsonl|ndjson)(\.gz)?", re.I)
+_PARQUET = (".parquet", ".pq")
 _CHUNK = 1000
+_HEAD = 10  # lines among which a header is looked for
 
 Parse = Callable[[Any, str], Question]
 """A row and its name in messages -> its question."""
@@ -34,29 +37,53 @@ def holds_questions(data: Any, options: Options) -> bool:
         return True
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, Mapping):
-        return any(isinstance(first.get(key), str | list | tuple) for key in KEYS)
-    columns = _columns(data, options)
-    return "messages" in columns or {"context", "question"} <= columns
+        cells = with_usual_keys(first)
+        return any(isinstance(cells.get(key), str | list | tuple) for key in KEYS)
+    return bool(_header(data, options)) or _has_messages(data)
 
 
-def _columns(data: Any, options: Options) -> set[str]:
-    if not is_path(data):
-        return set(map(str, getattr(data, "column_names", getattr(data, "columns", ()))))
-    path = Path(data)
-    with suppress(UsageError, OSError, ValueError):  # a fault is told when the file is read
-        if path.suffix.lower() in (".parquet", ".pq"):
+def _has_messages(data: Any) -> bool:
+    """Whether a table has lists in a column of that name, which might also hold a count."""
+    with suppress(Exception):
+        if is_path(data) and Path(data).suffix.lower() in _PARQUET:
             from pyarrow import parquet
 
-            return set(parquet.read_schema(path).names)
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            from openpyxl import load_workbook
+            return bool(parquet.read_schema(data).field("messages").type.num_fields)
+        if "messages" in getattr(data, "column_names", getattr(data, "columns", ())):
+            cell = next(iter(data["messages"]))
+            return isinstance(cell, Sized) and not isinstance(cell, str)
+    return False
 
-            with suppress(Exception), path.open("rb") as file:
-                sheet = load_workbook(file, read_only=True).worksheets[0]
-                return set(map(str, next(sheet.iter_rows(values_only=True))))
-        with open_lines(path, options.encoding) as file:
-            return {name.strip('" ') for name in re.split("[,;\t\n]", file.readline(2**16))}
-    return set()
+
+def _header(data: Any, options: Options) -> list[str]:
+    """A table's column names, if it has a context and a question."""
+    with suppress(UsageError, OSError, ValueError):  # a fault is told when the file is read
+        for cells in _first_lines(data, options):
+            names = [str(cell).strip('" ') for cell in cells]
+            if {"context", "question"} <= {name.lower() for name in names}:
+                return names
+    return []
+
+
+def _first_lines(data: Any, options: Options) -> list[Iterable[Any]]:
+    """The cells of each line that may be the header, which in a file may follow a title."""
+    if not is_path(data):
+        return [getattr(data, "column_names", getattr(data, "columns", ()))]
+    path = Path(data)
+    if path.suffix.lower() in _PARQUET:
+        from pyarrow import parquet
+
+        return [parquet.read_schema(path).names]
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        from openpyxl import load_workbook
+
+        with suppress(Exception), path.open("rb") as file:
+            sheet = load_workbook(file, read_only=True).worksheets[0]
+            return list(sheet.iter_rows(max_row=_HEAD, values_only=True))
+        return []
+    with open_lines(path, options.encoding) as file:
+        lines = file.read(2**16).split("\n")[:_HEAD]
+    return [re.split("[,;\t|]", line) for line in lines]
 
 
 @contextmanager
@@ -69,15 +96,18 @@ def open_questions(data: Any, options: Options) -> Iterator[Source]:
         rows = [data] if isinstance(data, Mapping) else data
         if not isinstance(rows, Iterable) or not (rows := list(rows)):
             raise UsageError("give a list of rows, each with a context and a question")
-        named = [(row, _row(at), at) for at, row in enumerate(rows)]
-        yield Source.of(_chunk(named, parse, options, lines=False))
+        placed = [(row, _row(at), at) for at, row in enumerate(rows)]
+        yield Source.of(_chunk(placed, parse, options, lines=False))
     elif _JSON_LINES.fullmatch((path := Path(data)).name):
         with open_lines(path, options.encoding) as file:
             yield _from_lines(file, parse, options)
+    elif path.suffix.lower() in _PARQUET:
+        with named(path, None):
+            yield Source(partial(_from_parquet, path, parse, options))
     else:
-        as_text = [key for key in KEYS[:3] if key in _columns(path, options) - {*options.dropped}]
-        is_typed = path.suffix.lower() in (".parquet", ".pq")
-        reading = replace(reading, as_text=() if is_typed else as_text, encoding=options.encoding)
+        header = _header(path, options)
+        as_text = [name for name in header if name.lower() in KEYS and name not in options.dropped]
+        reading = replace(reading, as_text=as_text, encoding=options.encoding)
         with open_file(path, reading) as source:
             yield _from_table(source, parse)
 
@@ -103,29 +133,45 @@ def _from_lines(file: Any, parse: Parse, options: Options) -> Source:
         file.seek(start)
         lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
         while some := list(islice(lines, _CHUNK)):
-            named = [(_decoded(line, number), f"line {number}", number) for number, line in some]
-            yield _chunk(named, parse, options, lines=has_gaps)
+            placed = [(_decoded(line, number), f"line {number}", number) for number, line in some]
+            yield _chunk(placed, parse, options, lines=has_gaps)
 
     return Source(chunks)
+
+
+def _from_parquet(path: Path, parse: Parse, options: Options) -> Iterator[Any]:
+    """The reader of tables would refuse its lists of passages or messages."""
+    from pyarrow import ArrowException, parquet
+
+    try:
+        with parquet.ParquetFile(path) as file:
+            batches = file.iter_batches(_CHUNK)
+            rows = enumerate(row for batch in batches for row in batch.to_pylist())
+            while some := list(islice(rows, _CHUNK)):
+                yield _chunk([(row, _row(at), at) for at, row in some], parse, options, lines=False)
+    except ArrowException as error:
+        raise UsageError(f"not a Parquet file that can be read ({describe(error)})") from None
 
 
 def _decoded(line: str, number: int) -> Any:
     try:
         return json.loads(line)
     except (ValueError, RecursionError) as error:
-        cause = f"{error.msg}, at column {error.colno}" if hasattr(error, "colno") else error  # type: ignore[union-attr]
+        cause = str(error)
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{error.msg}, at column {error.colno}"
         raise UsageError(
             f"line {number} is not JSON ({cause}); each line must hold one whole object"
         ) from None
 
 
 def _chunk(
-    named: list[tuple[Any, str, int]], parse: Parse, options: Options, *, lines: bool
+    placed: list[tuple[Any, str, int]], parse: Parse, options: Options, *, lines: bool
 ) -> Any:
-    """named: each row, its name in messages, and its line, which is kept only with `lines`."""
-    labels: dict[Label, Any] = {LINE: [line for *_, line in named]} if lines else {}
+    """placed: each row, its name in messages, and its line, which is kept only with `lines`."""
+    labels: dict[Label, Any] = {LINE: [line for *_, line in placed]} if lines else {}
     found, ids, key = [], [], options.id_column
-    for row, where, _ in named:
+    for row, where, _ in placed:
         if isinstance(row, Mapping):
             if key is not None and not isinstance(row.get(key), str | int | float):
                 raise UsageError(f"{where} has no {key!r} to be its id")

@@ -18,6 +18,7 @@ from bench.subjects import lineups
 from bench.subjects.files.source import Source
 from bench.subjects.models.estimators import Predictor, estimator_of
 from bench.subjects.options import Options, is_path
+from bench.subjects.rows import listing
 from bench.subjects.subject import Recipe, Subject
 from bench.subjects.targets import Outputs
 from bench.subjects.text import calls, functions
@@ -25,7 +26,7 @@ from bench.subjects.text import calls, functions
 from . import attention
 from .network import MOST_NEW_TOKENS, LanguageModel, log_probabilities
 from .prompts import Prompts
-from .questions import Question
+from .questions import KEYS, Question
 from .reading import holds_questions, open_questions
 from .scoring import WHOLE, Scorer
 
@@ -110,6 +111,8 @@ class AnsweringNetwork(Answers):
             raise
         except Exception as error:
             raise UsageError(f"the model fails on {first.where}: {describe(error)}") from error
+        if unread := [key for key in first.row if key not in (*KEYS, options.id_column)]:
+            self.notes.append(f"the model is not shown the rows' {listing(unread)}")
         network.not_gated = attention.why_not_gated(network, short.shortened(1))
         if network.not_gated is not None:
             self.notes.append(f"the model's attention cannot be gated: {network.not_gated}")

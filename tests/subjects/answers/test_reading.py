@@ -79,3 +79,32 @@ def test_an_encoder_decoder_loads_from_a_folder(tiny, row, tmp_path):
     assert bench.explain(f"hf:{tmp_path}", [row]).allclose(expected)
     with pytest.raises(bench.UsageError, match="a context and a question"):
         bench.explain(f"hf:{tmp_path}", ["The door is blue."])
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.xlsx", "a.jsonl"])
+def test_names_may_be_in_capitals_and_under_a_title(name, folder, row, tmp_path, capsys):
+    path, frame = tmp_path / name, pd.DataFrame([row | {"topic": "doors"}] * 3)
+    frame.columns = frame.columns.str.title()
+    if name == "a.csv":
+        path.write_text("Our questions,,,\n,,,\n" + frame.to_csv(index=False))
+    elif name == "a.xlsx":
+        frame.to_excel(path, index=False, startrow=2)
+    else:
+        frame.to_json(path, orient="records", lines=True)
+    found, expected = explain(folder, path), bench.explain(f"hf:{folder}", [row] * 3)
+    assert set(found.target) == {row["answer"]}
+    assert list(found.attribution) == pytest.approx(expected.flatten().tolist(), abs=1e-4)
+    assert "the model is not shown the rows' 'Topic'" in capsys.readouterr().err
+
+
+def test_a_table_of_messages_is_told_from_a_count_of_them(folder, row, tmp_path):
+    said = zip(["system", "user", "assistant"], row.values(), strict=True)
+    chat = {"messages": [{"role": role, "content": text} for role, text in said]}
+    frame, expected = pd.DataFrame([chat]), bench.explain(f"hf:{folder}", [chat])
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert bench.explain(f"hf:{folder}", frame).equal(expected)
+    found = explain(folder, tmp_path / "a.parquet")
+    assert list(found.attribution) == pytest.approx(expected[0].tolist(), abs=1e-4)
+    counts = pd.DataFrame({"messages": [3.0, 1.0], "age": [30.0, 50.0]})
+    values = bench.explain(lambda rows: 2 * rows["messages"], counts, baseline="zero")
+    assert values.flatten().tolist() == pytest.approx([6, 0, 2, 0], abs=1e-4)

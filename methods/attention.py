@@ -5,13 +5,12 @@ from typing import Annotated
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.nn import functional
 
 import bench
 from bench.subjects.answers import scoring
 
-# A source that competes with the evidence harms the answer mostly while that is there, so its slope
-# overstates what deleting it does. This share and the default level were tuned on SmolLM2.
-HARM = 1 / 3
+HARM = 0.4  # this share and the default level were tuned on SmolLM2
 
 
 @bench.method(
@@ -44,5 +43,15 @@ def attention_gates(
     for row, (context, tokens) in enumerate(scoring.contexts_of(problem, 2, level)):
         gates = values.new_full((context.sources,), level).requires_grad_()
         (slopes,) = torch.autograd.grad(context.gated(gates)[tokens].sum(), gates)
-        values[row, : context.sources] = slopes.where(slopes > 0, HARM * slopes)
+        values[row, : context.sources] = _as_deletions(slopes)
     return values
+
+
+def _as_deletions(slopes: Tensor) -> Tensor:
+    """Slopes overstate the harm that deleting a source would undo, in two ways.
+
+    Every source takes attention from the evidence, so the median one counts as harmless. The added
+    zero keeps the sign of a lone source. And a rival harms mostly while the evidence is there.
+    """
+    slopes = slopes - functional.pad(slopes, (0, 1)).quantile(0.5).clamp(max=0)
+    return slopes.where(slopes > 0, HARM * slopes)

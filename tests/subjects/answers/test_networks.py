@@ -112,6 +112,7 @@ def test_gates_equal_the_models_own_masks(name, settings, tiny, row, sources, mo
     one = bench.Explainer(model, tokenizer=tokenizer)([row])[0]
     gates = torch.full((4,), 0.3, requires_grad=True)
     (slopes,) = torch.autograd.grad(by_own_masks(model, tokenizer, row, sources, gates), gates)
+    slopes -= min(0, np.median([*slopes.tolist(), 0]))
     expected = torch.maximum(slopes, HARM * slopes)
     assert one.method == "attention-gates"
     assert expected.abs().max() > 0.01

@@ -28,6 +28,15 @@ class Levels:
         """(levels,), of `values` (rows,)."""
         return np.bincount(self.owners, values) / self.counts
 
+    def extremes(self, values: np.ndarray, least: int) -> list[tuple[str, float]]:
+        """Of the levels with at least so many rows, the two with the lowest and highest mean."""
+        (usual,) = (self.counts >= least).nonzero()
+        if len(usual) < 2:
+            return []
+        means = self.means(values)
+        ends = usual[means[usual].argsort()[[0, -1]]]
+        return [(self.names[level], float(means[level])) for level in ends]
+
 
 @dataclass(frozen=True)
 class Column:

@@ -88,12 +88,7 @@ class Features:
         """The levels of a feature with its lowest and highest mean value; none if it has one."""
         column = self.column(at)
         levels = column.levels(MOST_CATEGORIES if column.numbers is None else 5)
-        (usual,) = (levels.counts >= LEAST_ROWS).nonzero()
-        if len(usual) < 2:
-            return []
-        means = levels.means(self.values[:, at])
-        ends = usual[means[usual].argsort()[[0, -1]]]
-        return [(levels.names[level], float(means[level])) for level in ends]
+        return levels.extremes(self.values[:, at], LEAST_ROWS)
 
 
 def importance(features: Features, top: int) -> Picture:

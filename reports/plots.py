@@ -4,6 +4,7 @@ It runs inside other people's programs, so it uses no pyplot and sets no rcParam
 """
 
 import io
+import re
 import textwrap
 import unicodedata
 import warnings
@@ -46,7 +47,7 @@ from .drawing import (
     Word,
     Words,
 )
-from .scales import tick_label
+from .scales import Scale, tick_label
 
 # In inches.
 WIDTH, MARGIN, LANE, NAMES, COLUMN = 8.0, 0.2, 0.25, 3.4, 2.0
@@ -54,6 +55,7 @@ SIZE, SMALL = 9.5, 8.0  # in points
 SOFT = 0.7  # the opacity of lesser text
 DPI = 130
 MOST_WORDS = 10_000
+NAME_LINES = 3  # a longer name loses its middle
 
 
 class Plot(Figure):
@@ -151,6 +153,15 @@ class _Sheet:
             text = shortened(whole, max(3, min(len(text) - 1, int(len(text) * room / length))))
         return text
 
+    def wrapped(self, text: str, room: float) -> list[str]:
+        """In lines, which break after a space or a mark such as "_" where they can."""
+        lines = [""]
+        for part in re.findall(r"[^\W_]{1,20}[\W_]?|.", text):
+            if self.length(lines[-1] + part) > room:
+                lines.append("")
+            lines[-1] += part
+        return [line.strip() for line in lines]
+
     def write(
         self, x: float, y: float, text: str, size: float = SIZE, weight: str = "normal", **look: Any
     ) -> None:
@@ -235,24 +246,34 @@ def _draw_panels(sheet: _Sheet, picture: Picture) -> None:
 
 
 def _names(sheet: _Sheet, chart: Chart) -> list[str]:
-    """Each lane's name and note. Either gives way to the other."""
+    """Each lane's name and note. Long ones wrap, since a cut may lose what tells them apart."""
     names = []
     for lane in chart.lanes:
-        note = sheet.cut(lane.note, max(0.4 * NAMES, NAMES - sheet.length(lane.name[:200]) - 0.1))
-        names.append(f"{sheet.cut(lane.name, NAMES - sheet.length(note) - 0.1)} {note}".strip())
+        note = sheet.cut(lane.note, 0.8 * NAMES)
+        name = sheet.cut(lane.name, (NAME_LINES - 0.5) * NAMES - sheet.length(note))
+        *lines, last = sheet.wrapped(name, NAMES)
+        fits = sheet.length(f"{last} {note}") <= NAMES
+        lines += [f"{last} {note}"] if fits else [last, note]
+        names.append("\n".join(lines).strip())
     return names
 
 
 def _room_for_names(sheet: _Sheet, panels: list[Panel]) -> float:
     charts = [panel.body for panel in panels if isinstance(panel.body, Chart)]
-    if charts[0].up is not None:
-        return 0.8
-    return 0.12 + max(sheet.length(name) for chart in charts for name in _names(sheet, chart))
+    if (up := charts[0].up) is not None:
+        return 0.5 + _tick_length(sheet, up)
+    names = (name for chart in charts for name in _names(sheet, chart))
+    return 0.12 + max(sheet.length(line) for name in names for line in name.split("\n"))
+
+
+def _tick_length(sheet: _Sheet, scale: Scale) -> float:
+    return max(sheet.length(tick_label(value), SMALL + 0.5) for value in [0, *scale.ticks()])
 
 
 def _draw_chart(sheet: _Sheet, chart: Chart, x: float, width: float, *, named: bool) -> None:
-    count = len(chart.lanes)
-    height = LANE * chart.height * (count if chart.up is None else 1.5)
+    count, names = len(chart.lanes), _names(sheet, chart)
+    lines = 1 + max(name.count("\n") for name in names)
+    height = LANE * max(chart.height, 0.3 + 0.65 * lines) * (count if chart.up is None else 1.5)
     axes = sheet.axes(x, width, height)
     sheet.y += height + (0.45 if chart.label else 0)
     for place, lane in enumerate(chart.lanes):
@@ -263,7 +284,8 @@ def _draw_chart(sheet: _Sheet, chart: Chart, x: float, width: float, *, named: b
         axes.set_xscale("log")
         axes.minorticks_off()
     else:
-        axes.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
+        fitting = int(width / (_tick_length(sheet, chart.across) + 0.2))
+        axes.xaxis.set_major_locator(MaxNLocator(max(2, min(7, fitting)), steps=[1, 2, 5, 10]))
     axes.set_xlim(*(10**ends if chart.across.logarithmic else ends))
     ticks = FuncFormatter(lambda value, _: tick_label(round(value, 15) + 0.0))
     axes.xaxis.set_major_formatter(ticks)
@@ -280,7 +302,7 @@ def _draw_chart(sheet: _Sheet, chart: Chart, x: float, width: float, *, named: b
         axes.yaxis.set_major_formatter(ticks)
         axes.set_ylabel(chart.up_label, **sheet.font(chart.up_label))
         return
-    names = _names(sheet, chart) if named else []
+    names = names if named else []
     axes.set_yticks(count - 0.5 - np.arange(len(names)), names, **sheet.font("".join(names)))
     axes.set_ylim(0, count)
     axes.tick_params("y", length=0)

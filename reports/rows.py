@@ -45,6 +45,7 @@ from .wording import number
 
 TOP = 14  # features, channels or sources
 WHOLE_CONTEXT, MOST_QUOTED = 2500, 600  # letters; a longer context shows only its top sources
+FAINT = 0.05  # of the largest value; a source with less is not among the top ones
 MOST_CHANNELS = 32  # a row of two axes with more is drawn as an image, and so is a square one
 MOST_STEPS = 500  # of a series; neighbours share a colour beyond that
 FULL_COLOUR = 0.98  # the quantile of a map's sizes, so that a few pixels cannot pale the rest
@@ -272,8 +273,9 @@ def _words(row: Row, answer: MethodValues, top: int) -> Panel:
         strength = round(STRONGEST * abs(share), 2)
         found.append(Word(name, written(value, largest), colour, strength, share < -0.1))
     if row.answer is not None and sum(map(len, row.names)) > WHOLE_CONTEXT:
-        order = np.argsort(-np.abs(answer.values[: len(found)]), kind="stable")
-        found = _only(found, set(order[:top].tolist()))
+        sizes = np.abs(answer.values[: len(found)])
+        leading = np.argsort(-sizes, kind="stable")[:top].tolist()
+        found = _only(found, {at for at in leading if sizes[at] >= FAINT * largest})
     return Panel(Words(found), ramp=_ramp(answer, largest, STRONGEST))
 
 
@@ -285,7 +287,7 @@ def _only(sources: list[Word], kept: set[int]) -> list[Word]:
         if is_kept:
             found += [replace(one, text=shortened(one.text, MOST_QUOTED)) for one in some]
         else:
-            found.append(Word(f"[… {len(some):,} more]"))
+            found.append(Word(f"[{len(some):,} not shown]"))
     return found
 
 
@@ -344,9 +346,8 @@ def _of_image(row: Row, pixels: np.ndarray, answers: list[MethodValues]) -> Pict
             drawn.append(_heat_map(pixels, answer, answer.values))
     signs = [answer.has_sign for answer in answers]
     key = "The stronger the colour, the larger the value there." if any(signs) else ""
-    key += (
-        "" if all(signs) else " A map without a sign runs from violet to yellow, which counts most."
-    )
+    if not all(signs):
+        key += " A map without a sign runs from violet to yellow, which counts most."
     picture = _picture(row, answers, drawn, key, [sign for sign in signs if sign])
     panels = [Panel(Image(pixels, row.title), "the image"), *picture.panels]
     if len(answers) == 1 and _is_speckled(answers[0].values):
@@ -381,10 +382,8 @@ def _heat_map(pixels: np.ndarray, answer: MethodValues, values: np.ndarray) -> P
         tints, ramp = _tints(answer, shares, 0.85), _ramp(answer, full, 0.85)
         grey = 110 + 0.56 * grey  # pale, so that both colours show on it
     else:
-        tints, ramp = (
-            _heat(shares, 0.62),
-            Ramp(_heat(np.linspace(0, 1, 9)[None], 1), "0", number(full)),
-        )
+        tints = _heat(shares, 0.62)
+        ramp = Ramp(_heat(np.linspace(0, 1, 9)[None], 1), "0", number(full))
     sizes = zip(values.shape, pixels.shape, strict=False)
     tints = tints[np.ix_(*(np.arange(large) * small // large for small, large in sizes))]
     opacity = tints[..., 3:] / 255

@@ -11,14 +11,17 @@ from .drawing import (
     INTERVAL,
     SIGNS,
     WHISKERS,
+    Bar,
     Chart,
+    Label,
     Lane,
     Panel,
     Picture,
-    around_zero,
     by_sign,
-    from_zero,
     size_bar,
+    upright,
+    whisker,
+    written,
 )
 from .features import Features
 from .scales import Scale
@@ -49,11 +52,16 @@ class Difference:
 
 @dataclass(frozen=True)
 class Segments:
-    """own: the column's place among the features, if it is one. differences: the largest first."""
+    """The groups of rows by one column.
+
+    own: the column's place among the features, if it is one. differences: the largest first.
+    ends: the groups with the lowest and the highest mean output, if two are large enough to name.
+    """
 
     name: str
     own: int | None
     differences: list[Difference]
+    ends: list[tuple[str, float]]
     means: Picture
     sizes: Picture
 
@@ -67,7 +75,8 @@ def compare(features: Features, column: Column, outputs: np.ndarray) -> Segments
     shown = sorted(list(dict.fromkeys(wanted))[:TOP], key=features.order.index)
     names, values = [features.names[at] for at in shown], features.values[:, shown]
     means, sizes = _means(names, values, groups, outputs), _sizes(names, values, groups)
-    return Segments(column.name, own, found[:TOP], means, sizes)
+    ends = groups.extremes(outputs, LEAST_ROWS)
+    return Segments(column.name, own, found[:TOP], ends, means, sizes)
 
 
 def _mean(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -131,13 +140,17 @@ def _means(names: list[str], values: np.ndarray, groups: Levels, outputs: np.nda
     """On a scale as wide as the importances, so that small differences look small."""
     means, halves = _by_group(values, groups)
     largest = float(max((abs(means) + halves).max(), np.abs(values).mean(0).max()))
-    panels = []
+    reach = largest or 1.0
+    # The numbers have a column of their own, or on a phone a whisker would push them into the next.
+    across, panels = Scale(-reach, reach * (2 if len(groups.names) < 3 else 3.4)), []
+
+    def lane(name: str, mean: float, half: float) -> Lane:
+        label = Label(reach, written(mean, largest), "right")
+        bar = Bar(0.0, mean, by_sign(mean))
+        return Lane(name, "", [upright(0), bar, *whisker(mean, half), label])
+
     for level, (group, output) in enumerate(zip(groups.names, groups.means(outputs), strict=True)):
-        lanes = [
-            Lane(name, "", from_zero(mean, half, largest, by_sign(mean)))
-            for name, mean, half in zip(names, means[level], halves[level], strict=True)
-        ]
-        chart = Chart(around_zero(largest), "", lanes)
+        chart = Chart(across, "", list(map(lane, names, means[level], halves[level])))
         panels.append(Panel(chart, group, caption=f"output {number(output)}"))
     return Picture("", "", panels, WHISKERS, SIGNS, aligned=True)
 

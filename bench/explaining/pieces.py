@@ -31,6 +31,7 @@ from .reasons import Layout
 PIECE_BATCHES = 32  # about so many passes of the model make a piece
 LEAST_PIECES = 64  # where each still fills a batch, so that every worker has some
 PIECE_NUMBERS = 2**21
+PRICED_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,12 @@ def size_for(engine: Engine, trial: Explained, total: int) -> int:
 
 
 def passes(engine: Engine, trial: Explained) -> float:
-    """What the method says that a row costs, in model rows."""
+    """What the method says that a row costs, in model rows, where many share any set-up."""
     assert engine.method is not None
-    return max(1, of_method(engine.method, trial.case.scored_problem))
+    copies = trial.case.problem.inputs.new_zeros(
+        min(PRICED_ROWS, most_rows(trial)), dtype=torch.long
+    )
+    return max(1, of_method(engine.method, trial.case.scored_problem.take(copies)))
 
 
 def most_rows(trial: Explained) -> int:

@@ -27,10 +27,11 @@ from .pieces import Piece
 
 MOST_COLUMNS = 2000
 MOST_VALUES = 2**24  # of the sample, whatever the user asks for
-MODEL_ROWS = 2 * 10**6  # to spend on the values, and again on the pairs, within these bounds:
-LEAST_ROWS, MOST_ROWS = 200, 10_000
-LEAST_PAIR_ROWS, MOST_PAIR_ROWS = 100, 1000
-MOST_PAIRED = 30  # features; the less important ones count as one
+# The model rows to spend on the values and on the pairs, and the bounds on the rows of each.
+MODEL_ROWS, LEAST_ROWS, MOST_ROWS = 10**6, 200, 10_000
+PAIR_MODEL_ROWS, LEAST_PAIR_ROWS, MOST_PAIR_ROWS = 2 * 10**6, 100, 1000
+# Features, where the values are exact and where they are not. The less important ones count as one.
+MOST_PAIRED, MOST_ESTIMATED = 30, 12
 FIRST_SWAPS = 128  # rows, which clear most features of being unused
 
 
@@ -106,7 +107,8 @@ def summary(
         inputs = torch.cat([part.case.problem.inputs for part in parts])
         with pieces.failures_named("the sample"):
             unused = _unused(trial, inputs, values, errors)
-        pairs = _pairs(engine, sample, values, quiet)
+        paired = MOST_ESTIMATED if errors.any() else MOST_PAIRED
+        pairs = _pairs(engine, sample, values, paired, quiet)
     names, columns = explained[0].feature_names, _columns(sample.rows)
     taken = range(len(columns)) if subject.places is None else subject.places
     return Summary(
@@ -197,12 +199,14 @@ def _related(subject: Numbers, inputs: Tensor, names: list[str]) -> list[list[in
     return [[names.index(name) for name in members] for members in sets.values()]
 
 
-def _pairs(engine: Engine, sample: Sample, values: np.ndarray, quiet: bool) -> Pairs | None:
-    """The first rows show what a row costs, and so how many more to take."""
+def _pairs(
+    engine: Engine, sample: Sample, values: np.ndarray, most: int, quiet: bool
+) -> Pairs | None:
+    """Among the `most` important features. The first rows show how many more are affordable."""
     assert engine.method is not None
     if engine.method.entry.interactions is None:
         return None
-    chosen = np.sort(np.argsort(-np.abs(values).mean(0), kind="stable")[:MOST_PAIRED]).tolist()
+    chosen = np.sort(np.argsort(-np.abs(values).mean(0), kind="stable")[:most]).tolist()
 
     def of_rows(start: int, count: int) -> np.ndarray:
         piece = Piece.of_sample(sample, start, count)
@@ -216,7 +220,7 @@ def _pairs(engine: Engine, sample: Sample, values: np.ndarray, quiet: bool) -> P
         found = [of_rows(0, step)]
     except Skip:
         return None
-    allowed = step * MODEL_ROWS // max(1, ALL_ROWS.rows - before)
+    allowed = step * PAIR_MODEL_ROWS // max(1, ALL_ROWS.rows - before)
     count = min(len(sample), max(LEAST_PAIR_ROWS, min(MOST_PAIR_ROWS, allowed)))
     size = step if allowed < count else count // 4 + 1
     with progress("Pairs", count, done=min(step, count), quiet=quiet) as advance:

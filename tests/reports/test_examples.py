@@ -65,6 +65,20 @@ def test_words_are_coloured_by_sign_and_stay_text(visit, run_own, reviews):
     assert page.locator("i").count() == 0
 
 
+@pytest.mark.filterwarnings("ignore:.* will ask the function")
+def test_an_answer_stands_above_its_coloured_sources(visit, run_own):
+    sources = ["It is red.", "It is <i>round</i>.", "It is old."]
+    rows = [{"context": sources, "question": f"Shape {n}?", "answer": "Round."} for n in range(6)]
+    model = lambda rows: [2.0 * (sources[1] in row["context"]) for row in rows]  # noqa: E731
+    page = visit(run_own(model, rows, "perturbation").folders[0] / "examples.html")
+    first = page.locator("article").first
+    question, answer = first.locator(".quote").all_inner_texts()
+    assert question.startswith("Question: Shape") and answer == "Answer: Round."
+    marks = first.locator(".mark")
+    assert marks.all_inner_texts() == sources
+    assert marks.evaluate_all("all => all.map((mark) => mark.title)") == ["0", "+2.00", "0"]
+
+
 def test_a_heat_map_is_red_where_the_model_looks(visit, run_own, photos):
     model, folder, processor = photos
     results = run_own(model, folder, "perturbation,ig[steps=2]", processor=processor, by="patch:8")

@@ -87,6 +87,8 @@ def test_boosted_trees_and_a_segment_that_is_no_feature(visit, people, monkeypat
     assert named(shown, "#opening .unused") == ["shoe"]
     assert named(shown, "#opening .related") == ["age", "twin"]
     assert "Where town is west, pay adds +1." in shown.inner_text("#opening .segment")
+    west = model.predict(rows.values)[people.town == "west"].mean()
+    assert f"averages {west:.3g} where town is west" in shown.inner_text("#opening .outputs")
 
 
 def test_a_linear_model_has_its_importances_and_nothing_else(visit, people):
@@ -104,6 +106,18 @@ def test_a_linear_model_has_its_importances_and_nothing_else(visit, people):
     lines = [line.split(": ")[1] for line in shown.locator("#unused p").all_inner_texts()]
     assert lines == ["town.", "one.", "shoe."]  # left out, constant and hardly used
     assert named(shown, "#effects") == ["age", "debt", "rate", "pay"]
+
+
+def test_the_rows_follow_from_the_methods_price_less_its_set_up(people, monkeypatch):
+    """A row costs 100 model rows, and the set-up 3,000."""
+    monkeypatch.setattr(summary, "MODEL_ROWS", 4500)
+    monkeypatch.setattr(summary, "LEAST_ROWS", 30)
+    monkeypatch.setattr(summary, "MOST_PAIR_ROWS", 10)
+    Path("model.py").write_text(PLANTED)
+    people.to_csv("rows.csv", index=False)
+    words = "explain --model model.py:model --data rows.csv --method shapley-surrogate[budget=100]"
+    assert main([*words.split(), "--out", "model.html", "--jobs", "1", "--quiet"]) == 0
+    assert "on 43 random rows" in Path("model.html").read_text("utf-8")
 
 
 def differences(values, cells, groups):

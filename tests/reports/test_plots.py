@@ -100,14 +100,17 @@ def test_a_features_effect_is_drawn_against_its_numbers_or_categories(table, hos
 
 @pytest.mark.parametrize("rows", [0, slice(None)])
 def test_long_names_and_300_features_fit_without_meeting(rows):
-    names = [f"the_average_monthly_balance_over_the_last_twelve_months_{at}" for at in range(300)]
+    names = [f"the_average_balance_over_the_last_{at}_months_of_all_accounts" for at in range(300)]
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(5, 300)), columns=names)
     model = lambda x: 1e5 + np.asarray(x) @ (1e4 / np.arange(1, 301))  # noqa: E731
     figure = explained(model, frame, "perturbation")[rows].plot()
     axes = figure.axes[0]
-    assert len(set(lanes(axes))) == len(lanes(axes)) and "the other 286, summed" in lanes(axes)
+    whole = [lane.replace("\n", "").split("=")[0].strip() for lane in lanes(axes)]
+    assert len(set(whole) & set(names)) == 14 and "the other 286, summed" in whole
     figure.draw_without_rendering()
     written = [*figure.texts, *axes.texts, *axes.get_yticklabels(), axes.xaxis.label]
+    low, high = axes.get_xlim()
+    written += [tick for tick in axes.get_xticklabels() if low <= tick.get_position()[0] <= high]
     boxes = [text.get_window_extent() for text in written]
     assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
     assert not any(
@@ -123,6 +126,18 @@ def test_words_wrap_and_a_right_to_left_text_starts_on_the_right(reviews):
     assert len({text.get_position()[1] for text in first.texts}) == 2
     from_left = sorted(second.texts, key=lambda text: text.get_position()[0])
     assert [text.get_text() for text in from_left] == ["שלוש", "good", "one", "שתיים", "אחת"]
+
+
+def test_an_answer_shows_its_question_and_of_a_long_context_the_top_sources():
+    sources = [f"Source {at} is one of many in a rather long context." for at in range(60)]
+    row = {"context": sources, "question": "Which <b>one</b>?", "answer": "The seventh."}
+    model = lambda rows: [3.0 * (sources[7] in one["context"]) for one in rows]  # noqa: E731
+    with pytest.warns(UserWarning, match="will ask"):
+        explanation = bench.Explainer(model, method="perturbation")([row])
+    figure = explanation.plot()
+    assert {"Question: Which <b>one</b>?", "Answer: The seventh."} <= set(texts(figure))
+    assert " ".join(texts(figure.axes[0])).startswith(f"[7 not shown] {sources[7]} [52 not shown]")
+    assert "Which &lt;b&gt;one" in explanation._repr_html_()
 
 
 def redness(axes):

@@ -174,8 +174,7 @@ def predictor_of(model: Any, output: str | None) -> Predictor:
     if found.output == "probability" and getattr(final, "objective", None) == "binary:hinge":
         return _raw(found_margin)  # its probabilities are only 0 and 1
     if found.output == "probability":
-        about = f"the log-odds of {found.about}"
-        return replace(found_margin, about=about, source="probabilities")
+        return replace(found_margin, source="probabilities")
     if found.output == "prediction" and found.method == "predict":
         if boosters.library_of(final):
             return _raw(found_margin)
@@ -263,8 +262,11 @@ def own_margin(predictor: Predictor, answer: Callable[[Predictor], Tensor]) -> P
     for exact in _exact_margins(predictor, separate):
         with suppress(Exception):  # a pipeline may not pass a booster's option on
             if _implies(exact, answer(exact), shown):
-                return exact
-    return replace(predictor, separate=separate)
+                break
+    else:
+        exact = replace(predictor, separate=separate)
+    has_odds = exact.separate or shown.shape[1] == 2
+    return replace(exact, about="the log-odds" if has_odds else "the centred logit")
 
 
 def boosted_margin(
@@ -297,8 +299,8 @@ def _exact_margins(predictor: Predictor, separate: bool) -> Iterator[Predictor]:
     elif hasattr(owner, "decision_function"):
         factor = 2 if getattr(final, "loss", None) == "exponential" else 1
         logits = replace(logits, method="decision_function", factor=factor)
-        yield replace(logits, about=_IN_WORDS["decision_function"])
-        yield replace(logits, about=_IN_WORDS["decision_function"], separate=True)
+        yield logits
+        yield replace(logits, separate=True)
     if hasattr(owner, "predict_log_proba") and not separate:
         yield replace(predictor, method="predict_log_proba", source="log-probabilities")
 

@@ -307,7 +307,7 @@ def test_outputs_of_classifiers(agrees):
     assert (adapted.output, adapted.classes) == ("probability", ["no", "yes"])
     scores = model.decision_function(X)
     assert scores.max() > 40  # where the probability is 1
-    assert agrees(model, X, np.c_[-scores, scores], "margin").about == "the decision function"
+    assert agrees(model, X, np.c_[-scores, scores], "margin").about == "the log-odds"
     assert agrees(model.decision_function, X, np.c_[-scores, scores]).output == "margin"
     ridge = RidgeClassifier().fit(X, THREE)
     assert agrees(ridge, X, ridge.decision_function(X)).classes == [0, 1, 2]

@@ -30,7 +30,7 @@ def _coalitions(problem: bench.Problem, budget: int | None) -> int:
     return COSTLY_COALITIONS if problem.kind in budgets.COSTLY_KINDS else COALITIONS
 
 
-def _passes(problem: bench.Problem, players: int, budget: int | None) -> int:
+def _passes(problem: bench.Problem, players: int, budget: int | None, stock: bool) -> int:
     whole_tree = players * (players - 1) + 2  # where it is balanced
     return min(_coalitions(problem, budget), whole_tree) * background.size(problem)
 

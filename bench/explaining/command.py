@@ -55,8 +55,8 @@ def explain(
     method
         A spec, such as 'ig[steps=16]'; by default the first that suits the model of treeshap,
         linearshap, deeplift-complete, shapley-surrogate and shapley-gp, or for a language model's
-        answers attention-gates. With --row, several; by default it prints the first four that run would
-        compare.
+        answers attention-gates. With --row, several; by default it prints the first four that run
+        would compare.
     top
         Write each row's K largest reasons, a line for each, in place of every attribution. In a
         picture, draw K features.

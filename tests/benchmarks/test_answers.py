@@ -1,7 +1,7 @@
 """SmolLM2's answers: attention-gates against contextcite, and a long context. It needs the hub.
 
-The gates were tuned on the questions of seed 1000, and these are of seed 0. The comparison takes
-about 25 CPU-minutes.
+The gates were tuned on the questions of seed 1000, and these are of seed 0. The test of their quality
+takes about 35 CPU-minutes.
 """
 
 import json
@@ -27,8 +27,7 @@ from bench.subjects.text import words
 from bench.tasks.pretrained import facts
 from bench.tasks.pretrained.citations import CHAT_MODEL
 
-SIZES = (16, 60)
-QUESTIONS = 15  # of each size
+QUESTIONS = {16: 15, 60: 15}  # how many, by their sentences
 DEFAULT = "attention-gates"
 
 LONG = """
@@ -73,54 +72,62 @@ def with_own_answer(loaded, row):
     return row | {"answer": words.Split.of(text.strip().splitlines()[0], "sentence").words[0]}
 
 
-def compared(subject, row, seed):
-    """Each method's CPU seconds and scores. It gets a model of its own, which has read nothing."""
+@pytest.fixture(scope="module")
+def subject(smollm):
+    first = facts.planted(0, 1, 6)[0].row
+    import_module("sklearn.linear_model")  # so that no method is charged for it
+    assert bench.Explainer(smollm.model, tokenizer=smollm.preparer)([first]).method == DEFAULT
+    return setup.subject_of(smollm.model, [first], tokenizer=smollm.preparer)
+
+
+def question(loaded, size, at):
+    """Every other one has the right answer, and the rest have the model's own."""
+    row = facts.planted(0, at + 1, size)[at].row
+    return row if at % 2 else with_own_answer(loaded, row)
+
+
+def explained(case, name, seed):
+    """A method's values and CPU seconds. It gets a model of its own, which has read nothing."""
+    problem = bench.Problem(isolate(case.problem.model), case.problem.inputs, batch=1, kind="text")
     start = time.process_time()
+    values = attribute(Bound(METHODS[name]), problem, seed=seed).values
+    return values, time.process_time() - start
+
+
+def compared(subject, row, seed):
     case, output = subject.aimed(subject.prepared([row]), None)
     base, shared = subject.base_values(case), Shared(seed)
-    ends = time.process_time() - start
     for name in (DEFAULT, "attention", "contextcite"):
-        problem = case.problem
-        problem = bench.Problem(isolate(problem.model), problem.inputs, batch=1, kind="text")
-        start = time.process_time()
-        values = attribute(Bound(METHODS[name]), problem, seed=seed).values
-        seconds = time.process_time() - start
-        ends_and_base = output, base, base
-        scored = bench.Evaluation(
-            case, case.scored_problem, values, *ends_and_base, "contributions", None, shared=shared
-        )
-        yield {
-            "method": name,
-            "seconds": seconds,
-            "in_all": seconds + ends,
-            "rank": rank_correlation(scored, subsets=24).item(),
-            "drop": top_k_drop(scored, k=3).item(),
-        }
+        given = explained(case, name, seed)[0], output, base, base, "contributions", None
+        scored = bench.Evaluation(case, case.scored_problem, *given, shared=shared)
+        rank, drop = rank_correlation(scored, subsets=24), top_k_drop(scored, k=3)
+        yield {"method": name, "rank": rank.item(), "drop": drop.item()}
 
 
-def test_against_contextcite(benchmark, ratio, smollm):
-    """Every other question has the right answer, and the rest have the model's own."""
-    first = facts.planted(0, 1, SIZES[0])[0].row
-    subject = setup.subject_of(smollm.model, [first], tokenizer=smollm.preparer)
-    assert bench.Explainer(smollm.model, tokenizer=smollm.preparer)([first]).method == DEFAULT
-    import_module("sklearn.linear_model")  # so that no method is charged for it
+@pytest.mark.parametrize("size", QUESTIONS)
+def test_speed_against_contextcite(benchmark, ratio, smollm, subject, size):
+    """On one question of each kind. Both methods also need the output, which is not counted."""
+    cases = [subject.case(subject.prepared([question(smollm, size, at)])) for at in range(2)]
 
+    def seconds():
+        names = DEFAULT, "attention", "contextcite"
+        return pd.DataFrame([explained(case, name, 0)[1] for name in names] for case in cases)
+
+    ours, attention, theirs = benchmark.pedantic(seconds, rounds=1).mean()
+    what = f"({ours:.3g} s against {theirs:.3g} s, and attention {attention:.3g} s) times faster"
+    ratio(what, theirs / ours, at_least=15)
+
+
+def test_quality_against_contextcite(benchmark, ratio, smollm, subject):
     def every_question():
-        for at in range(QUESTIONS):
-            for size in SIZES:
-                row = facts.planted(0, QUESTIONS, size)[at].row
-                row = row if at % 2 else with_own_answer(smollm, row)
+        for size, count in QUESTIONS.items():
+            for at in range(count):
+                row = question(smollm, size, at)
                 yield from (found | {"size": size} for found in compared(subject, row, at))
 
     found = benchmark.pedantic(lambda: pd.DataFrame(every_question()), rounds=1)
-    by_size = found.groupby(["size", "method"]).mean()
-    for (size, method), own in by_size.iterrows():
-        what = f"{size} sentences, {method}, {own.seconds:.3g} s, drop {own['drop']:.3g}"
-        ratio(f"{what}: rank correlation", own["rank"])
-    for size in SIZES:
-        faster = by_size.loc[size, "contextcite"] / by_size.loc[size, DEFAULT]
-        ratio(f"{size} sentences, with the output and the base value: times faster", faster.in_all)
-        ratio(f"{size} sentences: times faster", faster.seconds, at_least=15)
+    for (size, method), own in found.groupby(["size", "method"]).mean().iterrows():
+        ratio(f"{size} sentences, {method}, drop {own['drop']:.3g}: rank correlation", own["rank"])
     ours, theirs = (found[found.method == name].reset_index() for name in (DEFAULT, "contextcite"))
     gaps = ours["rank"] - theirs["rank"]
     ratio("share of contextcite's drop", ours["drop"].sum() / theirs["drop"].sum(), at_least=0.95)

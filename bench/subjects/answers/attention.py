@@ -5,13 +5,14 @@ is not deletion, so it serves methods and never metrics.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.autograd import grad
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -46,6 +47,8 @@ class Context:
     def of(cls, network: LanguageModel, question: Question, level: float = 1.0) -> Self:
         prompt, answer = network.prompts.ids(question), network.answer(question).ids
         owners = network.padded(network.prompts.owners(question), prompt, answer)
+        if not network.prompts.apart:
+            owners[0] = OUTSIDE  # heads park their spare attention there, whatever the token is
         return cls(network, prompt, answer, owners, len(question.sources)).read(level)
 
     @torch.no_grad()
@@ -53,8 +56,8 @@ class Context:
         """With every source's gate at this level."""
         if not self.network.resumes:
             return self
-        gates, past = torch.full((self.sources,), level, device=self.owners.device), None
-        end = int((self.owners != OUTSIDE).nonzero().max()) + 1
+        gates, past = torch.full((1, self.sources), level, device=self.owners.device), None
+        end = max((self.owners != OUTSIDE).nonzero()[:, 0].tolist(), default=0) + 1
         for start in range(0, end, _BLOCK):
             owners = self.owners[: min(start + _BLOCK, end)]
             with _Attention(len(owners), partial(_shifts, gates, owners, start)):
@@ -62,9 +65,19 @@ class Context:
         return replace(self, past=past)
 
     def gated(self, gates: Tensor) -> Tensor:
-        """(answer's tokens,): their log-probabilities, with a gate (sources,) on each source."""
+        """(settings, answer's tokens): their log-probabilities under gates (settings, sources)."""
         with _Attention(len(self.owners), partial(_shifts, gates, self.owners, 0)):
-            return self.network.run(self.prompt, self.answer, self.past)[0]
+            values, _ = self.network.run(self.prompt, self.answer, self.past, copies=len(gates))
+        return values.view(len(gates), -1)
+
+    def slopes(self, levels: Sequence[float], parts: Sequence[slice]) -> Tensor:
+        """(levels, parts, sources): of each part of the answer, with all gates at each level."""
+        if len(levels) > 1 and len(self.owners) > _BLOCK:  # one graph at a time, for memory
+            return torch.cat([self.slopes([level], parts) for level in levels])
+        gates = torch.tensor(levels, device=self.owners.device)[:, None].repeat(1, self.sources)
+        values = self.gated(gates.requires_grad_())
+        totals = (values[:, tokens].sum() for tokens in parts)
+        return torch.stack([grad(total, gates, retain_graph=True)[0] for total in totals], 1)
 
     @torch.no_grad()
     def attention(self) -> Tensor:
@@ -84,8 +97,8 @@ class Context:
 
 
 def _shifts(gates: Tensor, owners: Tensor, start: int, queries: int) -> Tensor:
-    """(queries, keys), or (keys,) for queries other than the tokens from `start`, in no source."""
-    shifts = by_token(gates.log(), owners, 0.0)
+    """(settings, 1, queries or 1, keys). Queries other than those from `start` are in no source."""
+    shifts = by_token(gates.log(), owners, 0.0)[:, None, None]
     if queries != len(owners) - start:
         return shifts
     return shifts.where(owners[start:, None] != owners, 0.0)
@@ -104,18 +117,18 @@ def why_not_gated(network: LanguageModel, question: Question) -> str | None:
         own, _ = network.run(context.prompt, context.answer)
         own_changed, _ = network.run(changed, context.answer)
         with torch.enable_grad():
-            gate = torch.ones(1, device=network.device, requires_grad=True)
+            gate = torch.ones(2, 1, device=network.device, requires_grad=True)
             opened = context.gated(gate)
             if not opened.requires_grad:
                 return "its attention is not computed by torch's softmax or fused attention"
-            torch.autograd.grad(opened.sum(), gate)
+            grad(opened.sum(), gate)
         other = replace(context, prompt=changed).read(1.0)
-        closed, closed_changed = (one.gated(torch.zeros_like(gate)) for one in (context, other))
+        closed, closed_changed = (one.gated(torch.zeros_like(gate[:1])) for one in (context, other))
     except Skip as reason:
         return str(reason)
     except Exception as error:
         return f"it fails under a gate ({describe(error)})"
-    if not network.agree(opened.detach(), own):
+    if not network.agree(opened.detach(), own.expand(2, -1)):
         return "an open gate changes its answer"
     leak, effect = (closed - closed_changed).abs().max(), (own - own_changed).abs().max()
     if not (network.agree(closed, closed_changed) and leak <= _LEAK * effect + 1e-6):

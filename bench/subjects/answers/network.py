@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from bench.core.models import call
 from bench.errors import UsageError
@@ -158,31 +159,34 @@ class LanguageModel(Around):
         *,
         most: int | None = None,
         keep: bool = False,
+        copies: int = 1,
     ) -> tuple[Tensor, Past | None]:
         """One pass. It leaves out the first tokens that `past` has read, but no more than `most`.
 
         keep: also return this pass's own past, if the model can start from one.
+        copies: of the sequence, in a batch. With several, the values are (copies, tokens).
         """
         given: dict[str, Any] = {"use_cache": False} if "use_cache" in self.takes else {}
         ids, start, cache = prompt, 0, None
         if self.prompts.apart:
             # The decoder's length must differ from the encoder's, to tell their attention apart.
-            given["labels"] = self._tensor(answer + answer[-1:] * (len(answer) == len(prompt)))
+            labels = answer + answer[-1:] * (len(answer) == len(prompt))
+            given["labels"] = self._tensor(labels, copies)
         else:
             ids = prompt + answer
             if "logits_to_keep" in self.takes:
                 given["logits_to_keep"] = len(answer) + 1
         if self.resumes and (keep or past is not None):
             start = 0 if past is None else past.shared_with(prompt[:-1][:most])
-            cache = _cache_of(past, start)
+            cache = _cache_of(past, start, copies)
             given |= {"cache" if "cache" in self.takes else "past_key_values": cache}
             given["use_cache"] = True
-        mask = torch.ones(1, len(ids), dtype=torch.long, device=self.device)
+        mask = self._tensor([1] * len(ids), copies)
         with self._precision():
-            logits = call(
-                self.model, self._tensor(ids[start:]), attention_mask=mask, **given
-            ).logits
-        values = log_probabilities(logits[0, self.predicting(answer)], answer)
+            found = call(
+                self.model, self._tensor(ids[start:], copies), attention_mask=mask, **given
+            )
+        values = log_probabilities(found.logits[:, self.predicting(answer)].squeeze(0), answer)
         if cache is None or not keep:
             return values, None
         return values, Past(ids, [(layer.keys, layer.values) for layer in cache.layers])
@@ -211,26 +215,29 @@ class LanguageModel(Around):
     def _precision(self) -> Any:
         return torch.autocast(self.device.type, torch.bfloat16) if self.halved else ExitStack()
 
-    def _tensor(self, ids: list[int]) -> Tensor:
-        return torch.tensor([ids], dtype=torch.long, device=self.device)
+    def _tensor(self, ids: list[int], copies: int = 1) -> Tensor:
+        return torch.tensor([ids] * copies, dtype=torch.long, device=self.device)
 
 
 def log_probabilities(logits: Tensor, answer: list[int]) -> Tensor:
-    """logits: (answer's tokens, vocabulary)."""
+    """logits: (..., answer's tokens, vocabulary)."""
     ids = torch.tensor(answer, dtype=torch.long, device=logits.device)
-    return logits.float().log_softmax(1).gather(1, ids[:, None])[:, 0]
+    return (
+        logits.float().log_softmax(-1).gather(-1, ids.expand(logits.shape[:-1])[..., None])[..., 0]
+    )
 
 
 def by_token(values: Tensor, owners: Tensor, outside: float) -> Tensor:
-    """Each source's value on its tokens."""
-    return torch.cat([values, values.new_full((1,), outside)])[owners]  # OUTSIDE is the last
+    """(..., sources) -> (..., tokens): each source's value on its tokens."""
+    return functional.pad(values, (0, 1), value=outside)[..., owners]  # OUTSIDE is the last
 
 
-def _cache_of(past: Past | None, count: int) -> Any:
+def _cache_of(past: Past | None, count: int, copies: int) -> Any:
     """Without a configuration it keeps every key, and a sliding window is left to the mask."""
     from transformers import DynamicCache
 
     cache = DynamicCache()
-    for layer, (keys, values) in enumerate(past.layers if past and count else ()):
-        cache.update(keys[..., :count, :], values[..., :count, :], layer)
+    for layer, both in enumerate(past.layers if past and count else ()):
+        keys, values = (part[..., :count, :].expand(copies, -1, -1, -1) for part in both)
+        cache.update(keys, values, layer)
     return cache

@@ -112,15 +112,15 @@ def rows_of(problem: Problem) -> list[Row]:
 
 def contexts_of(
     problem: Problem, passes: int, level: float = 1.0
-) -> Iterator[tuple[Context, slice]]:
-    """Each row's context, read with its gates at `level`, and the tokens that are explained.
+) -> Iterator[tuple[Context, dict[int, slice]]]:
+    """Each context, read with its gates at `level`, and by row the tokens that are explained.
 
-    A row counts as so many `passes`. The sentences of one answer share a reading.
+    A row counts as so many `passes`. The sentences of one answer share a context.
     """
-    for question, group in groupby(rows_of(problem), lambda row: row.question):
-        rows = list(group)
-        if (cause := rows[0].network.not_gated) is not None:
+    every = rows_of(problem)
+    for question, group in groupby(range(len(every)), lambda at: every[at].question):
+        rows, network = {at: every[at].tokens for at in group}, every[0].network
+        if (cause := network.not_gated) is not None:
             raise Skip(f"cannot reach this model's attention: {cause}")
         Output.of(problem.model, None).count(passes * len(rows))
-        context = Context.of(rows[0].network, question, level)
-        yield from ((context, row.tokens) for row in rows)
+        yield Context.of(network, question, level), rows

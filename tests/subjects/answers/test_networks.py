@@ -8,10 +8,11 @@ import pytest
 import torch
 from sklearn.linear_model import Lasso
 from sklearn.preprocessing import StandardScaler
+from tokenizers import processors
 
 import bench
 from bench.core.seeding import own_generator, stream
-from bench.methods.attention import HARM
+from bench.methods.attention import HARM, LOW
 from bench.methods.contextcite import kept_sources
 from bench.subjects.answers.attention import Context
 from tests.inner import explained
@@ -84,7 +85,7 @@ def by_own_masks(model, tokenizer, row, sources, gates):
         mask = kwargs["attention_mask"]
         keys = torch.cat([owners, torch.full((mask.shape[3] - len(owners),), -1)])
         is_later = torch.arange(mask.shape[2])[:, None] > last
-        shifts = torch.where(is_later, gates, gates.detach()).log()[:, keys]
+        shifts = torch.where(is_later, gates, 0.3).log()[:, keys]
         applies = (keys >= 0) & (keys[:, None] != keys)
         return args, kwargs | {"attention_mask": mask + applies * shifts}
 
@@ -105,18 +106,32 @@ def by_own_masks(model, tokenizer, row, sources, gates):
         ("bloom", {}),
     ],
 )
-def test_gates_equal_the_models_own_masks(name, settings, tiny, row, sources, monkeypatch):
+@pytest.mark.parametrize("block", [11, 1024])
+def test_gates_equal_the_models_own_masks(name, settings, block, tiny, row, sources, monkeypatch):
     """All but GPT-2 and BLOOM group their queries. Mistral and Gemma have sliding windows."""
-    monkeypatch.setattr("bench.subjects.answers.attention._BLOCK", 11)
+    monkeypatch.setattr("bench.subjects.answers.attention._BLOCK", block)
     model, tokenizer = tiny(name, **settings)
     one = bench.Explainer(model, tokenizer=tokenizer)([row])[0]
-    gates = torch.full((4,), 0.3, requires_grad=True)
-    (slopes,) = torch.autograd.grad(by_own_masks(model, tokenizer, row, sources, gates), gates)
+    gates = torch.tensor([[0.3] * 4, [0.075] * 4], requires_grad=True)
+    high, low = (by_own_masks(model, tokenizer, row, sources, own) for own in gates)
+    slopes = torch.autograd.grad(high + LOW * low, gates)[0].sum(0)
     slopes -= min(0, np.median([*slopes.tolist(), 0]))
     expected = torch.maximum(slopes, HARM * slopes)
     assert one.method == "attention-gates"
     assert expected.abs().max() > 0.01
     assert one.values == pytest.approx(expected.numpy(), abs=1e-4)
+
+
+def test_the_first_token_is_no_sources_to_attend_to(tiny, row, sources):
+    """GPT-2 has no start token, and would cite whichever source its prompt begins with."""
+    model, tokenizer = tiny("gpt2", attn_implementation="eager")
+    tokenizer.backend_tokenizer.post_processor = processors.ByteLevel()
+    prompt = "{context} {question}"
+    found = bench.explain(model, [row], "attention", tokenizer=tokenizer, prompt=prompt)[0]
+    output = own(model, tokenizer, row, prompt, output_attentions=True)[1]
+    mean = torch.cat(output.attentions).mean((0, 1))
+    read = mean[len(prompt_ids(tokenizer, row, prompt)) - 1 : -1].mean(0)
+    torch.testing.assert_close(found[0], read[1 : len(tokenizer.tokenize(sources[0]))].sum())
 
 
 def test_a_closed_gate_of_an_encoder_decoder_equals_its_own_mask(tiny, row, sources):
@@ -127,7 +142,7 @@ def test_a_closed_gate_of_an_encoder_decoder_equals_its_own_mask(tiny, row, sour
     expected, _ = own(model, tokenizer, row, attention_mask=seen[None].long())
     assert whole.method == "attention-gates"
     assert (expected - own(model, tokenizer, row)[0]).abs().max() > 1e-3
-    torch.testing.assert_close(context.gated(torch.tensor([1.0, 0, 1, 1])), expected)
+    torch.testing.assert_close(context.gated(torch.tensor([[1.0, 0, 1, 1]]))[0], expected)
 
 
 @pytest.mark.parametrize("name", ["llama", "mistral", "t5"])

@@ -1,6 +1,6 @@
 """SmolLM2's answers: attention-gates against contextcite, and a long context. It needs the hub.
 
-The gates were tuned on the questions of seed 1000, and these are of seed 0. The test of their quality
+The gates were tuned on the questions of seed 1000, and these are of seed 0. Comparing their quality
 takes about 35 CPU-minutes.
 """
 

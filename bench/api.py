@@ -238,7 +238,9 @@ def _carry_out(
                 if made.own:
                     from .running.rounds import Rounds  # it needs pandas, as a user's model does
 
-                    rounds = Rounds(Account(made, request, folder, workers, how.since))
+                    account = Account(made, request, folder, workers, how.since)
+                    named = bool(request.grids[0].metrics)
+                    rounds = Rounds(account, made.own.rows, named_metrics=named)
                 execute(made, request, folder, pool, rounds, timeout=how.timeout, quiet=how.quiet)
                 results = load(folder)
                 results.write(folder)

@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor
 
 import bench
+from bench.core import batching
 from bench.core.devices import rounds_to_tf32
 from bench.core.problem import Model
 from bench.shapley import interactions
@@ -16,6 +17,7 @@ from ._deeplift import rescale, revealcancel
 from ._deeplift.checking import checked
 from ._deeplift.pairing import paired
 from ._deeplift.tracing import Trace, trace
+from ._deeplift.values import room_for
 from ._shared.batches import background_sets, by_chunks, draw, over_background
 
 _RULES = {"rescale": rescale.multipliers, "revealcancel": revealcancel.multipliers}
@@ -53,11 +55,32 @@ def deeplift_complete(
     With `baselines` above 0, it averages over that many background rows instead of the reference.
     """
     explain = _Explainer(rule)
-    if baselines or problem.averaged:
-        found = over_background(problem, draw(problem, baselines or None), explain)
-    else:
-        found = bench.Attribution(by_chunks(problem, lambda part: explain(part)[0], cost=2))
+    with room_for(_room(problem)):
+        if baselines or problem.averaged:
+            found = over_background(problem, draw(problem, baselines or None), explain)
+        else:
+            found = _on_baseline(problem, explain)
     return replace(found, notes=explain.notes())
+
+
+def _room(problem: bench.Problem) -> int:
+    """The bytes for values that could be dropped. Batches keep within them unless a row is huge."""
+    one_pass = batching.pass_bytes(problem.inputs.device)
+    return 4 * one_pass if problem.batch_rows > 1 else one_pass // 2
+
+
+def _on_baseline(problem: bench.Problem, explain: "_Explainer") -> bench.Attribution:
+    """With the base values that it finds on the way, which would otherwise take another pass."""
+    bases, done = problem.inputs.new_empty(len(problem.inputs)), 0
+
+    def values_of(part: bench.Problem) -> Tensor:
+        nonlocal done
+        values, bases[done : done + len(part.inputs)] = explain(part)
+        done += len(values)
+        return values
+
+    values = by_chunks(problem, values_of, cost=2)
+    return bench.Attribution(values, None if explain.last and explain.last.noise else bases)
 
 
 @dataclass
@@ -75,7 +98,7 @@ class _Explainer:
     @torch.no_grad()
     def __call__(self, problem: bench.Problem) -> tuple[Tensor, Tensor]:
         at_baselines = self._at_baselines(problem)
-        at_inputs = trace(problem.model, problem.inputs, at_baselines.noise)
+        at_inputs = trace(problem.model, problem.inputs, self.rule, at_baselines.noise)
         start, end = paired(at_inputs, at_baselines, self.rule)
         values = start.delta.mul_(_RULES[self.rule](start, end))
         values, self.precision, gap = checked(problem, values, end)
@@ -88,7 +111,7 @@ class _Explainer:
         repeats = self.last and not self.last.noise and self.last_model is problem.model
         if not (self.last and repeats and torch.equal(self.last.rows.tensor, rows)):
             self.last = None  # freed before the next is made
-            self.last, self.last_model = trace(problem.model, rows), problem.model
+            self.last, self.last_model = trace(problem.model, rows, self.rule), problem.model
         return self.last
 
     def notes(self) -> tuple[str, ...]:

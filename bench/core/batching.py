@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 from .models import call
 from .problem import Problem
+from .torch_names import viewed
 
 PASS_BYTES = 2**27  # what one pass may hold on the CPU
 GPU_SHARE = 0.2  # and on a GPU, of its memory; a method may hold several passes at once
@@ -18,21 +20,28 @@ GPU_ROWS = 2**15  # CUDA's grids end at 65,535, past which fused attention has f
 T = TypeVar("T")
 
 
+def pass_bytes(device: torch.device) -> int:
+    """What one pass may hold."""
+    if device.type == "cuda":
+        return int(GPU_SHARE * torch.cuda.get_device_properties(device).total_memory)
+    return PASS_BYTES
+
+
 def fitted(problem: Problem) -> Problem:
     """With a batch that suits what a pass of the model holds, unless it has one already."""
     if problem.batch is not None:
         return problem
+    room, one = pass_bytes(problem.inputs.device), _counted_pass(problem, 1)
+    if one.activations > room:
+        return replace(problem, batch=1, batch_fitted=True)
     # The difference between two sizes leaves out what does not grow with the rows: the weights.
-    per_row = max(_held_bytes(problem, 2) - _held_bytes(problem, 1), problem.inputs[0].nbytes)
-    device = problem.inputs.device
-    if device.type == "cuda":
-        room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
-        return replace(
-            problem, batch=max(1, min(GPU_ROWS, int(room // per_row))), batch_fitted=True
-        )
-    if PASS_BYTES // per_row >= problem.batch_rows:
+    per_row = max(_counted_pass(problem, 2).bytes - one.bytes, problem.inputs[0].nbytes)
+    rows = max(1, room // per_row)
+    if problem.inputs.is_cuda:
+        return replace(problem, batch=min(GPU_ROWS, rows), batch_fitted=True)
+    if rows >= problem.batch_rows:
         return problem
-    return replace(problem, batch=max(1, PASS_BYTES // per_row), batch_fitted=True)
+    return replace(problem, batch=rows, batch_fitted=True)
 
 
 def shrinking(problem: Problem, work: Callable[[Problem], T]) -> T:
@@ -52,35 +61,42 @@ def _is_out_of_memory(error: Exception) -> bool:
     return known or "DefaultCPUAllocator" in str(error)
 
 
-def _held_bytes(problem: Problem, rows: int) -> int:
-    """All that a pass makes, or keeps for its backward pass."""
+def _counted_pass(problem: Problem, rows: int) -> "_Results":
+    """All that a pass makes, or keeps for its backward pass. It is counted, and not held."""
     few = problem.take(torch.zeros(rows, dtype=torch.long, device=problem.inputs.device))
     seen = _Results()
-    saving = torch.autograd.graph.saved_tensors_hooks(seen.keep, lambda tensor: tensor)
+    saving: Any = torch.autograd.graph.saved_tensors_hooks(seen.count, lambda tensor: tensor)
     with torch.enable_grad(), saving, seen:
         try:
             call(few.model, few.inputs.detach().clone().requires_grad_() + 0)
         except Exception:  # such as a model that takes no rows which ask for gradients
-            return 0
-    return sum(storage.nbytes() for storage in seen.storages.values())
+            return _Results()
+    return seen
 
 
 class _Results(TorchFunctionMode):
-    """Holds on to the memory of every result, so that none is reused and counted once."""
+    """Counts each block of memory that a result lies in, once.
+
+    activations: the bytes of those results that surely grow with the rows.
+    """
 
     def __init__(self) -> None:
         super().__init__()
-        self.storages: dict[int, torch.UntypedStorage] = {}
+        self.bytes = self.activations = 0
+        self.counted: WeakSet[torch.UntypedStorage] = WeakSet()
 
-    def keep(self, tensor: Tensor) -> Tensor:
-        if tensor.layout is torch.strided:
-            storage = tensor.untyped_storage()
-            self.storages[id(storage)] = storage
-        return tensor.detach()
+    def count(self, tensor: Tensor) -> None:
+        if tensor.layout is not torch.strided:
+            return
+        if (storage := tensor.untyped_storage()) not in self.counted:
+            self.counted.add(storage)
+            self.bytes += storage.nbytes()
+            if tensor.grad_fn is not None and viewed(tensor) is None:
+                self.activations += storage.nbytes()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         for part in result if isinstance(result, tuple | list) else [result]:
             if isinstance(part, Tensor):
-                self.keep(part)
+                self.count(part)
         return result

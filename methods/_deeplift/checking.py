@@ -21,7 +21,7 @@ def checked(problem: bench.Problem, values: Tensor, end: Pair) -> tuple[Tensor, 
     Raises Skip where there are none.
     """
     pairs = history(end)
-    reals = [pair for pair in pairs if pair.x.is_floating_point()]
+    reals = [pair for pair in pairs if pair.is_real]
     types = {values.dtype, *(pair.dtype for pair in reals)}
     if rounds_to_tf32(values):
         types.add(torch.float16)  # which has as many digits

@@ -25,7 +25,7 @@ def slopes(pair: Pair) -> Slopes | None:
     if len(pair.sources) != 1 or not _pointwise(pair):
         return None
     (source,) = pair.sources
-    if source.x.is_floating_point() and pair.x.is_floating_point() and pair.op is not None:
+    if source.is_real and pair.is_real and pair.op is not None:
         return [(source, secant(pair, source.x, source.base, pair.x, pair.base))]
     return [(source, (pair.delta / source.delta).nan_to_num_(0, 0, 0))]
 

@@ -73,7 +73,7 @@ def pick_back(pair: Pair, multiplier: Tensor) -> Flow:
     """Indexing by a position that moved: the product rule, on the data and a step in the index."""
     index, *others = _changed_positions(pair)
     first = _first_axis(pair)
-    if others or first is None or index.x.dtype == torch.bool:
+    if others or first is None or index.is_boolean:
         raise refusal(f"{pair.name} at positions that depend on the input in this way")
     source = pair.args["weight" if pair.name == "embedding" else "self"]
     halfway = mapped(pair.args, Pair, lambda p: middle(p) if p is source else p)

@@ -6,7 +6,6 @@ and returns a stand-in for its first output, or a list for its first few.
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -25,9 +24,9 @@ def lowered(outputs: list[Pair], rule: str) -> list[Pair | Tensor]:
     first = outputs[0]
     if not first.sources:  # they cancelled
         return [output.x for output in outputs]
-    if not first.x.is_floating_point():  # a decision had no gradient for a detach to cut
+    if not first.is_real:  # a decision had no gradient for a detach to cut
         args = mapped(first.args, Pair, lambda p: p.args["self"] if p.name == "detach" else p)
-        outputs = [replace(output, args=args) for output in outputs]
+        outputs = [Pair(*output.ends, first.name, args, first.op) for output in outputs]
     rewrite = _REWRITES.get(first.name)
     if rule == "rescale":
         rewrite = recurrent.FOR_RESCALE.get(first.name, rewrite)
@@ -36,7 +35,7 @@ def lowered(outputs: list[Pair], rule: str) -> list[Pair | Tensor]:
         return list(outputs)
     made = made if isinstance(made, list) else [made]
     return [
-        replace(new, x=old.x, base=old.base) if isinstance(new, Pair) else old.x
+        Pair(*old.ends, new.name, new.args, new.op) if isinstance(new, Pair) else old.x
         for new, old in zip(made, outputs, strict=False)
     ] + outputs[len(made) :]
 
@@ -54,11 +53,11 @@ def _rewrites(*names: str) -> Callable[[Rewrite], Rewrite]:
 
 @_rewrites("_to_copy", "copy")
 def _cast(outputs: list[Pair], self: Any, src: Any = None, **_: Any) -> Pair:
-    source, kind = src if self is None else self, outputs[0].x.dtype
-    if source.shape != outputs[0].shape:
-        source = apply(aten.expand.default, source, list(outputs[0].shape))
-    rounds = not kind.is_floating_point and (source.x.is_floating_point() or kind == torch.bool)
-    return outputs[0].made_by("step" if rounds else "view", self=source)
+    source, result = src if self is None else self, outputs[0]
+    if source.shape != result.shape:
+        source = apply(aten.expand.default, source, list(result.shape))
+    rounds = not result.is_real and (source.is_real or result.is_boolean)
+    return result.made_by("step" if rounds else "view", self=source)
 
 
 @_rewrites("split", "unsafe_split", "split_with_sizes", "unsafe_split_with_sizes", "unbind")
@@ -80,7 +79,7 @@ def _masked_fill(outputs: list[Pair], self: Any, mask: Any, value: Any) -> Pair:
 def _assign(outputs: list[Pair], self: Any, indices: Any, values: Any, accumulate: bool) -> Any:
     """x[mask] = one number."""
     mask = indices[0]
-    masks = len(indices) == 1 and isinstance(mask, Pair) and mask.x.dtype == torch.bool
+    masks = len(indices) == 1 and isinstance(mask, Pair) and mask.is_boolean
     if masks and not accumulate and math.prod(values.shape) == 1:
         padding = [1] * (len(self.shape) - len(mask.shape))
         return _masked_fill(outputs, self, mask.reshape(*mask.shape, *padding), values)
@@ -124,7 +123,7 @@ _LOGIC: dict[str, Callable[[Pair, Pair], Pair]] = {
 
 @_rewrites(*(f"{kind}_{name}" for kind in ("logical", "bitwise") for name in _LOGIC))
 def _logic(outputs: list[Pair], name: str | None = None, **_: Any) -> Pair | None:
-    if [source.x.dtype for source in outputs[0].sources] != [torch.bool] * 2:
+    if [source.is_boolean for source in outputs[0].sources] != [True, True]:
         return None
     return _LOGIC[name or outputs[0].name.partition("_")[2]](
         *map(maxima.number, outputs[0].sources)
@@ -136,7 +135,7 @@ def _logic(outputs: list[Pair], name: str | None = None, **_: Any) -> Pair | Non
 
 @_rewrites("add")
 def _add(outputs: list[Pair], self: Any, other: Any, alpha: float) -> Pair | None:
-    if outputs[0].x.dtype != torch.bool:
+    if not outputs[0].is_boolean:
         return None
     return _logic(outputs, "or") or outputs[0].made_by("step", self=outputs[0].sources[0])
 
@@ -154,7 +153,7 @@ def _affine(outputs: list[Pair], self: Any, beta: float, alpha: float, **rest: A
     left, right = rest.values()
     if name != "mv" and alpha == 1 and not isinstance(self, Pair):
         args = {"self": left, "mat2": right}
-        return Pair(outputs[0].x, outputs[0].base, name, args, getattr(aten, name).default)
+        return Pair(*outputs[0].ends, name, args, getattr(aten, name).default)
     product = _matrix_product(left, right) if name == "mv" else None
     return (product or apply(getattr(aten, name).default, left, right)) * alpha + self * beta
 

@@ -7,7 +7,6 @@ wⱼ + relu(u), which equals wᵢ + relu(−u), and its position is a step in u.
 import math
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from .masks import unmasked
@@ -36,9 +35,9 @@ def reduction(outputs: list[Pair], self: Pair, dim: Any = None, **rest: Any) -> 
     """max, min, amax, amin, argmax, argmin, any and all."""
     name, shape = outputs[0].name, outputs[0].shape
     sign = -1 if "min" in name or name == "all" else 1
-    if name in ("any", "all") and self.x.dtype != torch.bool:
+    if name in ("any", "all") and not self.is_boolean:
         self = apply(aten.ne.Scalar, self, 0)
-    entries = along_last(self if self.x.is_floating_point() else number(self), dim)
+    entries = along_last(self if self.is_real else number(self), dim)
     entries = entries if sign > 0 else entries * -1
     if name.startswith("arg") or len(outputs) == 2:
         i, j = (at.reshape(*entries.shape[:-1], 1) for at in (outputs[-1].x, outputs[-1].base))

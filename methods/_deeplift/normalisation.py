@@ -15,10 +15,11 @@ def _by_scale(outputs: list[Pair], self: Any, other: Any, **rest: Any) -> Pair |
     if len(outputs[0].sources) < 2 or rest.get("rounding_mode"):
         return None
     if outputs[0].name == "div":
-        return _normalised(self, other) if _is_scale(other) else None
+        return outputs[0].made_by("normalise", a=self, b=other) if _is_scale(other) else None
     for value, factor in ((self, other), (other, self)):
         if factor.name == "rsqrt":
-            return _normalised(value, apply(aten.sqrt.default, factor.args["self"]))
+            scale = apply(aten.sqrt.default, factor.args["self"])
+            return outputs[0].made_by("normalise", a=value, b=scale)
     return None
 
 
@@ -31,7 +32,8 @@ def _is_scale(pair: Pair) -> bool:
 
 
 def _normalised(value: Pair, scale: Pair) -> Pair:
-    return Pair(value.x / scale.x, value.base / scale.base, "normalise", {"a": value, "b": scale})
+    quotient: Pair = apply(aten.div.Tensor, value, scale)
+    return quotient.made_by("normalise", a=value, b=scale)
 
 
 def _mean(value: Pair, dims: Any) -> Pair:
@@ -89,7 +91,7 @@ def _batch_norm(outputs: list[Pair], input: Any, **rest: Any) -> Pair | None:
 
 def _spread(outputs: list[Pair], self: Pair, dim: Any, correction: Any, **_: Any) -> list[Pair]:
     mean = _mean(self, dim)
-    centred, count = self - mean, self.x.numel() // mean.x.numel()
+    centred, count = self - mean, self.shape.numel() // mean.shape.numel()
     spread = _mean(centred * centred, dim)
     spread = spread * (count / (count - (1 if correction is None else correction)))
     if outputs[0].name.startswith("std"):

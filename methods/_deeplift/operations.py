@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from bench.core import torch_names
 
@@ -32,6 +33,18 @@ def mapped(args: Mapping[str, Any], kind: type, change: Callable[[Any], Any]) ->
         elif isinstance(arg, list):
             result[name] = [change(item) if isinstance(item, kind) else item for item in arg]
     return result
+
+
+def quicker(op: Any) -> Any:
+    """A function that gives what `op` gives. torch's softmax for masks takes four times as long."""
+    return _safe_softmax if op is aten._safe_softmax.default else op
+
+
+def _safe_softmax(self: Tensor, dim: int, dtype: torch.dtype | None = None) -> Tensor:
+    shares = self.softmax(dim, dtype)
+    if self.is_cpu and self.numel() and not self.amax(dim).isneginf().any():
+        return shares
+    return shares.masked_fill_(self.isneginf().all(dim, keepdim=True), 0)
 
 
 @dataclass(frozen=True)

@@ -11,25 +11,26 @@ import bench
 from .lowering import lowered
 from .operations import schema
 from .pairs import Pair, refusal
-from .tracing import Trace, Value
+from .tracing import Trace
+from .values import Value
 
 
 def paired(at_inputs: Trace, at_baselines: Trace, rule: str) -> tuple[Pair, Pair]:
     """The model's input and its output, as the two ends of a graph of primitive operations."""
-    start = Pair(at_inputs.rows.tensor, at_baselines.rows.tensor)
+    start = Pair(at_inputs.rows, at_baselines.rows)
     known: dict[tuple[Value, Value], Any] = {(at_inputs.rows, at_baselines.rows): start}
 
     for one, other in zip_longest(at_inputs.calls, at_baselines.calls):
         name = schema((one or other).op).name
         if one is None or other is None or one.op is not other.op:
             raise _branching(name)
-        if [a.tensor.shape for a in one.outputs] != [b.tensor.shape for b in other.outputs]:
+        if [a.shape for a in one.outputs] != [b.shape for b in other.outputs]:
             raise refusal(f"{name.strip('_')} with a shape that depends on the input")
-        if any(output.tensor.is_complex() for output in one.outputs):
+        if any(output.dtype.is_complex for output in one.outputs):
             raise refusal(f"{name.strip('_')}, which gives complex numbers")
         args = {key: _join(known, arg, other.args[key], name) for key, arg in one.args.items()}
         ends = list(zip(one.outputs, other.outputs, strict=True))
-        outputs = [Pair(a.tensor, b.tensor, name, args, one.op) for a, b in ends]
+        outputs = [Pair(a, b, name, args, one.op) for a, b in ends]
         known.update(zip(ends, lowered(outputs, rule), strict=True))
     end = _join(known, at_inputs.output, at_baselines.output, "the output")
     return start, end if isinstance(end, Pair) else Pair(end, end, "constant")

@@ -1,6 +1,5 @@
 """A tensor at the inputs and at the baselines, with the operation that made it."""
 
-from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
@@ -10,6 +9,7 @@ from torch import Tensor
 import bench
 
 from .operations import aten, leaves, mapped, schema
+from .values import Value
 
 _serials = count()
 # A constant of this size, switched on and off, is a mask. −1e4 is the smallest in common use.
@@ -19,9 +19,8 @@ _ENDS_A_MASK = frozenset(
 )
 
 
-@dataclass(frozen=True, eq=False, slots=True)
 class Pair:
-    """A tensor at the inputs (`x`) and at the baselines (`base`).
+    """A tensor at the inputs (`x`) and at the baselines (`base`). Its `ends` hold the two.
 
     `name` chooses the rule. `op` is torch's operation, if `args` are its arguments.
     Only differences count, so `x` and `base` may be offset from its result by one constant.
@@ -29,28 +28,47 @@ class Pair:
     entries may hold a mask that depends on the input.
     """
 
-    x: Tensor
-    base: Tensor
-    name: str = "input"
-    args: dict[str, Any] = field(default_factory=dict)
-    op: Any = None
-    serial: int = field(default_factory=_serials.__next__, init=False)
-    sources: list["Pair"] = field(init=False)
-    masked: bool = field(init=False)
+    __slots__ = ("args", "ends", "masked", "name", "op", "serial", "sources")
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "sources", leaves(self.args, Pair))
-        carried = self.name not in _ENDS_A_MASK and any(part.masked for part in self.sources)
-        object.__setattr__(self, "masked", carried or makes_mask(self))
+    def __init__(
+        self,
+        x: Tensor | Value,
+        base: Tensor | Value,
+        name: str = "input",
+        args: dict[str, Any] | None = None,
+        op: Any = None,
+    ) -> None:
+        self.ends = _as_value(x), _as_value(base)
+        self.name, self.args, self.op, self.serial = name, args or {}, op, next(_serials)
+        self.sources: list[Pair] = leaves(self.args, Pair)
+        carried = name not in _ENDS_A_MASK and any(part.masked for part in self.sources)
+        self.masked: bool = carried or makes_mask(self)
+
+    @property
+    def x(self) -> Tensor:
+        return self.ends[0].tensor
+
+    @property
+    def base(self) -> Tensor:
+        return self.ends[1].tensor
 
     @property
     def shape(self) -> torch.Size:
-        return self.x.shape
+        return self.ends[0].shape
+
+    @property
+    def is_real(self) -> bool:
+        """False for decisions and indices."""
+        return self.ends[0].dtype.is_floating_point
+
+    @property
+    def is_boolean(self) -> bool:
+        return self.ends[0].dtype == torch.bool
 
     @property
     def dtype(self) -> torch.dtype:
         """The type of its differences and multipliers: decisions and indices count as numbers."""
-        return self.x.dtype if self.x.is_floating_point() else torch.float64
+        return self.ends[0].dtype if self.is_real else torch.float64
 
     @property
     def delta(self) -> Tensor:
@@ -58,7 +76,7 @@ class Pair:
 
     def made_by(self, name: str, /, **args: Any) -> "Pair":
         """The same values, under another rule."""
-        return Pair(self.x, self.base, name, args)
+        return Pair(*self.ends, name, args)
 
     def reshape(self, *shape: int) -> "Pair":
         return Pair(self.x.reshape(shape), self.base.reshape(shape), "view", {"self": self})
@@ -76,6 +94,10 @@ class Pair:
 
     def __rsub__(self, other: Any) -> "Pair":
         return self * -1 + other
+
+
+def _as_value(end: Tensor | Value) -> Value:
+    return end if isinstance(end, Value) else Value(end)
 
 
 def makes_mask(pair: Pair) -> bool:
@@ -105,8 +127,14 @@ def apply(op: Any, *args: Any, **kwargs: Any) -> Any:
     named = about.bind(args, kwargs)
     if not leaves(named, Pair):
         return op(**named)
-    x = op(**mapped(named, Pair, lambda pair: pair.x))
-    return Pair(x, op(**mapped(named, Pair, lambda pair: pair.base)), about.name, named, op)
+
+    def at(end: int) -> Value:
+        given = mapped(named, Pair, lambda pair: pair.ends[end])
+        value = Value(op(**mapped(given, Value, lambda operand: operand.tensor)))
+        value.made_by(op, given)
+        return value
+
+    return Pair(at(0), at(1), about.name, named, op)
 
 
 def middle(operand: Any) -> Any:

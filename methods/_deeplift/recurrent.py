@@ -1,6 +1,6 @@
 """Rewrites of packed sequences and fused kernels, in the form that `lowering` describes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -84,35 +84,71 @@ def _unrolled(given: Any, hidden: Any, cell: Any, weight: Tensor, known: Pair) -
     return joined
 
 
-def _scan(given: Any, hidden: Any, cell: Any, weight: Tensor, known: Pair) -> Pair:
-    """The operation that `scans` describes. `known` holds the hidden state after each step."""
-    steps, rows, width = known.shape
-
-    def ends(value: Any) -> Tensor:
-        return torch.stack([value.x, value.base] if isinstance(value, Pair) else [value, value])
-
-    gates = ends(given) + torch.cat([ends(hidden)[:, None], ends(known)[:, :-1]], 1) @ weight.T
+def _lstm_scan(given: Any, hidden: Any, cell: Any, weight: Tensor, known: Pair) -> Pair:
+    """`known` holds the hidden state after each step."""
+    gates = _ends(given) + _before(hidden, known) @ weight.T
     admit, forget, new, _ = gates.transpose(0, 1).chunk(4, -1)
-    cells = [ends(cell)]
+    cells = [_ends(cell)]
     for kept, added in zip(forget.sigmoid(), admit.sigmoid() * new.tanh(), strict=True):
         cells.append(torch.addcmul(added, kept, cells[-1]))
-    at_inputs, at_baselines = torch.cat([gates, torch.stack(cells[:-1], 1)], -1).flatten(1, 2)
+    operands = [gates, torch.stack(cells[:-1], 1)]
+    args = {"given": given, "hidden": hidden, "cell": cell, "weight": weight}
+    return _scan(lambda *parts: _lstm_step(list(parts[:4]), parts[4]), operands, args)
+
+
+def _whole_layer(
+    outputs: list[Pair], steps: Any, hidden: Any, weights: list[Tensor], kind: str
+) -> Pair:
+    """The operation that `layers` records, as a scan."""
+    (known,), (from_input, weight, *biases) = outputs, weights
+    given = apply(aten.mm.default, steps.reshape(-1, steps.shape[2]), from_input.T)
+    given = (given + biases[0] if biases else given).reshape(*known.shape[:2], -1)
+    before = _before(hidden, known)
+    recurrent = torch.nn.functional.linear(before, weight, *biases[1:])
+    args = {"given": given, "hidden": hidden, "weight": weight}
+    if kind == "gru":
+        operands = [_ends(given), recurrent, before]
+        scan = _scan(lambda *parts: [_gru_step(parts[:3], parts[3:6], parts[6])], operands, args)
+    else:
+        activation = aten.tanh.default if kind == "rnn_tanh" else aten.relu.default
+        operands = [_ends(given) + recurrent, before]
+        scan = _scan(lambda gate, _: [apply(activation, gate)], operands, args)
+    return scan.reshape(*known.shape)
+
+
+def _scan(step: Callable[..., list[Pair]], operands: list[Tensor], args: dict[str, Any]) -> Pair:
+    """The operation that `scans` describes. `step` gives the new states from the old operands.
+
+    operands: (2, steps, rows, some · width), at the inputs and at the baselines.
+    """
+    _, steps, rows, width = operands[-1].shape
+    at_inputs, at_baselines = torch.cat(operands, -1).flatten(1, 2)
     start = Pair(at_inputs, at_baselines)
-    *parts, before = _gates(start, None, 5)
-    after = _lstm_step(parts, before)
+    after = step(*_gates(start, None, start.shape[1] // width))
     slopes = torch.stack([rescale.multipliers(start, state) for state in after])
-    states = torch.stack([ends(state) for state in after], 2).view(2, steps, rows, 2, width)
-    operands = {"given": given, "hidden": hidden, "cell": cell, "weight": weight}
-    return Pair(
-        states[0], states[1], "scan", operands | {"slopes": slopes.view(2, steps, rows, 5, width)}
-    )
+    states = torch.stack([_ends(state) for state in after], 2).view(2, steps, rows, -1, width)
+    args = args | {"slopes": slopes.view(len(after), steps, rows, -1, width)}
+    return Pair(states[0], states[1], "scan", args)
+
+
+def _ends(value: Any) -> Tensor:
+    return torch.stack([value.x, value.base] if isinstance(value, Pair) else [value, value])
+
+
+def _before(first: Any, after: Pair) -> Tensor:
+    """(2, steps, rows, width): the hidden state that each step starts from."""
+    return torch.cat([_ends(first)[:, None], _ends(after)[:, :-1]], 1)
+
+
+def _gru_step(given: Sequence[Any], hidden: Sequence[Any], before: Any) -> Pair:
+    reset, keep = _sigmoid(given[0] + hidden[0]), _sigmoid(given[1] + hidden[1])
+    new = _tanh(given[2] + reset * hidden[2])
+    return (before - new) * keep + new
 
 
 def _gru_cell(outputs: list[Pair], hx: Any, **rest: Any) -> Pair:
     given, hidden = _both_gates(rest, 3)
-    reset, keep = _sigmoid(given[0] + hidden[0]), _sigmoid(given[1] + hidden[1])
-    new = _tanh(given[2] + reset * hidden[2])
-    return (hx - new) * keep + new
+    return _gru_step(given, hidden, hx)
 
 
 REWRITES: dict[str, Any] = {
@@ -121,5 +157,8 @@ REWRITES: dict[str, Any] = {
     "_thnn_fused_lstm_cell": _lstm_cell,
     "_thnn_fused_gru_cell": _gru_cell,
 }
-FOR_RESCALE: dict[str, Any] = {"mkldnn_rnn_layer": partial(_lstm_layer, _scan)}
+FOR_RESCALE: dict[str, Any] = {
+    "mkldnn_rnn_layer": partial(_lstm_layer, _lstm_scan),
+    "recurrent_layer": _whole_layer,
+}
 """Quicker rewrites, which give the same values under the Rescale rule alone."""

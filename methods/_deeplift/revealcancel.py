@@ -42,7 +42,7 @@ def _merged(pair: Pair, m: Tensor, n: Tensor | None) -> Tensor:
 
 
 def _forward(pair: Pair, spreads: Spreads) -> tuple[Tensor, Back]:
-    real = all(part.x.is_floating_point() for part in (pair, *linear.data(pair)))
+    real = all(part.is_real for part in (pair, *linear.data(pair)))
     if real and not pair.masked:
         alone = len(pair.sources) == 1
         if linear.is_reshape(pair) or linear.is_move(pair):

@@ -1,14 +1,17 @@
-"""The Rescale rule back through all the steps of an LSTM, as one operation.
+"""The Rescale rule back through all the steps of a recurrent layer, as one operation.
 
-Within a step, each unit of the new state depends only on its own gates and cell. So the slopes of
-all steps are found at once, and only a few products are left to do in turn.
+Within a step, each unit of the new state depends only on its own operands. So the slopes of all
+steps are found at once, and only a few products are left to do in turn.
 
-A "scan" is (steps, rows, 2, width): the hidden state and the cell after each step. Its arguments:
+A "scan" is (steps, rows, states, width): after each step, the hidden state and an LSTM's cell. Its
+arguments:
 
-given: (steps, rows, 4 · width), what the input adds to the gates.
-hidden, cell: (rows, width), before the first step.
-weight: (4 · width, width), from the hidden state to the gates.
-slopes: (2, steps, rows, 5, width), of the hidden state and the cell on the gates and the old cell.
+given: (steps, rows, gates · width), what the input adds to the gates.
+hidden, cell: (rows, width), before the first step. Only an LSTM has a cell.
+weight: (gates · width, width), from the hidden state to the gates.
+slopes: (states, steps, rows, operands, width). The operands start with the gates that `given` adds
+    to. They end with those that `weight` adds to, which may be the same, and then the old cell or,
+    without one, the old hidden state.
 """
 
 import torch
@@ -21,12 +24,15 @@ from .pairs import Pair
 def back(pair: Pair, multiplier: Tensor) -> Flow:
     """The multipliers of the operands of a scan, given its own."""
     weight, slopes = pair.args["weight"], pair.args["slopes"]
-    on_operands = torch.empty_like(slopes[0])
+    gates, on_operands = len(weight) // weight.shape[1], torch.empty_like(slopes[0])
     on_hidden, on_cell = multiplier.new_zeros(2, *multiplier.shape[1::2])
-    steps = zip(*multiplier.unbind(2), *slopes, on_operands, strict=True)
-    for own_hidden, own_cell, of_hidden, of_cell, found in reversed(list(steps)):
-        torch.mul(of_hidden, (on_hidden + own_hidden)[:, None], out=found)
-        found.addcmul_(of_cell, (on_cell + own_cell)[:, None])
-        on_hidden, on_cell = found[:, :4].flatten(1) @ weight, found[:, 4]
-    flow = {"given": on_operands[:, :, :4].flatten(2), "hidden": on_hidden, "cell": on_cell}
-    return [(pair.args[name], flow[name]) for name in flow if isinstance(pair.args[name], Pair)]
+    steps = zip(multiplier.transpose(1, 2), slopes.transpose(0, 1), on_operands, strict=True)
+    for own, slope, found in reversed(list(steps)):
+        torch.mul(slope[0], (on_hidden + own[0])[:, None], out=found)
+        if "cell" in pair.args:
+            found.addcmul_(slope[1], (on_cell + own[1])[:, None])
+            on_hidden, on_cell = found[:, -1 - gates : -1].flatten(1) @ weight, found[:, -1]
+        else:
+            on_hidden = torch.addmm(found[:, -1], found[:, -1 - gates : -1].flatten(1), weight)
+    flow = {"given": on_operands[:, :, :gates].flatten(2), "hidden": on_hidden, "cell": on_cell}
+    return [(pair.args[name], flow[name]) for name in flow if isinstance(pair.args.get(name), Pair)]

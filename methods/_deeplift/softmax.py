@@ -10,6 +10,7 @@ from .pairs import MASK_SIZE, Pair
 NAMES = ("_softmax", "_safe_softmax", "_log_softmax", "logsumexp")
 # Stands for log 0, so that a mask of −∞ is the limit of finite ones.
 _LEAST_LOG = -1e20
+_LEAST_GAP = 1e-10  # below it, tanh is the identity in any precision
 
 
 def back(pair: Pair, multiplier: Tensor) -> Flow:
@@ -19,9 +20,11 @@ def back(pair: Pair, multiplier: Tensor) -> Flow:
     large terms that cancel.
     """
     source, dim = pair.args["self"], pair.args["dim"]
-    one, other = _logs(source.x, dim), _logs(source.base, dim)
-    gap = (one - other).abs_().neg_().clamp_(max=-torch.finfo(one.dtype).tiny)
-    slope = gap.expm1().div_(gap).mul_(torch.maximum(one, other).exp_()).nan_to_num_(0)
+    (shares, logs), (other_shares, other_logs) = _shares(source.x, dim), _shares(source.base, dim)
+    change_in_logs = logs.sub_(other_logs)
+    # Δp = (p + p′) · tanh(Δlog p / 2), in which nothing cancels. torch's expm1 is far slower.
+    gap = torch.abs(change_in_logs, out=other_logs).clamp_(min=_LEAST_GAP)
+    slope = shares.add_(other_shares).mul_((gap / 2).tanh_()).div_(gap).nan_to_num_(0)
     total = slope.sum(dim, keepdim=True)
     if pair.name == "logsumexp":
         result = multiplier.reshape(total.shape) * (slope / total).nan_to_num_(0)
@@ -29,19 +32,20 @@ def back(pair: Pair, multiplier: Tensor) -> Flow:
         on_logs = multiplier if pair.name == "_log_softmax" else multiplier * slope
         result = on_logs - slope.mul_((on_logs.sum(dim, keepdim=True) / total).nan_to_num_(0))
     # Where all the logits are masked, the mask has erased them, and they move nothing.
-    erased = torch.maximum(source.x, source.base).amax(dim, keepdim=True) <= -masks.ERASING_SIZE
-    result = result.masked_fill_(erased, 0)
+    largest = torch.maximum(source.x.amax(dim, True), source.base.amax(dim, True))
+    result = result.masked_fill_(largest <= -masks.ERASING_SIZE, 0)
     if not source.masked:
         return [(source, result)]
-    return _across_masks(pair, multiplier, result, one - other)
+    return _across_masks(pair, multiplier, result, change_in_logs)
 
 
-def _logs(logits: Tensor, dim: int | list[int]) -> Tensor:
+def _shares(logits: Tensor, dim: int | list[int]) -> tuple[Tensor, Tensor]:
+    """The softmax and its logarithm."""
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
-    logs = (
-        logits - logits.logsumexp(dim, True) if isinstance(dim, list) else logits.log_softmax(dim)
-    )
-    return logs.clamp_(min=_LEAST_LOG)
+    if isinstance(dim, int):
+        return logits.softmax(dim), logits.log_softmax(dim).clamp_(min=_LEAST_LOG)
+    logs = logits - logits.logsumexp(dim, True)
+    return logs.exp(), logs.clamp_(min=_LEAST_LOG)
 
 
 def _across_masks(pair: Pair, multiplier: Tensor, result: Tensor, change_in_logs: Tensor) -> Flow:

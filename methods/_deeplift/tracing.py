@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import torch
 from torch import Tensor
@@ -16,19 +17,13 @@ import bench
 from bench.core.problem import Model
 from bench.core.torch_names import DispatchMode
 
-from .operations import aten, leaves, mapped, schema
+from .layers import WholeLayers
+from .operations import aten, leaves, mapped, quicker, schema
 from .padded import Padded
 from .unfusing import FUSED, Unfused, without_fused_kernels
+from .values import Value
 
 Layout = tuple[torch.Size, tuple[int, ...], Any]
-
-
-@dataclass(eq=False, slots=True)
-class Value:
-    """A tensor as it was when a call read or made it, and whether it depends on the input."""
-
-    tensor: Tensor
-    varies: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,21 +43,21 @@ class Trace:
     noise: list[Tensor]
 
 
-def trace(model: Model, rows: Tensor, noise: Sequence[Tensor] = ()) -> Trace:
+def trace(model: Model, rows: Tensor, rule: str, noise: Sequence[Tensor] = ()) -> Trace:
     """`noise` is another pass's, which a model that draws random numbers then gets again."""
-    found = _unpacked(model, rows, noise)
+    found = _unpacked(model, rows, rule, noise)
     if not any(schema(call.op).name.startswith(FUSED) for call in found.calls):
         return found
     with without_fused_kernels():
-        return _unpacked(model, rows, noise)
+        return _unpacked(model, rows, rule, noise)
 
 
-def _unpacked(model: Model, rows: Tensor, noise: Sequence[Tensor]) -> Trace:
-    plain = _recorded(model, rows, noise, nullcontext())
+def _unpacked(model: Model, rows: Tensor, rule: str, noise: Sequence[Tensor]) -> Trace:
+    plain = _recorded(model, rows, rule, noise, nullcontext())
     packings = [call for call in plain.calls if schema(call.op).name == "_pack_padded_sequence"]
     if not any(call.args["lengths"].varies for call in packings):
         return plain
-    padded = _recorded(model, rows, plain.noise, Padded())
+    padded = _recorded(model, rows, rule, plain.noise, Padded())
     right = plain.output.tensor
     allowed = torch.finfo(right.dtype).eps ** 0.5 * right.abs().max()
     if not (padded.output.tensor - right).abs().max() <= allowed:
@@ -74,18 +69,24 @@ def _unpacked(model: Model, rows: Tensor, noise: Sequence[Tensor]) -> Trace:
 
 
 def _recorded(
-    model: Model, rows: Tensor, noise: Sequence[Tensor], mode: AbstractContextManager[Any]
+    model: Model,
+    rows: Tensor,
+    rule: str,
+    noise: Sequence[Tensor],
+    mode: AbstractContextManager[Any],
 ) -> Trace:
     recorder = _Recorder(noise)
     with torch.no_grad():
         private = rows.clone(memory_format=torch.contiguous_format)
         start = recorder.keep(private, varies=True)
-        with Unfused(), mode, recorder:
+        layers = WholeLayers(recorder.varies) if rule == "rescale" else nullcontext()
+        with Unfused(), layers, mode, recorder:
             result = model(private)
         output = recorder.read(result)
-        for memory in recorder.memories.values():
+        for storage, memory in list(recorder.memories.items()):
             if memory.outlives:  # such as a buffer, which the next pass writes to again
-                memory.evacuate()
+                memory.evacuate(storage)
+        recorder.memories.clear()
     needed, calls = {output}, []
     for call in reversed(recorder.calls):
         if not needed.isdisjoint(call.outputs):
@@ -102,24 +103,29 @@ def _layout(tensor: Tensor) -> Layout:
 class _Memory:
     """One block of memory. It holds `flat`, overwritten by each of `writes` in turn.
 
-    held: recorded values that lie in it. seen: by id, the tensors whose value is up to date.
+    values: those recorded in it. seen: by id, the tensors whose value is up to date.
+    Nothing here keeps the block alive once its values are dropped.
     """
 
-    storage: torch.UntypedStorage
     varies: bool = False
     outlives: bool = False
     flat: Value | None = None
     writes: list[tuple[Layout, Value]] = field(default_factory=list)
-    held: list[Value] = field(default_factory=list)
-    seen: dict[int, tuple[Tensor, Value]] = field(default_factory=dict)
+    values: list[Value] = field(default_factory=list)
+    seen: dict[int, tuple[ref[Tensor], Value]] = field(default_factory=dict)
 
-    def evacuate(self) -> None:
-        if self.held:
-            copy = self.storage.clone()
-            for value in self.held:
-                shape, strides, offset = _layout(value.tensor)
-                value.tensor = value.tensor.new_empty(0).set_(copy, offset, shape, strides)
-        self.held.clear()
+    def value_of(self, tensor: Tensor) -> Value | None:
+        entry = self.seen.get(id(tensor))
+        return entry[1] if entry is not None and entry[0]() is tensor else None
+
+    def evacuate(self, storage: torch.UntypedStorage) -> None:
+        copy = None
+        for value in self.values:
+            if value.held is not None and value.held.untyped_storage() is storage:
+                copy = storage.clone() if copy is None else copy
+                shape, strides, offset = _layout(value.held)
+                value.held = value.held.new_empty(0).set_(copy, offset, shape, strides)
+        self.values.clear()
         self.seen.clear()
 
 
@@ -127,7 +133,7 @@ class _Recorder(DispatchMode):
     def __init__(self, noise: Sequence[Tensor]) -> None:
         super().__init__()
         self.calls: list[Call] = []
-        self.memories: dict[int, _Memory] = {}
+        self.memories: WeakKeyDictionary[torch.UntypedStorage, _Memory] = WeakKeyDictionary()
         self.noise: list[Tensor] = []
         self.earlier_noise = iter(noise)
 
@@ -137,9 +143,10 @@ class _Recorder(DispatchMode):
         targets = leaves({name: named[name] for name in about.written}, Tensor)
         if about.blind:
             named["self"] = None
-        varies = any(self._varies(tensor) for tensor in leaves(named, Tensor))
+        varies = any(self.varies(tensor) for tensor in leaves(named, Tensor))
         if varies and op.is_view and about.name != "detach":
-            varies = id(args[0]) in self._memory(args[0]).seen  # or else it is read when used
+            # A view of a tensor that is out of date is read when it is used.
+            varies = self._memory(args[0]).value_of(args[0]) is not None
         if varies:
             named = mapped(named, Tensor, self.read)
             varies = any(value.varies for value in leaves(named, Value))
@@ -147,7 +154,7 @@ class _Recorder(DispatchMode):
         for target in targets:
             self._prepare(target, varies=varies, reshapes=reshapes)
 
-        result = op(*args, **kwargs)
+        result = quicker(op)(*args, **kwargs)
         if not varies and torch.Tag.nondeterministic_seeded in about.tags:
             self._repeat_noise(result)
         if "empty" in about.name:  # what happens to lie there would differ between passes
@@ -158,6 +165,8 @@ class _Recorder(DispatchMode):
             made += [target for target in targets if all(target is not other for other in made)]
             outputs = [self.keep(t, varies=True) for t in made if isinstance(t, Tensor)]
             self.calls.append(Call(about.pure, named, outputs))
+            if outputs and not targets and (isinstance(result, Tensor) or not op.is_view):
+                outputs[0].made_by(op, named)
         for target in targets:
             if not reshapes and (memory := self._memory(target)).varies:
                 value = memory.seen[id(target)][1] if varies else self.keep(target, varies=False)
@@ -176,27 +185,28 @@ class _Recorder(DispatchMode):
         if varies and not memory.varies:
             memory.varies = True
             memory.writes.append((_layout(tensor), value))
-        memory.held.append(value)
-        memory.seen[id(tensor)] = tensor, value
+        memory.values.append(value)
+        memory.seen[id(tensor)] = ref(tensor), value
         return value
 
     def read(self, tensor: Tensor) -> Value:
         if tensor.layout is not torch.strided:
             return Value(tensor, False)
         memory = self._memory(tensor)
-        if id(tensor) in memory.seen:
-            return memory.seen[id(tensor)][1]
+        if (known := memory.value_of(tensor)) is not None:
+            return known
         if not memory.varies:
             return self.keep(tensor, varies=False)
         if memory.writes and memory.writes[-1][0] == _layout(tensor):
             return memory.writes[-1][1]
-        grid = torch.arange(memory.storage.nbytes() // tensor.itemsize, device=tensor.device)
+        size = tensor.untyped_storage().nbytes() // tensor.itemsize
+        grid = torch.arange(size, device=tensor.device)
         flat = memory.flat or Value(tensor.new_zeros(len(grid)), False)
         for layout, value in memory.writes:
             flat = self._run(aten.index_put.default, flat, [grid.as_strided(*layout)], value)
         memory.flat, memory.writes = flat, []
         value = self._run(aten.index.Tensor, flat, [grid.as_strided(*_layout(tensor))])
-        memory.seen[id(tensor)] = tensor, value
+        memory.seen[id(tensor)] = ref(tensor), value
         return value
 
     def _run(self, op: Any, *args: Any) -> Value:
@@ -209,28 +219,28 @@ class _Recorder(DispatchMode):
 
     def _prepare(self, target: Tensor, *, varies: bool, reshapes: bool) -> None:
         """Protect what is recorded from a change to `target`."""
-        memory = self._memory(target)
+        memory, storage = self._memory(target), target.untyped_storage()
         if reshapes:
             memory.seen.pop(id(target), None)
-            for value in memory.held:
-                if value.tensor is target:
-                    value.tensor = aten.alias(target)
+            for value in memory.values:
+                if value.held is target:
+                    value.held = aten.alias(target)
             return
         if not memory.varies:
             memory.outlives = True
             if varies:
-                memory.flat = Value(target.new_empty(0).set_(memory.storage.clone()), False)
+                memory.flat = Value(target.new_empty(0).set_(storage.clone()), False)
                 memory.varies = True
-        memory.evacuate()
+        memory.evacuate(storage)
 
-    def _varies(self, tensor: Tensor) -> bool:
+    def varies(self, tensor: Tensor) -> bool:
         if tensor.layout is not torch.strided:
             return False
-        memory = self.memories.get(id(tensor.untyped_storage()))
+        memory = self.memories.get(tensor.untyped_storage())
         return memory is not None and memory.varies
 
     def _memory(self, tensor: Tensor) -> _Memory:
         storage = tensor.untyped_storage()
-        if id(storage) not in self.memories:
-            self.memories[id(storage)] = _Memory(storage)
-        return self.memories[id(storage)]
+        if (memory := self.memories.get(storage)) is None:
+            memory = self.memories[storage] = _Memory()
+        return memory

@@ -1,5 +1,6 @@
 """The gradient methods against Captum as shipped, and against the passes that they need."""
 
+import json
 from dataclasses import replace
 from functools import cache
 
@@ -15,8 +16,10 @@ from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
+from bench.subjects.models import hub
 from bench.tasks.auction.setting import Sample, Setting
 from bench.tasks.auction.tasks import bidder
+from bench.tasks.pretrained.citations import CHAT_MODEL
 
 REVEAL = "deeplift-complete[rule=revealcancel]"
 # The model rows that each takes per row, and the most that it may cost over them on a large input.
@@ -169,21 +172,71 @@ def test_deeplift_complete_against_two_forward_passes_and_one_backward(name, row
     race(call("deeplift-complete", problem), passes, within=1.5)
 
 
-def test_deeplift_complete_on_an_lstm_against_captums_ig(race):
+@pytest.mark.parametrize(("kind", "within"), [(nn.LSTM, 2), (nn.GRU, 2.5), (nn.RNN, 2.5)])
+def test_deeplift_complete_on_120_steps_against_captums_ig(kind, within, race):
+    """With set-up, whose dozen passes torch runs a step at a time on all but an LSTM."""
     from captum.attr import IntegratedGradients
 
     with seeded(0):
-        layer, head, row = (
-            nn.LSTM(8, 96, batch_first=True),
-            nn.Linear(96, 1),
-            torch.randn(1, 120, 8),
-        )
+        layer, head, row = kind(8, 96, batch_first=True), nn.Linear(96, 1), torch.randn(1, 120, 8)
 
     def model(rows):
         return head(layer(rows)[0][:, -1])
 
     peer = IntegratedGradients(model)
-    race(lambda: bench.explain(model, row), lambda: peer.attribute(row, target=0), within=2)
+    race(lambda: bench.explain(model, row), lambda: peer.attribute(row, target=0), within=within)
+
+
+def test_explain_with_deeplift_against_captum_on_6000_rows(race):
+    from captum.attr import DeepLift
+
+    with seeded(0):
+        model, rows = mlp(20, 32).eval(), torch.randn(6000, 20)
+
+    def theirs():
+        return DeepLift(model).attribute(rows.clone().requires_grad_(), target=0)
+
+    found = race(lambda: bench.explain(model, rows, "deeplift"), theirs, faster=6, rounds=9)
+    assert torch.allclose(found, theirs(), atol=1e-5)
+
+
+LONG_TEXT = """
+import json, sys, time, torch, bench
+from bench.core import memory
+from bench.subjects.models import hub
+
+def seconds(call):
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+torch.set_num_threads(1)
+words = open(sys.argv[2]).read().split() * 2
+first, *later = (" ".join(words[start : start + 345]) for start in (0, 20, 40))
+explainer = bench.Explainer(f"hf:{sys.argv[1]}", method="deeplift-complete")
+with_set_up = seconds(lambda: explainer([first]))
+ours = min(seconds(lambda: explainer([text])) for text in later)
+peak = memory.peak(torch.device("cpu"))
+loaded = hub.load(sys.argv[1])
+model = loaded.model.requires_grad_(False)
+tokens = [loaded.preparer(text, return_tensors="pt") for text in later * 2]
+print(json.dumps([with_set_up, ours, min(seconds(lambda: model(**one)) for one in tokens), peak]))
+"""
+
+
+def test_deeplift_complete_on_345_words_of_a_language_model(benchmark, ratio, start, request):
+    """Against the model's own call. The memory is the whole process's. It needs the hub."""
+    try:
+        hub.load(CHAT_MODEL)
+    except bench.UsageError as error:
+        pytest.skip(str(error))
+    reviews = request.config.rootpath / "examples/text/reviews.txt"
+    output, errors = benchmark.pedantic(start("-c", LONG_TEXT, CHAT_MODEL, reviews).communicate)
+    assert output, errors
+    with_set_up, ours, forward, peak = json.loads(output)
+    ratio(f"({with_set_up:.3g} s) forward passes with set-up", with_set_up / forward, at_most=20)
+    ratio(f"({ours:.3g} s) forward passes", ours / forward, at_most=6)
+    ratio("GB", peak / 1e9, at_most=2.5)
 
 
 def test_deeplift_completes_memory_stays_flat_on_a_transformer(flat_memory):

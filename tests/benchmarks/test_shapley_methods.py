@@ -122,6 +122,20 @@ def test_batches_against_shaps_own_loop(method, faster, race):
     )
 
 
+def test_all_methods_on_all_tasks(benchmark, ratio, start, tmp_path, torch_import):
+    """From an empty cache. Five minutes is about 300 imports of torch; use an idle machine."""
+
+    def call():
+        line = "-m bench run --tasks all --methods all --jobs 2"
+        process = start(*line.split(), env={"BENCH_CACHE_DIR": str(tmp_path / "cache")})
+        errors = process.communicate()[1]
+        assert process.returncode == 0, errors
+
+    benchmark.pedantic(call)
+    seconds = benchmark.stats["min"]
+    ratio(f"({seconds:.0f} s) torch imports", seconds / torch_import, at_most=300)
+
+
 # For each method: rows of 7 features, rows of 200 features, and images, for about 0.1 s each.
 LARGE = {
     "perturbation": (100_000, 1000, 500),

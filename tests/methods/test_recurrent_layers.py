@@ -9,6 +9,7 @@ from torch.overrides import TorchFunctionMode
 import bench
 from bench.core.calling import attribute
 from bench.core.recurrent import RECURRENT_LAYERS, WithoutDropout
+from bench.methods._deeplift import layers
 from bench.registry.entries import METHODS
 from bench.registry.specs import resolve_one
 
@@ -61,6 +62,32 @@ def test_a_packed_sequence_is_explained_as_it_is_alone(kind, given, method):
         one, base = x[[row], :length], baseline[[row], :length]
         alone = bench.explain(lambda x: summary(*net.layer(x)), one, method, base)
         assert torch.allclose(values[row, :length], alone[0], atol=1e-5)
+
+
+@pytest.mark.parametrize("first_state", ["zero", "varies", "varies alone"])
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.GRU(3, 3),
+        lambda: nn.GRU(3, 3, 2, bias=False, bidirectional=True, batch_first=True),
+        lambda: nn.RNN(3, 3, 2, bidirectional=True, dropout=0.5),
+        lambda: nn.RNN(3, 3, nonlinearity="relu", batch_first=True),
+    ],
+)
+def test_a_whole_layer_gives_what_its_steps_do_one_by_one(build, first_state, monkeypatch):
+    layer, x, baseline = build().eval().double(), sequences().double(), sequences().double()
+    count = layer.num_layers * (1 + layer.bidirectional)
+
+    def model(rows):
+        first = None if first_state == "zero" else rows[:, 0].repeat(count, 1, 1)
+        rows = torch.ones_like(rows) if first_state == "varies alone" else rows
+        steps, last = layer(rows if layer.batch_first else rows.transpose(0, 1), first)
+        return summary(steps if layer.batch_first else steps.transpose(0, 1), last.sin())
+
+    whole = explained(model, x, RULES[0], baseline)
+    monkeypatch.setattr(layers, "LEAST_STEPS", 100)
+    by_steps = explained(model, x, RULES[0], baseline)
+    torch.testing.assert_close(whole, by_steps, rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("method", RULES)

@@ -21,7 +21,10 @@ def report(capsys):
     return run
 
 
-@pytest.mark.parametrize("method", sorted(METHODS.all()))
+FOR_ANSWERS = {"attention", "attention-gates", "contextcite"}  # the check has no language model
+
+
+@pytest.mark.parametrize("method", sorted(METHODS.all().keys() - FOR_ANSWERS))
 def test_every_built_in_method_keeps_the_contract(method, report):
     status, lines = report(method)
     assert status == 0, lines

@@ -1,5 +1,7 @@
 """An explainer on each kind of model, against that model's own call on as many rows."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +14,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from torch import nn
 
 import bench
+from bench.core import widening
 from bench.core.models import ALL_ROWS
+from bench.core.seeding import seeded
 
 ROWS = 40
 
@@ -95,3 +99,26 @@ def test_shapley_gp_against_the_models_own_call(kind, within, race):
         batch, how = batch_of(np.arange(passes) % 2000)
         bare = lambda: getattr(model, "predict_proba", model.predict)(batch, **how)  # noqa: E731
     race(lambda: explainer(rows[:ROWS]), bare, within=within)
+
+
+class Casting(nn.Module):
+    def __init__(self, dtype):
+        super().__init__()
+        self.dtype = dtype
+        self.layers = nn.Sequential(nn.Linear(64, 512), nn.GELU(), nn.Linear(512, 512), nn.GELU())
+        self.head = nn.Linear(512, 1)
+
+    def forward(self, rows):
+        return self.head(self.layers(rows.to(self.dtype)))
+
+
+def test_bfloat16_weights_on_a_cpu_without_it_against_float32(race, ratio, monkeypatch):
+    """On a CPU that has it, ONEDNN_MAX_CPU_ISA=AVX2 shows what the emulation would cost."""
+    monkeypatch.setattr(widening, "cpu_has_bfloat16", lambda: False)
+    with seeded(0):
+        halved, rows = Casting(torch.bfloat16).bfloat16(), torch.randn(4000, 64)
+    full = copy.deepcopy(halved).float()
+    full.dtype = torch.float32
+    found = race(lambda: bench.explain(halved, rows), lambda: bench.explain(full, rows), within=1.3)
+    change = (full(rows) - full(torch.zeros(1, 64))).detach()[:, 0]
+    ratio("the sums' error", float((found.sum(1) - change).norm() / change.norm()), at_most=1e-4)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from bench.core import torch_names
+from bench.core import torch_names, widening
 from bench.errors import UsageError
 
 # Exporting in train mode writes these arguments into the graph, where `eval()` cannot reach them.
@@ -78,6 +78,8 @@ def as_module(model: Any, rows: Tensor) -> tuple[nn.Module, nn.Module, Tensor, l
     """
     original = model.module() if isinstance(model, torch.export.ExportedProgram) else model
     example, sizes = example_of(original)
+    if example.dtype == torch.bfloat16 and widening.is_emulated(original):
+        example = example.float()
     module, row = _plain(original), fixed_sizes(original)[1:]
     if sizes.stop == sys.maxsize:
         return module, module, example, row
@@ -116,7 +118,10 @@ def _plain(original: fx.GraphModule) -> fx.GraphModule:
             node.target = torch.ops.aten.reshape.default
         elif torch_names.name(node.target):
             _to_eval(node)
-    return fx.GraphModule(module, graph).requires_grad_(False).eval()
+    plain = fx.GraphModule(module, graph).requires_grad_(False).eval()
+    if widening.is_emulated(plain):
+        widening.widen(plain)
+    return plain
 
 
 def _to_eval(node: fx.Node) -> None:

@@ -10,18 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
-from bench.core import devices, models
+from bench.core import devices, models, widening
 from bench.core.isolation import claim, isolate
 from bench.core.models import Model
-from bench.core.torch_names import cpu_has_bfloat16, uncompiled
+from bench.core.torch_names import uncompiled
 from bench.errors import UsageError, describe
 from bench.subjects.options import check_device
 from bench.subjects.rows import Names, Unfit, listing, probe_size
 
 from . import exported, wrappers
 from .wrappers import Function, RowByRow, Tidied
-
-_LIBRARIES = {"peft", "sentence_transformers", "timm", "torch", "torchvision", "transformers"}
 
 Way = tuple[Model, Tensor]
 """A way to call the user's model, and a few rows in the type and on the device that it is for."""
@@ -139,14 +137,10 @@ def private(model: Any, device: str | None = None) -> nn.Module:
         copy = devices.move(copy, device or "cpu")
     elif (first := next(copy.parameters(), None)) is not None:
         check_device(first.device.type)
-    return claim(copy.float()) if _is_quicker_as_float32(copy) else copy
-
-
-def _is_quicker_as_float32(module: nn.Module) -> bool:
-    """A CPU without bfloat16 emulates it. A user's own layers may cast to it, so they keep it."""
-    halved = any(part.is_cpu and part.dtype == torch.bfloat16 for part in module.parameters())
-    homes = {type(part).__module__.partition(".")[0] for part in module.modules()}
-    return halved and homes <= _LIBRARIES and not cpu_has_bfloat16()
+    if widening.is_emulated(copy):
+        owner, method = (copy.model, copy.method) if isinstance(copy, Tidied) else (copy, None)
+        widening.widen(owner, method)
+    return copy
 
 
 def is_on_mps(model: Any) -> bool:

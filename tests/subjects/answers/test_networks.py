@@ -158,7 +158,7 @@ def test_attention_is_the_mean_of_the_models_own(name, tiny, row, sources):
 
 @pytest.mark.parametrize("how", ["weights", "precision"])
 def test_bfloat16_stays_near_float32(how, tiny, row, monkeypatch):
-    monkeypatch.setattr("bench.subjects.models.networks.cpu_has_bfloat16", lambda: True)
+    monkeypatch.setattr("bench.core.widening.cpu_has_bfloat16", lambda: True)
     model, tokenizer = tiny()
     exact = bench.Explainer(model.bfloat16().float(), tokenizer=tokenizer)([row])[0]
     options = {"precision": "bfloat16"} if how == "precision" else {}
@@ -171,7 +171,7 @@ def test_bfloat16_stays_near_float32(how, tiny, row, monkeypatch):
 
 
 def test_bfloat16_weights_run_as_float32_on_a_cpu_without_it(tiny, row, monkeypatch):
-    monkeypatch.setattr("bench.subjects.models.networks.cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr("bench.core.widening.cpu_has_bfloat16", lambda: False)
     model, tokenizer = tiny()
     one = bench.Explainer(model.bfloat16(), tokenizer=tokenizer)([row])[0]
     assert model.dtype == torch.bfloat16

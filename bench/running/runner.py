@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from .rounds import Rounds
 
 TIMEOUT = 3600.0  # seconds for a cell by default, and at least for preparing a task
-GRACE = 1.08  # times what is left of a limit, after which a job that makes no pass is killed
+GRACE = 0.08  # of the time that is left: how much later a job that makes no pass is killed
 
 Keep = Callable[[JobResult], tuple[int, str]]  # stores a result; gives the steps done and a note
 Place = tuple[str, int, int]  # a task, a seed and a round
@@ -151,8 +151,8 @@ class _Run:
     def _add(self, task: TaskSeed, method: str, call: Callable[..., Outcome], keep: Keep) -> None:
         allowance = self._allowance(task, method)
         timeout = max(self.timeout, TIMEOUT) if method == JUDGE else self.timeout
-        timeout = min(timeout, GRACE * (allowance.deadline - time.time()) + 0.5)
-        job = Job(partial(call, task, allowance), timeout, (task.label, task.seed))
+        kill_at = allowance.deadline + 0.5 + GRACE * max(0.0, allowance.deadline - time.time())
+        job = Job(partial(call, task, allowance), timeout, (task.label, task.seed), kill_at)
         self.waiting.append((keep, job))
 
     def _add_cells(self, task: TaskSeed, shared: SharedOutputs, methods: list[str]) -> None:

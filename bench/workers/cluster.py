@@ -76,9 +76,9 @@ class Cluster:
         return sum(self.rows.values())
 
     def submit(self, job: Job) -> Future[JobResult]:
-        return sending(job, partial(self._send, job.timeout))
+        return sending(job, partial(self._send, job.timeout, job.deadline))
 
-    def _send(self, timeout: float, job: bytes) -> Future[JobResult]:
+    def _send(self, timeout: float, deadline: float, job: bytes) -> Future[JobResult]:
         from distributed import KilledWorker
 
         result: Future[JobResult] = Future()
@@ -95,7 +95,7 @@ class Cluster:
 
         try:
             # As bytes, or the scheduler would open the call, and import torch to do so.
-            call = pickle.dumps(partial(self.call, job, timeout))
+            call = pickle.dumps(partial(self.call, job, timeout, deadline))
             key = f"bench-{uuid.uuid4().hex}"
             remote = self.client.submit(lambda sent: pickle.loads(sent)(), call, key=key)
         except Exception as error:
@@ -153,7 +153,9 @@ _runs: dict[str, _Run] = {}
 _lock = threading.Lock()
 
 
-def _run(token: str, setup: Setup, wanted: dict[str, str], job: bytes, timeout: float) -> JobResult:
+def _run(
+    token: str, setup: Setup, wanted: dict[str, str], job: bytes, timeout: float, deadline: float
+) -> JobResult:
     from distributed import get_worker
 
     here = _environment()
@@ -169,7 +171,7 @@ def _run(token: str, setup: Setup, wanted: dict[str, str], job: bytes, timeout: 
         run.jobs_running += 1
     try:
         connected = partial(_connected, dask_worker.scheduler.address, token, job)
-        return run.workers.run(parcel.pack(connected), timeout)
+        return run.workers.run(parcel.pack(connected), timeout, deadline)
     finally:
         with _lock:
             run.jobs_running -= 1

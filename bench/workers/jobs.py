@@ -16,11 +16,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Job:
-    """group: a worker that has run one job of a group has less to do for the others."""
+    """A call for a worker to make.
+
+    timeout: seconds from its start.
+    group: a worker that has run one job of a group has less to do for the others.
+    deadline: the `time.time()` at which it is killed, however long it had to wait.
+    """
 
     call: Callable[[], Any]
     timeout: float = math.inf
     group: Hashable = None
+    deadline: float = math.inf
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ class Local:
             job, packed, future = self.queue.pop(next(suited, 0))
             self.begun_by[job.group].add(me)
         try:
-            future.set_result(self.workers.run(packed, job.timeout))
+            future.set_result(self.workers.run(packed, job.timeout, job.deadline))
         except Exception as error:
             future.set_exception(error)
 

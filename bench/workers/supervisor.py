@@ -41,7 +41,9 @@ class Workers:
         self.closed = False
         self.lock = threading.Lock()
 
-    def run(self, job: bytes, timeout: float) -> JobResult:
+    def run(self, job: bytes, timeout: float, deadline: float) -> JobResult:
+        if time.time() > deadline:
+            return JobResult(status="timeout", reason="its turn came after the deadline")
         with self.lock:
             if self.closed:
                 return _STOPPED
@@ -49,7 +51,7 @@ class Workers:
             if thread not in self.by_thread:
                 folder = self.folder / str(len(self.by_thread))
                 self.by_thread[thread] = _Worker(self.setup, self.launcher, folder)
-        return self.by_thread[thread].run(job, timeout)
+        return self.by_thread[thread].run(job, timeout, deadline)
 
     def model_rows(self) -> int:
         with self.lock:
@@ -80,14 +82,14 @@ class _Worker:
         self.closed = False
         self.lock = threading.Lock()
 
-    def run(self, job: bytes, timeout: float) -> JobResult:
+    def run(self, job: bytes, timeout: float, deadline: float) -> JobResult:
         try:
             self.log.parent.mkdir(exist_ok=True)
             self.log.write_bytes(b"")
             # Starting up is not the job's time.
             result = JobResult() if self.process else self._start()
             if result.status == "ok":
-                result = self._ask(job, timeout)
+                result = self._ask(job, min(timeout, deadline - time.time()))
         except Exception as error:
             result = JobResult(status="failed", reason=describe(error))
         # What a job leaves behind must not push the next one over the limit.

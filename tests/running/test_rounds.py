@@ -6,6 +6,9 @@ import json
 import re
 import shlex
 import time
+from collections import deque
+from contextlib import closing
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +20,8 @@ from bench.cli import main
 from bench.core.models import ALL_ROWS
 from bench.running import runner
 from bench.storage import examples, store
+from bench.workers import pools
+from bench.workers.jobs import Job
 
 WEIGHTS = torch.linspace(-2, 3, 10)
 ROWS = torch.randn(300, 10, generator=bench.generator("rounds"))
@@ -210,6 +215,16 @@ def test_an_open_run_uses_its_time_and_no_more(run, clock, each, limit):
     )
     assert results.boards[0].verdict.state == "open"
     assert 0.85 * limit <= clock.now - began <= 1.15 * limit
+
+
+def test_a_job_that_waited_for_its_turn_is_killed_at_the_deadline():
+    with closing(pools.open_pool(1)) as pool:
+        pool.submit(Job(int)).result()  # the worker has started
+        deadline = time.time() + 1
+        jobs = [Job(partial(time.sleep, seconds), deadline=deadline) for seconds in (0, 600, 600)]
+        results = [result for _, result in pools.drain(pool, deque(enumerate(jobs)))]
+    assert [result.status for result in results[1:]] == ["timeout", "timeout"]
+    assert results[2].reason == "its turn came after the deadline"
 
 
 def test_a_model_that_was_slow_at_first_gets_its_rows_later(run, clock):

@@ -6,8 +6,6 @@ import warnings
 import weakref
 
 import captum.attr
-import pytest
-import torch
 import torch.nn.functional as F
 from captum.attr._utils.lrp_rules import Alpha1_Beta0_Rule
 from torch import Tensor, nn
@@ -476,3 +474,20 @@ def test_deep_taylor_equals_captums_alpha1_beta0_on_positive_inputs_and_outputs(
     for layer in layers[::3]:
         layer.rule = Alpha1_Beta0_Rule(set_bias_to_zero=True)
     assert torch.allclose(values, shipped("LRP", model, x), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "method",
+    ["gradient", "guided-backprop", "smoothgrad[noise=0]", "smoothgrad[noise=0,stock=true]"],
+)
+def test_on_text_a_token_gets_the_length_of_its_gradient(method):
+    """Behind a layer normalisation, the gradient's entries sum to 0."""
+    torch.manual_seed(0)
+    layers = nn.LayerNorm(6), nn.Linear(6, 1), nn.Tanh(), nn.Flatten(), nn.Linear(4, 1)
+    model, ids = nn.Sequential(nn.Embedding(9, 6), *layers), torch.randint(1, 9, (3, 4))
+    with torch.no_grad():
+        layers[-1].weight[0, 3] = 0  # the last token has no gradient
+    vectors = model[0](ids)
+    (gradient,) = torch.autograd.grad(model[1:](vectors).sum(), vectors)
+    with warnings.catch_warnings(action="ignore"):  # that there is no ReLU to guide
+        torch.testing.assert_close(bench.explain(model, ids, method), gradient.norm(dim=2))

@@ -1,6 +1,7 @@
 """Loading `hf:` models, against their libraries' own calls. The hub here is a local stand-in."""
 
 import json
+import logging
 import os
 import socket
 import subprocess
@@ -160,6 +161,15 @@ def with_weights(*names):
 def test_a_checkpoint_of_another_model_is_refused(tmp_path, build, message):
     with pytest.raises(bench.UsageError, match=message):
         hub.load(saved(tmp_path, build()))
+
+
+@pytest.mark.parametrize("level", [logging.NOTSET, logging.INFO])
+def test_loading_leaves_the_users_log_levels(tmp_path, tokenizer, caplog, level):
+    names = "transformers", "huggingface_hub"
+    for name in names:
+        caplog.set_level(level, name)
+    hub.load(saved(tmp_path, bert(), tokenizer))
+    assert [logging.getLogger(name).level for name in names] == [level, level]
 
 
 def test_a_spare_pooler_buffer_or_pretraining_head_is_fine(tmp_path, tokenizer):

@@ -5,7 +5,7 @@ import logging
 import re
 import warnings
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -258,18 +258,17 @@ def _hub_answers(name: str) -> bool:
 
 @contextmanager
 def _quiet(transformers: Any) -> Iterator[None]:
-    log, tools = logging.getLogger("huggingface_hub"), transformers.utils.logging
-    level, verbosity, bars = log.level, tools.get_verbosity(), tools.is_progress_bar_enabled()
-    log.setLevel(logging.ERROR)
-    tools.set_verbosity_error()
-    tools.disable_progress_bar()
-    try:
+    tools, hub_tools = transformers.utils.logging, import_module("huggingface_hub.utils")
+    with ExitStack() as undo:
+        for log in map(logging.getLogger, ("huggingface_hub", "transformers")):
+            undo.callback(log.setLevel, log.level)
+            log.setLevel(logging.ERROR)
+        if hub_tools.are_progress_bars_disabled():  # the switch of transformers moves the hub's too
+            undo.callback(hub_tools.disable_progress_bars)
+        if tools.is_progress_bar_enabled():
+            undo.callback(tools.enable_progress_bar)
+            tools.disable_progress_bar()
         yield
-    finally:
-        log.setLevel(level)
-        tools.set_verbosity(verbosity)
-        if bars:
-            tools.enable_progress_bar()
 
 
 @contextmanager

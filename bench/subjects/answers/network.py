@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from itertools import takewhile
 from typing import Any, Self
 
@@ -20,6 +21,7 @@ from .prompts import OUTSIDE, Answer, Prompts
 from .questions import Question
 
 MOST_NEW_TOKENS = 256
+_REMEMBERED = 10_000  # answers
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Latest(dict[Question, Past]):
         return type(self), ()
 
 
-class Generated(dict[tuple[int, int], Answer]):
-    """The model's answers, by their prompts' lengths and hashes. Copies of a model share them."""
+class KnownAnswers(dict[bytes, Answer]):
+    """The latest answers, by a hash of their rows. Copies of a model share them."""
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self
@@ -68,7 +70,7 @@ class LanguageModel(Around):
         self.resumes = False
         self.not_gated: str | None = None
         self.latest = Latest()
-        self.generated = Generated()
+        self.answers = KnownAnswers()
 
     @property
     def device(self) -> torch.device:
@@ -86,14 +88,16 @@ class LanguageModel(Around):
 
     def answer(self, question: Question) -> Answer:
         """The row's own, or else the model's greedy one."""
-        if question.answer is not None:
-            return self.prompts.given_answer(question)
-        prompt = self.prompts.ids(question)
-        if (key := (len(prompt), hash(tuple(prompt)))) not in self.generated:
-            self.generated[key] = self._generate(question, prompt)
-        return self.generated[key]
+        key = blake2b(ascii((self.prompts.text(question), question.answer)).encode()).digest()
+        if key not in self.answers:
+            if len(self.answers) >= _REMEMBERED:
+                del self.answers[next(iter(self.answers))]
+            find = self._generate if question.answer is None else self.prompts.given_answer
+            self.answers[key] = find(question)
+        return self.answers[key]
 
-    def _generate(self, question: Question, prompt: list[int]) -> Answer:
+    def _generate(self, question: Question) -> Answer:
+        prompt = self.prompts.ids(question)
         ends = self.model.generation_config.eos_token_id
         ends = [*(ends if isinstance(ends, list) else [ends]), self.prompts.own.eos_token_id]
         ends = [token for token in ends if token is not None]

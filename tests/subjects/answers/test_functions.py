@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import bench
 from bench.subjects.text import functions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* will ask the function")
+EXAMPLE = Path(__file__).parents[3] / "examples" / "answers" / "questions.jsonl"
 WORDS = list("abcdefghijkl")
 
 
@@ -89,3 +91,10 @@ def test_a_model_that_is_fitted_again_inside_the_function_is_noticed():
     pipeline.fit(texts, [0, 1])
     with pytest.raises(bench.UsageError, match="the model has changed"):
         explainer(texts)
+
+
+def test_a_run_asks_a_function_nothing_twice_and_no_more_than_its_passes(tmp_path):
+    served = Served()
+    results = bench.run(model=served, data=EXAMPLE, passes=500, quiet=True, out=tmp_path)
+    assert results.failed == 0 and "perturbation" in set(results.cells.method)
+    assert 100 < len(set(served.paid)) == len(served.paid) <= 500

@@ -8,6 +8,7 @@ import pytest
 
 import bench
 from bench.cli import main
+from bench.subjects import lineups
 
 
 @pytest.fixture(scope="module")
@@ -108,3 +109,17 @@ def test_a_table_of_messages_is_told_from_a_count_of_them(folder, row, tmp_path)
     counts = pd.DataFrame({"messages": [3.0, 1.0], "age": [30.0, 50.0]})
     values = bench.explain(lambda rows: 2 * rows["messages"], counts, baseline="zero")
     assert values.flatten().tolist() == pytest.approx([6, 0, 2, 0], abs=1e-4)
+
+
+def test_a_run_compares_the_methods_and_shows_the_answers(folder, row, tmp_path):
+    path, out = tmp_path / "a.jsonl", tmp_path / "run"
+    rows = [row | {"question": f"Is door {number} <b>red</b>?"} for number in range(3)]
+    path.write_text("\n".join(map(json.dumps, rows)))
+    given = [f"--model=hf:{folder}", f"--data={path}", f"--out={out}"]
+    assert main(["run", *given, "--rows=3", "--jobs=0", "--quiet"]) == 0
+    results = bench.load(out)
+    finished = results.cells[results.cells.status == "ok"]
+    assert {*lineups.ANSWERS.methods.split(","), "random"} <= set(finished.method)
+    assert {"faithfulness", "top_k_drop"} <= set(results.frame.metric)
+    page = (out / "examples.html").read_text(encoding="utf-8")
+    assert row["answer"] in page and "The hall is red!" in page and "<b>red" not in page

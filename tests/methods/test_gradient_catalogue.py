@@ -6,6 +6,8 @@ import warnings
 import weakref
 
 import captum.attr
+import pytest
+import torch
 import torch.nn.functional as F
 from captum.attr._utils.lrp_rules import Alpha1_Beta0_Rule
 from torch import Tensor, nn

@@ -72,9 +72,11 @@ class Prices:
 
     def row_seconds(self, method: str) -> float:
         """By the latest round alone, so that a slow moment is soon forgotten."""
+        seconds = self._declared[method].row * self.pass_seconds
         if measured := self._measured[method]:
-            return measured[-1].work.seconds / measured[-1].rows
-        return self._declared[method].row * self.pass_seconds
+            seconds = measured[-1].work.seconds / measured[-1].rows
+        overrun = self._at_least.get(method, 0.0)
+        return max(seconds, overrun * self.pass_seconds if self.in_passes else overrun)
 
     def of_passes(self, count: float) -> float:
         return count if self.in_passes else count * self.pass_seconds

@@ -166,7 +166,7 @@ class _Run:
         """A job that was lost has only a `blank` record."""
         if isinstance(result.value, Outcome):
             return result.value
-        blank.status, blank.reason = result.status, result.reason
+        blank.status, blank.reason, blank.seconds = result.status, result.reason, result.seconds
         is_late = time.time() > self._allowance(task, method).deadline
         return Outcome(blank, over_limit=is_late and result.status == "timeout")
 

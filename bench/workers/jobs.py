@@ -40,12 +40,16 @@ class Setup:
 
 @dataclass(frozen=True)
 class JobResult:
-    """A job's value, or else why it has none; and what it printed."""
+    """A job's value, or else why it has none; and what it printed.
+
+    seconds: for which it ran, if it was killed for taking too long.
+    """
 
     value: Any = None
     status: Literal["ok", "failed", "timeout"] = "ok"
     reason: str = ""
     log: str = ""
+    seconds: float = 0.0
 
 
 class Pool(Protocol):

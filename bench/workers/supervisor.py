@@ -147,7 +147,7 @@ class _Worker:
             if timeout is not None and time.monotonic() - begun > timeout:
                 self._log_stack()
                 reason = f"still running after {timeout:g} s (--timeout)"
-                return JobResult(status="timeout", reason=reason)
+                return JobResult(status="timeout", reason=reason, seconds=timeout)
 
     def _result(self, kind: str, content: Any) -> JobResult:
         if kind == "value":

@@ -238,9 +238,7 @@ def _carry_out(
                 if made.own:
                     from .running.rounds import Rounds  # it needs pandas, as a user's model does
 
-                    account = Account(made, request, folder, workers, how.since)
-                    named = bool(request.grids[0].metrics)
-                    rounds = Rounds(account, made.own.rows, named_metrics=named)
+                    rounds = Rounds(Account(made, request, folder, workers, how.since))
                 execute(made, request, folder, pool, rounds, timeout=how.timeout, quiet=how.quiet)
                 results = load(folder)
                 results.write(folder)

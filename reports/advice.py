@@ -63,7 +63,8 @@ def _why(board: Board) -> str:
         return f"It is the only method that is ranked on {label}. {summary}"
     if board.verdict.tied[1:]:
         return f"Of {count} methods, none is better on {label} by enough to matter. {summary}"
-    return f"Of {count} methods, it has the best {label}. {summary}"
+    so_far = " so far" if board.verdict.state == "open" else ""
+    return f"Of {count} methods, it has the best {label}{so_far}. {summary}"
 
 
 def _own_run(board: Board, manifests: list[Manifest]) -> Manifest | None:

@@ -151,9 +151,9 @@ def _of_baselines(boards: list[Board]) -> str:
     best, baseline = first.verdict.best, baseline_of(first)
     if best is None:
         return "No verdict under any baseline."
-    text = f"Use {best}, with the baseline {baseline}."
+    text = f"Use {best} with --baseline {baseline}."
     if not first.verdict.is_firm:
-        text = f"With the baseline {baseline}: {first.verdict.headline}"
+        text = f"{first.verdict.headline} That is with --baseline {baseline}."
     shares = {
         baseline_of(b): first.source.agreement(best, best, b.source)
         for b in boards
@@ -163,8 +163,8 @@ def _of_baselines(boards: list[Board]) -> str:
     if not changes:
         return text
     much = "matters" if max(changes.values()) > 1 - SAME_REASONS else "matters little"
-    each = listed([f"{percent(share)} under {name}" for name, share in changes.items()])
-    return f"{text} The baseline {much}: a row's top features change by {each}."
+    each = listed([f"{name} changes {percent(share)}" for name, share in changes.items()])
+    return f"{text} The baseline {much}: {each} of a row's top features."
 
 
 def table(headings: list[str], rows: list[list[str]]) -> pd.DataFrame:

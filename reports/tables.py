@@ -120,8 +120,11 @@ def render(boards: list[Board], format: str, *, brief: bool = False) -> str:
 
 
 def _several_tasks(boards: list[Board], summary: Section) -> str:
-    """A user's model in full, each other task in short, and one legend for those."""
-    full = [_section(board) for board in boards if board.source.info.is_own_model]
+    """A user's model in full, each other task in short, and no note twice."""
+    full: list[Section] = []
+    for section in (_section(board) for board in boards if board.source.info.is_own_model):
+        said = {note for earlier in full for note in earlier.notes}
+        full.append(replace(section, notes=[note for note in section.notes if note not in said]))
     short = [board for board in boards if not board.source.info.is_own_model]
     if short:
         marks = (line for board in short for line in wording.marks(board, _short_columns(board)))

@@ -58,6 +58,8 @@ def from_best(board: Board, method: str) -> str:
         return "–"
     if method == board.decider.ranked[0]:
         return "best"
+    if board.decider.is_faithfulness and difference[1] > 1:  # wider than the scale
+        return "unknown"
     return signed(*difference) if any(difference) else "equal"
 
 
@@ -116,7 +118,8 @@ def _legend(board: Board) -> Iterator[str]:
         yield (
             f"{ARROWS_KEY} Rank: 1 + the number of methods significantly better on "
             f"{decider.label}, and never better than the rank above. From best: the difference on "
-            "the same units, with an interval that leaves out 0 where it is significant."
+            "the same units. It is significant if its interval leaves out 0, or if the method "
+            "loses on many units and wins on none."
         )
         if decider.tied:
             yield "Methods that are shown to be equally good share rank 1."

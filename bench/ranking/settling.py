@@ -7,11 +7,12 @@ from bench import terminal
 from bench.storage.rounds import DEFAULT_SECONDS, JUDGE
 
 from .columns import Column, Difference
-from .phrases import duration
+from .phrases import duration, listed
 from .sources import Run, TaskResults
 from .stats import ENOUGH_ROWS
 
 SPARE = 1.5  # times the rows at which an interval would just be narrow enough
+MOST_TIMES = 10.0  # as many seeds as a run had
 Advice = tuple[tuple[str, ...], str]  # sentences, and the command that the last leads up to
 
 
@@ -24,41 +25,47 @@ def advice(task: TaskResults, column: Column, unknown: list[str], margin: float)
     methods = list(dict.fromkeys([best, *column.tied, *unknown]))
     if run is None or counts is None:
         factor = max(_factor(column.difference(name, best), margin) for name in unknown)
-        return _more_seeds(task, methods, factor)
+        return _more_seeds(task, methods, factor, column.entries[best].units)
     done = {name: task.rows(name) for name in methods}
     needed = max(_rows_needed(task, column, name, best, margin) for name in unknown)
     if counts.in_rounds and min(done.values()) < counts.most:
         rows = min(needed, counts.most)
         left = {name: max(0, rows - count) for name, count in done.items()}
-        seconds = _seconds(task, left)
-        aim = "To settle it" if needed <= counts.most else f"To go on to {rows:,} rows"
+        seconds = _seconds(task, left, judged=max(0, rows - max(done.values())))
+        behind = listed([name for name in methods if left[name]])
+        aim = "To settle it" if needed <= counts.most else f"To score {behind} on {rows:,} rows"
         return (f"{aim}, in roughly {duration(seconds)}:",), _resume(run, seconds)
     needed = max(needed, 2 * max(done.values()))
     rows = min(needed, counts.given) if max(done.values()) < counts.given else needed
-    seconds = _seconds(task, dict.fromkeys(methods, rows))
+    seconds = _seconds(task, dict.fromkeys(methods, rows), judged=rows)
     aim = "To settle it" if rows == needed else "To use all the rows"
     if rows > counts.given:
         aim = f"To settle it, give data of about {rows:,} rows"
     return (f"{aim}, in roughly {duration(seconds)}:",), _again(task, methods, rows=rows)
 
 
-def _more_seeds(task: TaskResults, methods: list[str], factor: float) -> Advice:
-    """For any task but a user's model. Seeds that repeat the same rows would add no unit."""
+def _more_seeds(task: TaskResults, methods: list[str], factor: float, units: int) -> Advice:
+    """For any task but a user's model. Seeds that repeat the same rows would add no unit.
+
+    A few units say little about the spread, so from those it only goes on to enough.
+    """
     records = [*task.prepared.values(), *(cell for name in methods for cell in task.finished(name))]
     seconds = sum(record.seconds for record in records)
     if task.run is None or task.info.shared_units or not seconds:
         return (f"More {'rows' if task.info.shared_units else 'seeds'} may settle it.",), ""
-    seeds = _rounded_up(factor * len(task.prepared))
+    most = max(2.0, ENOUGH_ROWS / units) if units < ENOUGH_ROWS else MOST_TIMES
+    aim = "To settle it" if factor <= most else "For more evidence"
+    seeds = _rounded_up(min(factor, most) * len(task.prepared))
     how_long = duration(seconds * seeds / len(task.prepared))
     command = _again(task, methods, seeds=seeds)
-    return (f"To settle it, in roughly {how_long} and any training:",), command
+    return (f"{aim}, in roughly {how_long} and any training:",), command
 
 
 def more_time(task: TaskResults) -> Advice:
     """For a run whose limit ended before its first round did."""
     if task.run is None:
         return (), ""
-    seconds = _seconds(task, dict.fromkeys(task.cells, ENOUGH_ROWS))
+    seconds = _seconds(task, dict.fromkeys(task.cells, ENOUGH_ROWS), judged=ENOUGH_ROWS)
     return (f"{ENOUGH_ROWS} rows take roughly {duration(seconds)}:",), _resume(task.run, seconds)
 
 
@@ -75,12 +82,15 @@ def _factor(gap: Difference | None, margin: float) -> float:
     return max(2.0, SPARE * (gap.half / room) ** 2) if gap and room else 2.0
 
 
-def _seconds(task: TaskResults, rows: dict[str, int]) -> float:
-    """On one worker, for so many further rows of each method."""
+def _seconds(task: TaskResults, rows: dict[str, int], *, judged: int) -> float:
+    """On one worker, for so many further rows of each method, and of the shared scoring."""
     assert task.run is not None
-    prices = task.run.ledger.row_seconds
-    own = sum(count * prices.get(task.methods[name].spec, 0.0) for name, count in rows.items())
-    return own + max(rows.values()) * prices.get(JUDGE, 0.0)
+    per_row, setup = task.run.ledger.row_seconds, task.run.ledger.setup_seconds
+    specs = {task.methods[name].spec: count for name, count in rows.items() if count}
+    own = sum(
+        setup.get(spec, 0.0) + count * per_row.get(spec, 0.0) for spec, count in specs.items()
+    )
+    return own + judged * per_row.get(JUDGE, 0.0)
 
 
 def _resume(run: Run, seconds: float) -> str:

@@ -167,14 +167,15 @@ def decide(
     overall = task.is_overall(column.label)
     question: Question = "a ranking of features overall" if overall else "each row's reasons"
     good = _is_good(task, column, best, bad_rows.get(best, 0))
-    evidence = _Evidence(task, columns, column, costs, best)
+    evidence = _Evidence(task, columns, column, costs, bad_rows, best)
     most_bad = bad_rows.get(best, 0) + SOME_BAD_ROWS
     sound = [name for name in rivals if name != best and bad_rows.get(name, 0) <= most_bad]
-    cheaper = evidence.cheaper(sound, shown=True)
-    offered = cheaper or evidence.cheaper(sound, shown=False)
+    cheaper = evidence.cheapest([name for name in sound if evidence.loses_little(name, shown=True)])
+    hopeful = [*in_doubt, *(name for name in sound if evidence.loses_little(name, shown=False))]
+    offered = cheaper or evidence.cheapest([name for name in rivals if name in hopeful])
     topics = (
         _senseless_reference(task),
-        evidence.score(bad_rows.get(best, 0)),
+        evidence.score(),
         evidence.certainty(rivals, tied, in_doubt),
         evidence.second_removal(),
         evidence.offer(offered, shown=bool(cheaper)),
@@ -266,13 +267,14 @@ class _Evidence:
     columns: list[Column]
     column: Column
     costs: Costs
+    bad_rows: Mapping[str, float]
     best: str
 
     def _other(self, metric: str) -> Column | None:
         label = self.task.label_of(metric)
         return next((column for column in self.columns if column.label == label), None)
 
-    def score(self, bad_rows: float) -> Iterator[str]:
+    def score(self) -> Iterator[str]:
         column, best, costs = self.column, self.best, self.costs
         score = column.entries[best]
         text = f"It scores {with_interval(score.mean, score.half)} on {column.label}"
@@ -287,8 +289,12 @@ class _Evidence:
             text += f", and takes {costs.of(best)} for {costs.rows}"
         yield f"{text}."
         yield from self._in_practice(best)
-        if bad_rows >= SOME_BAD_ROWS:
-            yield f"It fails on {percent(bad_rows)} of the rows."
+        if (
+            self.task.in_rounds
+            and self.task.label_of("top_reasons")
+            and not self._other("top_reasons")
+        ):
+            yield "The limit left no room to check its top reasons against Shapley values."
 
     def _in_practice(self, method: str) -> Iterator[str]:
         """What a user of the method would notice."""
@@ -302,6 +308,8 @@ class _Evidence:
             violation = accuracy.entries.get(method)
             if violation is None or violation.mean > ADDS_UP * accuracy.zeros:
                 yield "Its values do not add up to the output."
+        if (bad := self.bad_rows.get(method, 0)) >= SOME_BAD_ROWS:
+            yield f"It fails on {percent(bad)} of the rows."
 
     def certainty(self, rivals: list[str], tied: list[str], in_doubt: list[str]) -> Iterator[str]:
         if others := [name for name in tied if name != self.best]:
@@ -328,7 +336,7 @@ class _Evidence:
         elif second.ranked[0] in (self.best, *self.column.tied):
             yield f"The pick holds {under}."
         else:
-            yield f"The pick may hold {under}: {second.ranked[0]} leads, but not significantly."
+            yield f"{second.ranked[0]} leads {under}, but is not shown to beat the pick there."
 
     def _saves(self, method: str) -> bool:
         """On a user's model by model rows, so that the same work gives the same offer."""
@@ -336,21 +344,18 @@ class _Evidence:
         is_priced = all(name in self.costs.amounts for name in (method, self.best))
         return is_priced and 0 < price[self.best] >= SAVING * price[method]
 
-    def cheaper(self, others: list[str], *, shown: bool) -> str | None:
-        """Of the methods that save much and lose little, the one to offer.
-
-        shown: the loss must be small over its whole interval.
-        """
+    def loses_little(self, method: str, *, shown: bool) -> bool:
+        """shown: over the whole interval of its loss, and not just on average."""
         column = self.column
         allowed = SMALL_LOSS * _scale(column, self.task.control)
         if column.zeros is not None:
             allowed = column.entries[self.best].mean + column.rounding
+        gap = _gap(column, method, self.best)
+        return -column.sign * gap.mean + (gap.half if shown else 0.0) <= allowed
 
-        def loss(method: str) -> float:
-            gap = _gap(column, method, self.best)
-            return -column.sign * gap.mean + (gap.half if shown else 0.0)
-
-        offers = [name for name in others if self._saves(name) and loss(name) <= allowed]
+    def cheapest(self, methods: list[str]) -> str | None:
+        """The one to offer, of those of these methods that save much. They come best first."""
+        offers = [name for name in methods if self._saves(name)]
         # Times would choose among these by the clock's noise. So: the best with few model rows.
         work = {name: self.costs.model_rows.get(name, 0.0) for name in offers}
         return next((name for name in offers if work[name] <= SAVING * min(work.values())), None)

@@ -25,7 +25,9 @@ class Account:
     """It is rebuilt from the run's folder on `--resume`. Amounts are in passes, or else seconds.
 
     since: the `time.time()` at which this part of the run began.
+    named_metrics: the user named the metrics, so each of them scores every row.
     ended: the entrants that were skipped or failed.
+    shapley_overran: the Shapley values of a round took too long, and were given up.
     """
 
     def __init__(
@@ -33,7 +35,8 @@ class Account:
     ) -> None:
         own, options = plan.own, request.own or {}
         assert own is not None
-        self.folder = folder
+        self.folder, self.counts = folder, own.rows
+        self.named_metrics = bool(request.grids[0].metrics)
         self.tasks = [task.label for task in own.tasks]
         cells = [cell for cell in plan.cells if cell[0] in self.tasks]
         self.entrants = list(dict.fromkeys((task, method) for task, method, _ in cells))
@@ -55,6 +58,7 @@ class Account:
 
         self.ledger = store.read_ledger(folder)
         self.ended: set[Entrant] = set()
+        self.shapley_overran = False
         self._began = since - self.ledger.seconds
         self._seeds_done: dict[Entry, set[int]] = defaultdict(set)
         self._read_records()
@@ -75,23 +79,33 @@ class Account:
     def add(self, outcome: Outcome) -> None:
         """Book a job that has ended."""
         record = outcome.record
-        prices, span = self.prices[record.task], self.ledger.rounds[record.round]
+        task, method, at = entry = _entry_of(record)
+        prices, span = self.prices[task], self.ledger.rounds[at]
         self.ledger.passes += outcome.passes
-        if outcome.over_limit:
+        if outcome.over_limit and self._may_give_up_shapley(entry):
+            self.ledger.rounds[at] = span.model_copy(update={"shapley_budget": None})
+            self.shapley_overran = True
+        elif outcome.over_limit:
             taken = outcome.passes if self.in_passes else record.seconds
-            prices.double(_method_of(record), taken / span.rows)
+            prices.double(method, taken / span.rows)
         else:
             self._enter(record)
-            if isinstance(record, TaskRecord):
+            if method == JUDGE:
                 self.ledger.passes += prices.preparing_passes(span)
         self.save()
 
+    def _may_give_up_shapley(self, entry: Entry) -> bool:
+        """They decide nothing, and estimating them can take far more time than their passes do."""
+        task, method, at = entry
+        is_estimated = self.prices[task].shapley_passes(self.ledger.rounds[at]) > 0
+        return method == JUDGE and is_estimated and not (self.in_passes or self.named_metrics)
+
     def _enter(self, record: Record) -> None:
-        method = _method_of(record)
-        self._seeds_done[record.task, method, record.round].add(record.seed)
-        self.prices[record.task].measure(method, record)
+        task, method, _ = entry = _entry_of(record)
+        self._seeds_done[entry].add(record.seed)
+        self.prices[task].measure(method, record)
         if record.status != "ok":
-            self.ended.add((record.task, method))
+            self.ended.add((task, method))
 
     def save(self) -> None:
         """Write the ledger, with the prices by which a verdict says what more rows would take."""
@@ -101,6 +115,10 @@ class Account:
         self.ledger.row_seconds = {
             name: len(self.seeds) * sum(prices.row_seconds(name) for prices in every)
             for name in (JUDGE, *self.methods)
+        }
+        self.ledger.setup_seconds = {
+            name: len(self.seeds) * sum(prices.setup_seconds(name) for prices in every)
+            for name in self.methods
         }
         store.save_ledger(self.folder, self.ledger)
 
@@ -154,16 +172,22 @@ class Account:
 
         slowness: how many times their estimates jobs have lately taken.
         """
-        left = self.left
-        if math.isinf(left):
+        if math.isinf(self.limit):
             return dict.fromkeys(costs, Allowance())
         if not self.in_passes:
             return {
-                entry: Allowance(time.time() + left, seconds=max(3 * cost * slowness, left / 2))
-                for entry, cost in costs.items()
+                entry: self._in_seconds(entry, cost * slowness) for entry, cost in costs.items()
             }
-        # Its estimate, and a part of what is spare: half of that goes by size, and half evenly.
-        spare, whole = (left - self.total(costs)) / len(self.seeds), sum(costs.values())
+        return self._in_passes(costs)
+
+    def _in_seconds(self, entry: Entry, estimate: float) -> Allowance:
+        left = self.left
+        preparing = max(2 * estimate, left / 3) if self._may_give_up_shapley(entry) else math.inf
+        return Allowance(time.time() + left, preparing, seconds=max(3 * estimate, left / 2))
+
+    def _in_passes(self, costs: Mapping[Entry, float]) -> dict[Entry, Allowance]:
+        """Its estimate, and a part of what is spare: half of that goes by size, and half evenly."""
+        spare, whole = (self.left - self.total(costs)) / len(self.seeds), sum(costs.values())
         found = {}
         for (task, method, at), cost in costs.items():
             share = cost / whole if spare < 0 else (cost / whole + 1 / len(costs)) / 2
@@ -174,5 +198,5 @@ class Account:
         return found
 
 
-def _method_of(record: Record) -> str:
-    return record.method if isinstance(record, CellRecord) else JUDGE
+def _entry_of(record: Record) -> Entry:
+    return record.task, record.method if isinstance(record, CellRecord) else JUDGE, record.round

@@ -76,9 +76,14 @@ class TaskSeed:
 
 @dataclass(frozen=True)
 class Allowance:
-    """What a job may take. `deadline` is a `time.time()`, and `seconds` count from its start."""
+    """What a job may take.
+
+    deadline: a `time.time()`.
+    preparing: seconds to prepare its task. seconds, passes: for its own work after that.
+    """
 
     deadline: float = math.inf
+    preparing: float = math.inf
     seconds: float = math.inf
     passes: float = math.inf
 
@@ -153,7 +158,8 @@ def _carry_out(
     record = outcome.record
     try:
         with devices.arithmetic(task.precision), limits.within(allowance.deadline):
-            prepared_task = _prepared_task(task)
+            with limits.within(time.time() + allowance.preparing):
+                prepared_task = _prepared_task(task)
             with limits.within(time.time() + allowance.seconds, allowance.passes) as meter:
                 try:
                     with prepared_task.protected() as private:
@@ -280,7 +286,12 @@ def _answer(
         with pinned(task.threads):  # again, for any library that the warm-up imported
             attribution, cost = measure(method, case, seed, cases, task.timing)
     record.rows += len(case.problem.inputs)
-    record.work = Work(seconds=cost.wall_seconds, passes=cost.model_rows, setup=warming.passes)
+    record.work = Work(
+        seconds=cost.wall_seconds,
+        passes=cost.model_rows,
+        setup_seconds=warming.seconds,
+        setup_passes=warming.passes,
+    )
 
     def again(problem: Problem) -> Tensor:
         problem = _on_own_reference(problem, case.problem)

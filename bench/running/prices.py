@@ -55,11 +55,12 @@ class Prices:
             0, of_metrics([m for m in metrics if m.entry.shares], problem)
         )
         self._measured: dict[str, list[Record]] = defaultdict(list)
-        self._at_least: dict[str, float] = defaultdict(float)
+        self._at_least: dict[str, float] = {}
 
     def measure(self, method: str, record: Record) -> None:
         if record.rows:
             self._measured[method].append(record)
+            self._at_least.pop(method, None)
 
     def double(self, method: str, per_row: float) -> None:
         """It was stopped after taking so much, and would have taken more."""
@@ -78,18 +79,28 @@ class Prices:
         overrun = self._at_least.get(method, 0.0)
         return max(seconds, overrun * self.pass_seconds if self.in_passes else overrun)
 
+    def setup_seconds(self, method: str) -> float:
+        """Against a whole background, a method may train for longer than its passes take."""
+        if self.problem.is_sampled and (measured := self._measured[method]):
+            return measured[-1].work.setup_seconds
+        return self._passes(method).setup * self.pass_seconds
+
     def of_passes(self, count: float) -> float:
         return count if self.in_passes else count * self.pass_seconds
 
     def of(self, method: str) -> Price:
         """Without the curves and the Shapley values."""
-        setup, row = self._declared[method].setup, self._declared[method].row
-        if measured := self._measured[method]:
-            setup = max(record.work.setup for record in measured)
-            row = sum(r.work.passes for r in measured) / sum(r.rows for r in measured)
-        row = row if self.in_passes else self.row_seconds(method)
-        row += self.of_passes(self._preparing) if method == JUDGE else 0
-        return Price(self.of_passes(setup), max(row, self._at_least[method]))
+        price = self._passes(method)
+        if not self.in_passes:
+            price = Price(self.setup_seconds(method), self.row_seconds(method))
+        row = price.row + (self.of_passes(self._preparing) if method == JUDGE else 0)
+        return Price(price.setup, max(row, self._at_least.get(method, 0.0)))
+
+    def _passes(self, method: str) -> Price:
+        if not (measured := self._measured[method]):
+            return self._declared[method]
+        per_row = sum(r.work.passes for r in measured) / sum(r.rows for r in measured)
+        return Price(max(record.work.setup_passes for record in measured), per_row)
 
     def of_round(self, method: str, span: Round) -> float:
         extra = self.shapley_passes(span) if method == JUDGE else self.curves * span.curve_rows

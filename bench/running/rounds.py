@@ -20,7 +20,6 @@ from bench.ranking.leaderboard import Board
 from bench.ranking.results import Results
 from bench.ranking.stats import ENOUGH_ROWS
 from bench.shapley.budgets import COSTLY_KINDS
-from bench.storage.records import RowCounts
 from bench.storage.rounds import JUDGE, Entry, Round
 
 from .account import Account, Entrant
@@ -30,6 +29,7 @@ from .study import BLOCKS, shapley_budgets
 FEW_ROWS = 4  # in the first round of a costly model, and under the curves of named rows
 LEAST_ROWS = 2  # in a first round, for an interval
 ROUND_SHARE = 0.7  # of what is left, the most for one round, since its cost is only an estimate
+LITTLE_MORE = 1.25  # times what a round of one row costs
 CHEAP_SHARE = 0.05  # of a row's cost: stopping such a method would save nothing
 # Shares of the limit:
 SPENT = 0.88  # of a time, from which on no job is begun that may not fit
@@ -40,14 +40,11 @@ Step = dict[Entry, Allowance]  # jobs, the cheapest first
 
 
 class Rounds:
-    """Decides the steps of a run on a user's model.
+    """Decides the steps of a run on a user's model."""
 
-    named_metrics: the user named the metrics, so each of them scores every row.
-    """
-
-    def __init__(self, account: Account, counts: RowCounts, *, named_metrics: bool) -> None:
-        self.account, self.counts, self.named_metrics = account, counts, named_metrics
-        self.enough_rows = min(ENOUGH_ROWS, counts.most)
+    def __init__(self, account: Account) -> None:
+        self.account, self.counts = account, account.counts
+        self.enough_rows = min(ENOUGH_ROWS, self.counts.most)
         self.controls = [name for name, method in account.methods.items() if method.entry.control]
         self.shapley_budgets = max(shapley_budgets(p.problem) for p in account.prices.values())
         self.slowness = 1.0  # what the last step took, as a multiple of its estimate
@@ -176,25 +173,31 @@ class Rounds:
         return account.total(account.costs(entries, self._round(stop)))
 
     def _next_stop(self, entrants: list[Entrant]) -> int:
-        """Where the next round ends: at twice the rows if that fits, and at the last if none do."""
-        account, most = self.account, self.counts.most
-        if not self.counts.in_rounds:
+        """Where the next round ends: at twice the rows, if that fits. Or here, if no row fits."""
+        account, rows, most = self.account, self.account.rows, self.counts.most
+        if not self.counts.in_rounds or rows == most:
             return most
-        rows = account.rows
         # The first round has only declared prices to go by.
         room = account.left / self.slowness * (ROUND_SHARE if rows else ROUND_SHARE / 2)
         stops = [ENOUGH_ROWS * 2**power for power in range(most.bit_length())]
         is_costly = any(prices.problem.kind in COSTLY_KINDS for prices in account.prices.values())
         if is_costly or self._cost_to(self.enough_rows, entrants) > room:
             stops = [FEW_ROWS, ENOUGH_ROWS // 2, *stops]
-        stop = min(most, next(stop for stop in stops if stop > rows))
+        stop, *later = dict.fromkeys(min(most, stop) for stop in stops if stop > rows)
+        # Where a round is mostly its set-up, more rows cost little, and fewer save little.
+        little_more = LITTLE_MORE * self._cost_to(self._one_more_row, entrants)
+        if rows >= self.enough_rows:
+            stop = max(
+                [stop, *(one for one in later if self._cost_to(one, entrants) <= little_more)]
+            )
+        room = max(room, min(little_more, account.left))
         while stop > self._one_more_row and self._cost_to(stop, entrants) > room:
             stop = max(self._one_more_row, rows + int(0.9 * (stop - rows)))
         return stop if self._cost_to(stop, entrants) <= account.left else rows
 
     def _begin(self, stop: int, entrants: list[Entrant]) -> list[Entry]:
         rounds, new = self.account.ledger.rounds, self._round(stop)
-        if not self.named_metrics:
+        if not self.account.named_metrics:
             curve_rows = self._curve_rows(new, entrants)
             new = self._round(stop, curve_rows, self._shapley_budget(new, entrants))
         rounds.append(new)
@@ -204,7 +207,7 @@ class Rounds:
 
     def _round(self, stop: int, curve_rows: int = 0, budget: int | None = None) -> Round:
         start = self.account.rows
-        if self.named_metrics:
+        if self.account.named_metrics:
             curve_rows, budget = stop - start, self.shapley_budgets[0]
         return Round(start=start, stop=stop, curve_rows=curve_rows, shapley_budget=budget)
 
@@ -227,7 +230,7 @@ class Rounds:
         account, prices = self.account, self.account.prices.values()
         if not self.counts.in_rounds or all(p.has_free_shapley for p in prices):
             return self.shapley_budgets[-1]
-        if new.start >= ENOUGH_ROWS:
+        if new.start >= ENOUGH_ROWS or account.shapley_overran:
             return None
         stop = max(new.stop, self.enough_rows)
         room = min(SHAPLEY_SHARE * account.limit, account.left - self._cost_to(stop, entrants))

@@ -47,12 +47,13 @@ class Work(BaseModel, frozen=True):
     """What a round took, by which the next ones are sized.
 
     seconds, passes: of the part that grows with the rows: a method's call, or the shared scoring.
-    setup: the passes that any round would take again, however few its rows.
+    setup_seconds, setup_passes: what any round would take again, however few its rows.
     """
 
     seconds: float = 0.0
     passes: int = 0
-    setup: int = 0
+    setup_seconds: float = 0.0
+    setup_passes: int = 0
 
 
 class Record(BaseModel):

@@ -39,6 +39,7 @@ class Ledger(BaseModel):
     begun: what the last step was to run, which a resumed run finishes before it decides anew.
     seconds, passes: spent so far.
     row_seconds: what one more row would take, by method and for the JUDGE.
+    setup_seconds: what each further round would take beside its rows, by method.
     pass_seconds: what a pass of the model takes.
     """
 
@@ -47,6 +48,7 @@ class Ledger(BaseModel):
     seconds: float = 0.0
     passes: int = 0
     row_seconds: dict[str, float] = {}
+    setup_seconds: dict[str, float] = {}
     pass_seconds: float = 0.0
 
 

@@ -110,7 +110,7 @@ def test_the_command_of_an_open_task_runs_those_in_doubt_on_more_seeds(run_toy, 
     (first,) = run_toy("exact,noisy,peek", "toy[rows=20]").boards
     verdict = first.verdict
     assert (verdict.state, verdict.in_doubt) == ("open", ("noisy",))
-    assert "To settle it, in roughly" in verdict.reasons[-1]
+    assert "in roughly" in verdict.reasons[-1]
     how = ["--jobs", "0", "--quiet", "--out", str(tmp_path / "more")]
     assert main([*shlex.split(verdict.command)[3:], *how]) == 0
     (later,) = bench.load(tmp_path / "more").boards

@@ -5,6 +5,7 @@ import pytest
 
 from bench.ranking.leaderboard import build
 from bench.ranking.sources import TaskResults
+from bench.reports import wording
 from bench.storage.records import (
     CaseInfo,
     CellRecord,
@@ -29,6 +30,7 @@ METRICS = {
         name="faithfulness", better="higher", role="decides", procedure=None
     ),
     "model_rows": MetricInfo(name="model_rows", better="lower", role="cost", procedure=None),
+    "cpu_seconds": MetricInfo(name="cpu_seconds", better="lower", role="cost", procedure=None),
 }
 
 
@@ -39,7 +41,8 @@ def board_of(scores, most=None, *, in_rounds=True, costs=None, tops=None):
 
     def cell(name, own):
         values = [(f"{row:04}", "faithfulness", value) for row, value in enumerate(own.tolist())]
-        values.append(("rows", "model_rows", len(own) * (costs or {}).get(name, 1)))
+        cost = len(own) * (costs or {}).get(name, 1)
+        values += [("rows", "model_rows", cost), ("rows", "cpu_seconds", cost / 1000)]
         top = {"rows": [(tops or {}).get(name, [0])] * len(own)} if tops else {}
         return CellRecord.model_construct(
             **{"task": "made-up", "method": name, "seed": 0, "values": values, "top": top},
@@ -158,6 +161,24 @@ def test_a_method_that_stopped_is_judged_on_its_own_rows():
     assert board.rows == ["best", "lucky", "stopped", "random"]
     assert board.difference("stopped")[0] == pytest.approx(-0.1)
     assert "having lost: stopped. Stopped early to keep the limit: lucky." in board.verdict.text
+
+
+def test_a_much_cheaper_method_that_is_in_doubt_is_named_with_its_cost():
+    scores = {"dear": 0.9 + 0 * WOBBLE, "cheap": 0.82 + WOBBLE / 5}
+    verdict = board_of(scores, costs={"dear": 19}).verdict
+    assert (verdict.state, verdict.in_doubt, verdict.cheaper) == ("open", ("cheap",), None)
+    assert "Cheaper, though it may lose more: cheap takes 1 s against 19 s" in verdict.text
+
+
+def test_an_open_verdict_says_so_even_where_the_leader_is_poor():
+    verdict = board_of({"a": 0.3 + 0 * WOBBLE, "b": 0.29 + WOBBLE / 5}).verdict
+    assert verdict.headline.startswith("Not settled: a leads so far")
+    assert verdict.headline.endswith("with a poor score.")
+
+
+def test_a_difference_on_too_few_rows_is_given_as_unknown():
+    board = board_of({"best": 0.9 + 0 * WOBBLE, "few": 0.6 + WOBBLE[:3] / 3}, most=100)
+    assert wording.from_best(board, "few") == "unknown"
 
 
 def test_a_task_on_which_only_the_control_ran_has_no_rank_1():

@@ -19,6 +19,7 @@ import bench
 from bench.cli import main
 from bench.core.models import ALL_ROWS
 from bench.running import runner
+from bench.shapley import reference, setups
 from bench.storage import examples, store
 from bench.workers import pools
 from bench.workers.jobs import Job
@@ -239,6 +240,49 @@ def test_a_model_that_was_slow_at_first_gets_its_rows_later(run, clock):
     assert max(rows_of(results).values()) == 300
 
 
+def test_a_slow_set_up_is_priced_and_paid_in_few_rounds(run, clock):
+    @bench.method("trains", takes="features")
+    def trains(problem, *, stream: int = 0):
+        setups.kept("network", lambda: (setattr(clock, "now", clock.now + 12),))
+        noise = torch.randn(stream + 1, *problem.inputs.shape)[-1]
+        return (problem.inputs - ROWS.mean(0)) * WEIGHTS + noise
+
+    clock.each = 1e-6
+    options = {"model": clock, "baseline": "sample", "metrics": "faithfulness"}
+    results = run("trains[stream=[1,2]]", time=60, **options)
+    assert [one.stop for one in ledger_of(results).rounds] == [20, 300]
+    assert set(rows_of(results).values()) == {300}
+    short = run("trains[stream=[1,2]]", time=28, **options).boards[0].verdict
+    assert re.search(r"in roughly 2\d s", short.reasons[-1])
+
+
+def test_the_advice_allows_for_the_time_that_a_stopped_method_took(run, clock):
+    @bench.method("ponders", passes=lambda *_: 1)
+    def ponders(problem):
+        for _ in range(50):
+            clock.now += 2
+            problem.outputs(problem.inputs[:1])
+        return problem.inputs * WEIGHTS
+
+    clock.each = 1e-6
+    verdict = run("ponders,rough[noise=1]", model=clock, time=100).boards[0].verdict
+    assert "Never ran: ponders." in verdict.text
+    assert int(re.search(r"time=(\d+)", verdict.command)[1]) > 200
+
+
+def test_shapley_values_that_take_too_long_are_given_up_for_the_verdict(run, clock, monkeypatch):
+    def slowly(problem, *_):
+        while True:
+            clock.now += 1
+            problem.outputs(problem.inputs)
+
+    monkeypatch.setattr(reference, "_halves", slowly)
+    clock.each = 1e-6
+    verdict = run("rough", model=clock, baseline=0.01).boards[0].verdict
+    assert (verdict.state, verdict.use) == ("settled", "rough")
+    assert "The limit left no room to check its top reasons" in verdict.text
+
+
 def test_a_set_up_that_would_take_all_the_time_is_refused_at_once(run, clock):
     began = clock.now
     with pytest.raises(bench.UsageError, match=r"about 384 s, .* --time 120; .* sample:16"):
@@ -252,7 +296,7 @@ def test_each_baseline_gets_its_own_methods_and_the_page_says_which_to_use(run):
     zero, sample = (set(board.methods) for board in results.boards)
     assert sample - zero == {"shapley-surrogate"}
     page = (results.folders[0] / "report.html").read_text("utf-8")
-    assert re.search(r"with the baseline sample\. The baseline matters.* \d+% under zero", page)
+    assert re.search(r"with --baseline sample\. The baseline matters.*: zero changes \d+%", page)
 
 
 def test_a_failure_in_a_later_round_is_shown_and_retried(run, monkeypatch):

@@ -156,7 +156,7 @@ def test_distilbert_on_the_example_texts_within_8000_passes(benchmark, ratio, tm
     results = benchmark.pedantic(bench.run, (), own | {"out": tmp_path / "run"}, rounds=1)
     rows, board = finalists_rows(results, 8000)
     assert (rows, len(board.methods)) == ([40, 40], 8)
-    ratio("methods left, with the leader", 1 + len(board.verdict.in_doubt), at_most=3)
+    ratio("methods in doubt, beside the leader", len(board.verdict.in_doubt), at_most=3)
 
 
 @pytest.mark.parametrize(

@@ -197,7 +197,7 @@ def test_adaptive_against_shapiqs_quick_estimators(benchmark, ratio):
 
 
 def test_adaptive_against_shapleig_on_a_small_budget(benchmark, ratio):
-    """It takes about a minute a row, so it gets two rows of the models with up to 25 features."""
+    """It takes one to three minutes a row, so it gets two rows of models with up to 25 features."""
     pytest.importorskip("botorch")
     shapiq = pytest.importorskip("shapiq", minversion="1.8").approximator
     peer, gains, speeds = functools.partial(shapiq.ShaplEIG, show_progress=False), [], []
@@ -206,11 +206,13 @@ def test_adaptive_against_shapleig_on_a_small_budget(benchmark, ratio):
             continue
         problem = problem.take(slice(2))
         known = truths(problem, trees)
-        ours, own_time = timed(run, "shapley-gp[adaptive=true,budget=128]", problem)
+        spec = "shapley-gp[adaptive=true,budget=128]"
+        ours = [timed(run, spec, problem, seed) for seed in range(10)]
+        own_error = statistics.fmean(error(found, known) for found, _ in ours)
         theirs, their_time = timed(by_shapiq, peer, problem, 128)
-        gains.append(error(theirs, known) / error(ours, known))
-        speeds.append(their_time / own_time)
-        print(f"{name}: {error(ours, known):.2g}; {gains[-1]:.2f}; {their_time / 2:.0f} s a row")
+        gains.append(error(theirs, known) / own_error)
+        speeds.append(their_time / statistics.median(seconds for _, seconds in ours))
+        print(f"{name}: {own_error:.2g}; {gains[-1]:.2f}; {their_time / 2:.0f} s a row")
     ratio("times less error", statistics.geometric_mean(gains))
     ratio("on the worst model", min(gains))
     ratio("times faster", statistics.geometric_mean(speeds), at_least=100)

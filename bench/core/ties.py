@@ -4,22 +4,27 @@ import torch
 from torch import Tensor
 
 
-def positions(values: Tensor) -> tuple[Tensor, Tensor]:
-    """[start, stop): the places that each value shares with its ties, the largest value first."""
+def positions(values: Tensor, tolerance: float = 0.0) -> tuple[Tensor, Tensor]:
+    """[start, stop): the places that each value shares with its ties, the largest value first.
+
+    tolerance: neighbours also tie if they are within this share of the largest size.
+    """
     ordered, order = values.sort(dim=-1, descending=True)
     size = values.shape[-1]
     place = torch.arange(size, device=values.device).expand_as(order)
     edge = torch.ones_like(ordered[..., :1], dtype=torch.bool)
     differs = ordered[..., 1:] != ordered[..., :-1]
+    if tolerance:
+        differs &= -ordered.diff() > tolerance * ordered.abs().amax(-1, keepdim=True)
     start = (place * torch.cat([edge, differs], -1)).cummax(-1).values
     ends = torch.where(torch.cat([differs, edge], -1), place + 1, size)
     stop = ends.flip(-1).cummin(-1).values.flip(-1)
     return start.scatter(-1, order, start), stop.scatter(-1, order, stop)
 
 
-def ranks(values: Tensor) -> Tensor:
+def ranks(values: Tensor, tolerance: float = 0.0) -> Tensor:
     """0 for the largest value; ties share their mean place."""
-    start, stop = positions(values)
+    start, stop = positions(values, tolerance)
     return (start + stop - 1).double() / 2
 
 

@@ -10,6 +10,8 @@ from bench.core import ties
 from bench.core.isolation import isolate
 from bench.core.seeding import seeded
 
+_TIED = 1e-5  # or rounding, which differs between processors, would order equal attributions
+
 
 @bench.metric(
     "model_randomisation",
@@ -35,7 +37,7 @@ def model_randomisation(evaluation: bench.Evaluation) -> Tensor:
         untrained.to(device)
     # Both afresh, so that a sampling method makes the same draws and only the model differs.
     before, after = (
-        ties.ranks(evaluation.explain(replace(problem, model=model)).flatten(1).abs())
+        ties.ranks(evaluation.explain(replace(problem, model=model)).flatten(1).abs(), _TIED)
         for model in (problem.model, untrained)
     )
     # A constant row has no correlation, but one that stays constant has not noticed the change.

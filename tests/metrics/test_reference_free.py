@@ -219,6 +219,20 @@ def test_localisation_is_the_mean_over_the_rows_that_have_a_mask(name):
         metric(with_mask_on(ready))
 
 
+def test_randomisation_leaves_equal_attributions_tied_whatever_their_rounding():
+    def rounded_by(size):
+        def explain(problem):
+            weight = next(problem.model.parameters())[0, :2].repeat_interleave(3)
+            return weight * (1 + size * torch.randn(5, 6))
+
+        return explain
+
+    model, inputs = nn.Linear(6, 1), torch.ones(5, 6)
+    exact, rough = (score("model_randomisation", model, inputs, rounded_by(s)) for s in (0, 3e-7))
+    assert exact.abs().min() == pytest.approx(1)
+    torch.testing.assert_close(rough, exact)
+
+
 def test_randomisation_changes_a_copy_even_of_layers_that_cannot_reset_themselves():
     class HomeMade(nn.Module):
         def __init__(self):

@@ -11,6 +11,8 @@ def _passes(problem: bench.Problem, players: int, *, paths: bool, stock: bool) -
     for_each_pair = 20 if stock else 3
     if trees.combines_categories(problem):
         for_each_pair = 200
+    elif not stock and trees.are_deep(problem):
+        for_each_pair = 30
     return 10 + for_each_pair * problem.reference.shape[1]
 
 

@@ -29,8 +29,10 @@ def percent(scale: Scale, value: float) -> float:
 
 
 def ticks(scale: Scale) -> list[tuple[float, str]]:
-    """Every second one, if their labels are long."""
+    """Every second one, if their labels are long. One at the very end would meet its neighbour."""
     found = [(percent(scale, value), tick_label(value)) for value in scale.ticks()]
+    if len(found) > 3 and found[-1][0] > 95:
+        found.pop()
     return found[::2] if sum(len(label) + 1 for _, label in found) > 30 else found
 
 

@@ -55,6 +55,7 @@ SIZE, SMALL = 9.5, 8.0  # in points
 SOFT = 0.7  # the opacity of lesser text
 DPI = 130
 MOST_WORDS = 10_000
+MOST_LETTERS = 1000  # in a paragraph
 NAME_LINES = 3  # a longer name loses its middle
 
 
@@ -153,11 +154,13 @@ class _Sheet:
             text = shortened(whole, max(3, min(len(text) - 1, int(len(text) * room / length))))
         return text
 
-    def wrapped(self, text: str, room: float) -> list[str]:
-        """In lines, which break after a space or a mark such as "_" where they can."""
+    def wrapped(
+        self, text: str, room: float, size: float = SIZE, weight: str = "normal"
+    ) -> list[str]:
+        """In lines, which break after a space or "_" where they can."""
         lines = [""]
-        for part in re.findall(r"[^\W_]{1,20}[\W_]?|.", text):
-            if self.length(lines[-1] + part) > room:
+        for part in re.findall(r"[^ _]{1,20}[ _]?|.", " ".join(text.split())):
+            if self.length(lines[-1] + part, size, weight) > room:
                 lines.append("")
             lines[-1] += part
         return [line.strip() for line in lines]
@@ -169,9 +172,8 @@ class _Sheet:
         self._texts.append(self.figure.text(x, y, text, **self.font(text, size, weight), **look))
 
     def paragraph(self, text: str, size: float = SIZE, weight: str = "normal", **look: Any) -> None:
-        room, text = self.width - 2 * MARGIN, " ".join(text.split())
-        letters = len(text) * 0.94 * room / (self.length(text, size, weight) or 1.0)
-        for line in textwrap.wrap(text, max(1, int(letters)), max_lines=8, placeholder=" …"):
+        room = 0.97 * (self.width - 2 * MARGIN)  # hinting may widen what was measured
+        for line in filter(None, self.wrapped(shortened(text, MOST_LETTERS), room, size, weight)):
             self.y += 1.45 * size / 72
             self.write(MARGIN, self.y - 0.3 * size / 72, line, size, weight=weight, **look)
 

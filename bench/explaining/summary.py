@@ -12,7 +12,7 @@ from bench.core.models import ALL_ROWS
 from bench.errors import Skip, UsageError, unknown
 from bench.registry.entries import Bound, Method
 from bench.running.progress import progress
-from bench.shapley import unread
+from bench.shapley import trees, unread
 from bench.subjects import features, related
 from bench.subjects.files.sample import Sample, draw
 from bench.subjects.names import find
@@ -30,7 +30,7 @@ MOST_VALUES = 2**24  # of the sample, whatever the user asks for
 # The model rows to spend on the values and on the pairs, and the bounds on the rows of each.
 MODEL_ROWS, LEAST_ROWS, MOST_ROWS = 10**6, 200, 10_000
 PAIR_MODEL_ROWS, LEAST_PAIR_ROWS, MOST_PAIR_ROWS = 2 * 10**6, 100, 1000
-# Features, where the values are exact and where they are not. The less important ones count as one.
+# Features that are paired, on trees and on other models. The less important ones count as one.
 MOST_PAIRED, MOST_ESTIMATED = 30, 12
 FIRST_SWAPS = 128  # rows, which clear most features of being unused
 
@@ -107,8 +107,7 @@ def summary(
         inputs = torch.cat([part.case.problem.inputs for part in parts])
         with pieces.failures_named("the sample"):
             unused = _unused(trial, inputs, values, errors)
-        paired = MOST_ESTIMATED if errors.any() else MOST_PAIRED
-        pairs = _pairs(engine, sample, values, paired, quiet)
+        pairs = _pairs(engine, sample, values, quiet)
     names, columns = explained[0].feature_names, _columns(sample.rows)
     taken = range(len(columns)) if subject.places is None else subject.places
     return Summary(
@@ -199,13 +198,12 @@ def _related(subject: Numbers, inputs: Tensor, names: list[str]) -> list[list[in
     return [[names.index(name) for name in members] for members in sets.values()]
 
 
-def _pairs(
-    engine: Engine, sample: Sample, values: np.ndarray, most: int, quiet: bool
-) -> Pairs | None:
-    """Among the `most` important features. The first rows show how many more are affordable."""
+def _pairs(engine: Engine, sample: Sample, values: np.ndarray, quiet: bool) -> Pairs | None:
+    """The first rows show what a row costs, and so how many more to take."""
     assert engine.method is not None
-    if engine.method.entry.interactions is None:
+    if (interactions := engine.method.entry.interactions) is None:
         return None
+    most = MOST_PAIRED if interactions is trees.interactions else MOST_ESTIMATED
     chosen = np.sort(np.argsort(-np.abs(values).mean(0), kind="stable")[:most]).tolist()
 
     def of_rows(start: int, count: int) -> np.ndarray:

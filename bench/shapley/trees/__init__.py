@@ -54,13 +54,20 @@ def exact(problem: Problem) -> Tensor | None:
     """
     if not suits(problem):
         return None
-    from .explaining import takes_sample
-
     problem = replace(problem, population_total=None)
     try:
-        return None if takes_sample(problem) else explain(problem).values
+        return None if are_deep(problem) else explain(problem).values
     except Skip:
         return None
+
+
+def are_deep(problem: Problem) -> bool:
+    """Whether `treeshap` suits, and some of the trees take a sample of the population."""
+    if not suits(problem):
+        return False
+    from .explaining import takes_sample
+
+    return takes_sample(problem)
 
 
 def combines_categories(problem: Problem) -> bool:

@@ -14,8 +14,11 @@ from sklearn.tree import DecisionTreeRegressor
 import bench
 from bench.core.models import Output
 from bench.registry.entries import METHODS
+from bench.registry.specs import resolve_one
+from bench.running.prices import of_method
 from bench.shapley import trees
 from bench.shapley.trees import reading, tables
+from tests.inner import explained
 
 CAT = {"silent": True, "allow_writing_files": False, "thread_count": 1, "cat_features": [1, 3, 4]}
 LIGHT = {"n_estimators": 8, "n_jobs": 1, "verbose": -1}
@@ -219,3 +222,13 @@ def test_paths_have_no_errors(whole):
     assert answer.errors.shape == answer.values.shape
     assert not answer.errors.any()
     assert not answer.on_population
+
+
+def test_deep_trees_declare_a_higher_price(monkeypatch):
+    table = np.random.default_rng(0).normal(size=(300, 4))
+    model = RandomForestRegressor(3, random_state=0).fit(table, table.sum(1))
+    problem = explained(bench.Explainer(model, table), table[:2]).case.scored_problem
+    method = resolve_one(METHODS, "treeshap")
+    with_tables = of_method(method, problem)
+    monkeypatch.setattr(tables, "MOST_ENTRIES", 0)
+    assert of_method(method, problem) > 5 * with_tables

@@ -1,7 +1,4 @@
-"""What an explainer adds to its method, and what a large file takes.
-
-The files' benchmarks use both cores, so run them on an idle machine.
-"""
+"""What an explainer adds to its method, and what a large file takes."""
 
 import statistics
 import time
@@ -105,7 +102,8 @@ def on_table(name):
         ("image", "deeplift-complete"),
     ],
 )
-def test_one_row_after_the_first(benchmark, ratio, name, spec):
+def test_one_row_after_the_first(benchmark, ratio, torch_import, name, spec):
+    """Any call may take 1/1400 of torch's import, which is about a millisecond."""
     explainer, row = explainer_and_row(name, spec)
     case = explained(explainer, row).case
     method, setups = resolve_one(METHODS, spec), Setups()
@@ -126,8 +124,8 @@ def test_one_row_after_the_first(benchmark, ratio, name, spec):
         whole.append(time.process_time() - start)
     benchmark.pedantic(explainer, (row,), rounds=1)
     own, whole = (1000 * statistics.median(times) for times in (own, whole))
-    what = f"({whole:.2f} ms against {own:.2f} ms) times the method's own work, less 1 ms"
-    ratio(what, (whole - 1) / own, at_most=1.5)
+    what = f"({whole:.2f} ms against {own:.2f} ms) times the method's own work, less that"
+    ratio(what, (whole - torch_import / 1.4) / own, at_most=1.5)
 
 
 def test_the_one_line_form_against_its_method(race):
@@ -145,7 +143,7 @@ def test_the_one_line_form_against_its_method(race):
 
 @pytest.fixture
 def explain_file(start, tmp_path):
-    """(model, rows) -> the command's seconds, CPU seconds and peak MB, from Parquet to Parquet."""
+    """(model, rows) -> the command's CPU seconds and peak MB, from Parquet to Parquet."""
 
     def run(model, rows):
         model.save_model(tmp_path / "model.json")
@@ -153,7 +151,7 @@ def explain_file(start, tmp_path):
         (tmp_path / "out.parquet").unlink(missing_ok=True)
         bench.explain(model, rows[:2000])  # the kernels are compiled once on a machine
         words = "explain --model model.json --data rows.parquet --out out.parquet --jobs 2 --quiet"
-        begun, peak, used = time.perf_counter(), 0, 0.0
+        peak, used = 0, 0.0
         running = start("-m", "bench", *words.split())
         while running.poll() is None:
             with suppress(psutil.Error):
@@ -163,27 +161,29 @@ def explain_file(start, tmp_path):
                 used = max(used, sum(process.cpu_times()[:2]))
             time.sleep(0.05)
         assert running.returncode == 0, running.communicate()[1]
-        return time.perf_counter() - begun, used, peak / 1e6
+        return used, peak / 1e6
 
     return run
 
 
-def test_a_million_rows_from_parquet_to_parquet(benchmark, ratio, explain_file, tmp_path):
+def test_a_million_rows_from_parquet_to_parquet(
+    benchmark, ratio, explain_file, torch_import, tmp_path
+):
     """What the libraries hold depends on torch's build, and shows on a file of 200 rows."""
     rows = table(ROWS)
     model = booster(rows[:20_000])
-    floor = min(explain_file(model, rows[:200])[2] for _ in range(2))  # the first may compile
-    seconds, used, megabytes = benchmark.pedantic(explain_file, (model, rows), rounds=1)
+    floor = min(explain_file(model, rows[:200])[1] for _ in range(2))  # the first may compile
+    seconds, megabytes = benchmark.pedantic(explain_file, (model, rows), rounds=1)
     found = pd.read_parquet(tmp_path / "out.parquet")
     assert np.array_equal(found.row, np.arange(ROWS))
     totals = found[::100].iloc[:, 3:].sum(axis=1)
     assert np.allclose(totals, model.predict(rows[::100]), atol=1e-3)
     ratio("MB at the peak", megabytes, at_most=None if torch.version.cuda else 1000)
     ratio(f"MB more than the {floor:.0f} MB on 200 rows", megabytes - floor, at_most=350)
-    ratio(f"({used:.0f} s of CPU) seconds", seconds, at_most=60)
+    ratio(f"({seconds:.1f} s of CPU) imports of torch", seconds / torch_import, at_most=40)
 
 
-def test_the_page_about_a_model_on_100_000_rows(benchmark, ratio, start, tmp_path):
+def test_the_page_about_a_model_on_100_000_rows(benchmark, ratio, start, torch_import, tmp_path):
     rows = table(100_000)
     model = booster(rows[:20_000], trees=200)
     model.save_model(tmp_path / "model.json")
@@ -202,7 +202,8 @@ def test_the_page_about_a_model_on_100_000_rows(benchmark, ratio, start, tmp_pat
     seconds = benchmark.pedantic(run, rounds=1)
     page = (tmp_path / "model.html").read_text("utf-8")
     assert "The strongest pair is" in page
-    ratio("seconds of CPU", seconds, at_least=1, at_most=20)
+    what = f"({seconds:.1f} s of CPU) imports of torch"
+    ratio(what, seconds / torch_import, at_least=1, at_most=8)
     ratio("MB", len(page.encode()) / 1e6, at_most=3)
 
 
@@ -210,6 +211,6 @@ def test_memory_stays_flat_from_one_million_rows_to_three(benchmark, ratio, expl
     """The further rows hold 240 MB, and their values 480. Allocators keep up to 100 MB spare."""
     rows = table(3 * ROWS)
     model = booster(rows[:20_000], trees=5)
-    before = explain_file(model, rows[:ROWS])[2]
-    after = benchmark.pedantic(explain_file, (model, rows), rounds=1)[2]
+    before = explain_file(model, rows[:ROWS])[1]
+    after = benchmark.pedantic(explain_file, (model, rows), rounds=1)[1]
     ratio(f"({before:.0f} MB at first) MB more", after - before, at_most=150)

@@ -82,8 +82,8 @@ def test_one_row_is_encoded_in_a_fraction_of_a_pass(race):
     race(repeated(adapted.encode, row, 30), repeated(model.predict_proba, row, 30), within=0.15)
 
 
-def test_the_default_run_on_200_trees_and_30_columns(tmp_path, benchmark, ratio):
-    """The whole command on two workers and an empty cache, by the clock, so on an idle machine."""
+def test_the_default_run_on_200_trees_and_30_columns(tmp_path, benchmark, ratio, torch_import):
+    """The whole command on two workers and an empty cache, in the CPU time of all of them."""
     frame, labels = table(5000)
     frame.assign(label=labels).to_csv(tmp_path / "raw.csv", index=False)
     native = frame.astype({name: "category" for name in frame if name.startswith("text")})
@@ -100,4 +100,4 @@ def test_the_default_run_on_200_trees_and_30_columns(tmp_path, benchmark, ratio)
     start, before = time.perf_counter(), os.times()
     benchmark.pedantic(subprocess.run, (command,), options, rounds=1)
     seconds, cpu = time.perf_counter() - start, sum(os.times()[2:4]) - sum(before[2:4])
-    ratio(f"({seconds:.1f} s, {cpu:.1f} CPU s) share of 30 s", seconds / 30, at_most=1)
+    ratio(f"({seconds:.1f} s, {cpu:.1f} CPU s) imports of torch", cpu / torch_import, at_most=40)

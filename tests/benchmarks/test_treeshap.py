@@ -199,7 +199,9 @@ def test_a_million_rows(model, benchmark, ratio):
             attribute(method, replace(problem, **options))
 
     seconds = timed(lambda: benchmark.pedantic(explain, kwargs=whole, rounds=1))[0]
-    ratio("seconds of CPU", seconds, at_most=60)
+    rows = draw(50_000, 0)
+    predicting = 20 * timed(lambda: model.predict(rows, output_margin=True))[0]
+    ratio(f"({seconds:.1f} s) times the model's own pass", seconds / predicting, at_most=30)
     ratio("times the time on 16 rows", seconds / timed(explain)[0], at_most=2)
 
 

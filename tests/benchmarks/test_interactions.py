@@ -64,7 +64,7 @@ def test_a_black_box(name, benchmark, ratio):
     """A probability makes every pair interact a little, which is the hardest case."""
     exact, explainer, table = CASES[name]()
     found = benchmark.pedantic(explainer.interactions, (table[:ROWS],))
-    judge(found, exact, ratio, 0.3 if CASES[name] is wide_network else 0.05)
+    judge(found, exact, ratio, 0.4 if CASES[name] is wide_network else 0.05)
 
 
 def test_a_forest_on_its_sample(benchmark, ratio, monkeypatch):

@@ -13,7 +13,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from . import limits, sparse
+from . import sparse
 from .models import Output, call, for_rows, held_per_row
 from .problem import Problem
 from .removal import BITS, selected
@@ -49,8 +49,7 @@ def base_values(problem: Problem) -> Tensor:
         return problem.outputs(reference[0]).double().mean().to(reference).expand(count)
     if len(reference) == 1 and isinstance(model, Output) and not held_per_row(model.model):
         # Only the targets differ between rows, so one pass serves them all.
-        limits.spend(reference.shape[1])
-        model.counter.rows += reference.shape[1]
+        model.count(reference.shape[1])
         every = Problem(partial(call, model.model), reference[0], batch=problem.batch)
         return every.outputs(every.inputs).double().mean(0).to(reference)[problem.targets]
     return values(problem, torch.zeros(1, problem.features, dtype=torch.bool))[:, 0]

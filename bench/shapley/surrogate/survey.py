@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from bench.core.models import ALL_ROWS, Output, call
+from bench.core.models import Output, call
 from bench.core.problem import Problem
 from bench.core.removal import BITS, selected
 
@@ -104,17 +104,14 @@ def survey(problem: Problem, budget: int, generator: torch.Generator) -> Survey:
 def _all_outputs(problem: Problem, rows: Tensor) -> Tensor:
     """(rows, outputs), on the CPU. One pass serves every target."""
     model = Output.of(problem.model, None)
-    model.counter.rows += len(rows)
-    ALL_ROWS.rows += len(rows)
+    model.count(len(rows))
     every = Problem(partial(call, model.model), rows, batch=problem.batch)
     return every.outputs(rows).reshape(len(rows), -1).cpu()
 
 
 def _on_mixes(problem: Problem, rows: Tensor, mixes: Mixes) -> Tensor:
-    batches, features = (
-        torch.arange(len(mixes.first)).split(problem.batch_rows),
-        features_of(problem),
-    )
+    batches = torch.arange(len(mixes.first)).split(problem.batch_rows)
+    features = features_of(problem)
     return torch.cat([_all_outputs(problem, mixes.cells(rows, features, some)) for some in batches])
 
 

@@ -21,7 +21,7 @@ from .layers import WholeLayers
 from .operations import aten, leaves, mapped, quicker, schema
 from .padded import Padded
 from .unfusing import FUSED, Unfused, without_fused_kernels
-from .values import Value
+from .values import Value, return_gaps
 
 Layout = tuple[torch.Size, tuple[int, ...], Any]
 
@@ -87,6 +87,7 @@ def _recorded(
             if memory.outlives:  # such as a buffer, which the next pass writes to again
                 memory.evacuate(storage)
         recorder.memories.clear()
+    return_gaps()
     needed, calls = {output}, []
     for call in reversed(recorder.calls):
         if not needed.isdisjoint(call.outputs):

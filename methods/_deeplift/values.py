@@ -13,6 +13,8 @@ from weakref import ref
 import torch
 from torch import Tensor
 
+from bench.core import memory
+
 from .operations import leaves, mapped, quicker, schema
 
 LEAST_BYTES = 2**16  # a smaller tensor is not worth dropping
@@ -83,7 +85,7 @@ class _Room:
     """The values that may be dropped and are now held, oldest first, with their bytes."""
 
     def __init__(self, limit: int) -> None:
-        self.limit, self.used = limit, 0
+        self.limit, self.used, self.has_dropped = limit, 0, False
         self.sizes: dict[ref[Value], int] = {}
 
     def admit(self, value: Value, op: Any) -> None:
@@ -93,6 +95,7 @@ class _Room:
         self.limit = max(self.limit, _HELD_AT_ONCE * size)
         while self.used > self.limit:
             self._leave(next(iter(self.sizes)))
+            self.has_dropped = True
 
     def _leave(self, entry: ref[Value]) -> None:
         self.used -= self.sizes.pop(entry, 0)
@@ -101,6 +104,12 @@ class _Room:
 
 
 _ROOM: ContextVar[_Room] = ContextVar("room")
+
+
+def return_gaps() -> None:
+    """Dropped values leave gaps between those that are held, which the allocator would keep."""
+    if _ROOM.get().has_dropped:
+        memory.return_freed_memory()
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 import bench
+from bench.subjects.tensors import joined
 
 from ._captum.explainers import check_memory, explainer, for_repeats
 from ._shared.autograd import gradients, leaf
@@ -34,7 +35,7 @@ _RECTIFIERS = frozenset(
 def gradient(problem: bench.Problem, *, stock: bool = False) -> Tensor:
     """The gradient at the input, with its sign (Simonyan et al. 2014)."""
     values = by_chunks(problem, lambda part: _signed(part, part.inputs, stock), whole=stock)
-    return _sizes_on_text(problem, checked(problem, values))
+    return _lengths_on_embeddings(problem, checked(problem, values))
 
 
 # It is linear in the baseline, so the mean of a reference gives its mean over the reference.
@@ -91,8 +92,8 @@ def smoothgrad(
         return _signed(part, rows.flatten(0, 1))
 
     if stock:
-        return _sizes_on_text(problem, _noise_tunnel(problem, samples, deviations(problem)))
-    return _sizes_on_text(problem, averaged(problem, samples, noisy_gradients))
+        return _lengths_on_embeddings(problem, _noise_tunnel(problem, samples, deviations(problem)))
+    return _lengths_on_embeddings(problem, averaged(problem, samples, noisy_gradients))
 
 
 def _ranges(problem: bench.Problem, sets: Tensor) -> Tensor:
@@ -155,18 +156,29 @@ def guided_backprop(problem: bench.Problem, *, stock: bool = False) -> bench.Att
 
     values = checked(problem, by_chunks(problem, explain, whole=stock))
     notes = () if guided else ("the model has no ReLU, so this is the plain gradient",)
-    return bench.Attribution(_sizes_on_text(problem, values), notes=notes)
+    return bench.Attribution(_lengths_on_embeddings(problem, values), notes=notes)
 
 
-def _sizes_on_text(problem: bench.Problem, values: Tensor) -> Tensor:
+def _lengths_on_embeddings(problem: bench.Problem, values: Tensor) -> Tensor:
     """On embeddings, values that add up to the length of each token's gradient.
 
     The gradient's own sum says nothing: a layer normalisation makes it 0, but for rounding.
     """
-    if problem.kind != "text" or values.ndim < 3:
+    if problem.kind == "text" and values.ndim > 2:
+        return _shares_of_length(values)
+    if not (vectors := joined.embedded_columns(problem.adapter)):
         return values
-    lengths = values.double().norm(dim=-1, keepdim=True)
-    return (values / lengths).nan_to_num_(0).mul_(values).to(values.dtype)
+    values = values.clone()
+    for columns, width in vectors:
+        values[:, columns] = _shares_of_length(
+            values[:, columns].unflatten(1, (-1, width))
+        ).flatten(1)
+    return values
+
+
+def _shares_of_length(vectors: Tensor) -> Tensor:
+    lengths = vectors.double().norm(dim=-1, keepdim=True)
+    return (vectors / lengths).nan_to_num_(0).mul_(vectors).to(vectors.dtype)
 
 
 def _signed(problem: bench.Problem, rows: Tensor, stock: bool = False) -> Tensor:

@@ -493,3 +493,27 @@ def test_on_text_a_token_gets_the_length_of_its_gradient(method):
     (gradient,) = torch.autograd.grad(model[1:](vectors).sum(), vectors)
     with warnings.catch_warnings(action="ignore"):  # that there is no ReLU to guide
         torch.testing.assert_close(bench.explain(model, ids, method), gradient.norm(dim=2))
+
+
+@pytest.mark.parametrize("output", [None, "probability"])
+def test_beside_other_inputs_an_id_gets_the_length_of_its_gradient(output):
+    class Mixed(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.head = nn.Embedding(9, 6), nn.Linear(26, 2)
+
+        def on_vectors(self, numbers, vectors):
+            normalised = nn.functional.layer_norm(vectors, (6,)).flatten(1)
+            return self.head(torch.cat([numbers, normalised], 1))
+
+        def forward(self, numbers, ids):
+            return self.on_vectors(numbers, self.table(ids))
+
+    torch.manual_seed(0)
+    model, numbers, ids = Mixed(), torch.randn(3, 2), torch.randint(1, 9, (3, 4))
+    leaves = numbers.clone().requires_grad_(), model.table(ids)
+    logits = model.on_vectors(*leaves)
+    explained = logits if output is None else logits.softmax(1)
+    of_numbers, of_vectors = torch.autograd.grad(explained[:, 1].sum(), leaves)
+    found = bench.explain(model, (numbers, ids), "gradient", target=1, output=output)
+    torch.testing.assert_close(found, (of_numbers, of_vectors.norm(dim=2)))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bench.core.problem import as_real
 from bench.errors import UsageError
@@ -103,6 +103,21 @@ class Joined(Around):
         pieces = rows.split([math.prod(shape) for shape in shapes], 1)
         # Copies, since a model may view an input or change it in place.
         return [p.reshape(len(rows), *s).clone() for p, s in zip(pieces, shapes, strict=True)]
+
+
+def embedded_columns(adapter: Any) -> list[tuple[slice, int]]:
+    """Where several inputs lie side by side: the columns of each one of ids, and an id's width."""
+    modules = adapter.modules() if isinstance(adapter, nn.Module) else ()
+    joined = next((module for module in modules if isinstance(module, Joined)), None)
+    if joined is None or len(joined.roles) == 1:
+        return []
+    found, start = [], 0
+    for role in joined.roles:
+        stop = start + math.prod(joined.like.parts[role.key].shape[1:]) * _width(role)
+        if role.lookups:
+            found.append((slice(start, stop), _width(role)))
+        start = stop
+    return found
 
 
 def _width(role: Role) -> int:

@@ -159,7 +159,9 @@ def _in_short(board: Board) -> Iterator[str]:
     yield from _wrapped(f"{board.task}. {wording.basis(board)}")
     yield from filter(None, _table_lines(frame, 2))
     yield from _wrapped(board.verdict.headline)
-    for line in dict.fromkeys(f"{c.method}: {c.status}: {c.reason}" for c in cells if c.failed):
+    incomplete = {cell.method for cell in cells if cell.status != "ok"}
+    incomplete |= {name for c in columns for name, entry in c.entries.items() if entry.partial}
+    for line in wording.gaps(board, among=incomplete):
         yield from _wrapped(line, "  ")
 
 

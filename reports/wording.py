@@ -1,7 +1,7 @@
 """A leaderboard's numbers and notes as plain text, the same in every format."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from statistics import fmean
 from string import ascii_lowercase
 
@@ -188,10 +188,10 @@ def _facts(board: Board) -> list[str]:
     ]
 
 
-def gaps(board: Board) -> list[str]:
+def gaps(board: Board, among: Container[str] | None = None) -> list[str]:
     """Skips, failures and methods' own notes, each once with the methods that it concerns."""
     methods: dict[str, list[str]] = defaultdict(list)
-    for method in board.rows:
+    for method in (name for name in board.rows if among is None or name in among):
         for line in board.gaps.get(method, ()):
             methods[line].append(method)
     return [

@@ -1,19 +1,20 @@
-"""Writes results.md from stored runs: python docs/results.py DIR..."""
+"""Writes results.md from stored runs: python docs/results.py OFFLINE_DIR PRETRAINED_DIR"""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-
-import pandas as pd
 
 import bench
 from bench.ranking.leaderboard import Board
-from bench.reports import tables, wording
+from bench.reports import wording
 
+NONE = "–"
 INTRODUCTION = """# The leaderboard
 
-[Findings](findings.md) says what to pick, and [Reading a leaderboard](leaderboards.md) what the
-ranks and marks mean. A method that does not apply to a task is left out. This page is generated:
+[Findings](findings.md) says what to pick. Each cell has the deciding score with its 95% interval,
+**bold** at [rank 1](leaderboards.md), and in brackets the CPU seconds for 1,000 rows. A dash means
+that the method does not apply, and \\* that it is the reference's own procedure. This page is
+generated, and each run's `report.html` has every metric:
 
 ```text
 python -m bench run --tasks all --methods all --out all
@@ -23,34 +24,63 @@ python docs/results.py all pretrained
 """
 
 
-def section(board: Board) -> Iterator[str]:
-    """The deciding metric, the Shapley error where there is one, and the cost."""
-    columns = [c for c in board.columns if c is board.decider or c.label == "shapley_error"]
+def matrix(boards: list[Board], cell: Callable[[Board, str], str]) -> str:
+    """A Markdown table of methods by tasks. A method with no cell is left out."""
+    methods = sorted({method for board in boards for method in board.costs.amounts})
+    rows = [[f"`{method}`", *(cell(board, method) for board in boards)] for method in methods]
     lines = [
-        [
-            wording.rank(board, method),
-            method,
-            *(wording.score(column, column.entries.get(method)) for column in columns),
-            board.costs.of(method).removesuffix(" s"),
-        ]
-        for method in board.rows
-        if method in board.costs.amounts and method in columns[0].entries
+        ["method", *(f"`{board.task}`" for board in boards)],
+        ["---", *["--:"] * len(boards)],
+        *(row for row in rows if set(row[1:]) != {NONE}),
     ]
-    headings = ["#", "method", *map(wording.heading, columns), "seconds for 1,000 rows"]
-    table = tables.frame_text(pd.DataFrame(lines, columns=headings), "markdown", left=2)
-    yield f"## {board.task}\n"
-    yield f"**{board.verdict.headline}** {wording.basis(board)}.\n"
-    yield "\n".join(" ".join(line.split()) for line in table.splitlines()) + "\n"
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def write(runs: list[bench.Results]) -> None:
-    first = runs[0].manifests[0]
+def deciding_score(board: Board, method: str) -> str:
+    if board.decider is None or method not in board.decider.entries:
+        return NONE
+    score = _escaped(wording.score(board.decider, board.decider.entries[method]))
+    shown = f"**{score}**" if board.rank(method) == 1 else score
+    return f"{shown} ({board.costs.of(method).removesuffix(' s')})"
+
+
+def shapley_error(board: Board, method: str) -> str:
+    found = [column for column in board.columns if column.label == "shapley_error"]
+    return _escaped(wording.score(found[0], found[0].entries.get(method)))
+
+
+def _escaped(score: str) -> str:
+    return score.replace("*", "\\*")
+
+
+def section(title: str, boards: list[Board]) -> Iterator[str]:
+    yield f"## {title}\n"
+    for board in boards:
+        assert board.decider is not None
+        basis = f"{wording.heading(board.decider)}, {board.units:,} {board.source.info.units}"
+        state, best = board.verdict.state, board.verdict.best
+        lead = "led by" if state == "open" else "for"
+        yield f"- `{board.task}` ({basis}): {state}, {lead} `{best}`"
+    yield "\n" + matrix(boards, deciding_score)
+
+
+def write(offline: bench.Results, pretrained: bench.Results) -> None:
+    first = offline.manifests[0]
     versions = ", ".join(f"{name} {first.versions[name]}" for name in ("torch", "captum", "shap"))
-    about = f"Times are CPU time on {first.machine}, with {versions}.\n"
-    sections = [line for run in runs for board in run.boards for line in section(board)]
-    page = "\n".join([INTRODUCTION, about, *sections])
-    Path(__file__).with_suffix(".md").write_text(page, encoding="utf-8")
+    judged = [b for b in offline.boards if b.decider and b.decider.is_faithfulness]
+    known = [b for b in offline.boards if b.task not in {board.task for board in judged}]
+    exact = [b for b in offline.boards if any(c.label == "shapley_error" for c in b.columns)]
+    page = [
+        INTRODUCTION,
+        f"Times are from {first.machine}, with {versions}.\n",
+        *section("Known answers", known),
+        *section("Faithfulness", judged),
+        *section("Pretrained models", pretrained.boards),
+        "## Error against exact Shapley values\n",
+        matrix(exact, shapley_error),
+    ]
+    Path(__file__).with_suffix(".md").write_text("\n".join(page), encoding="utf-8")
 
 
 if __name__ == "__main__":
-    write([bench.load(folder) for folder in sys.argv[1:]])
+    write(*map(bench.load, sys.argv[1:]))

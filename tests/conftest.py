@@ -52,9 +52,12 @@ def private_cache(tmp_path_factory):
 
 @pytest.fixture(scope="session", autouse=True)
 def interruptible():
-    """A shell's background job ignores SIGINT, and so would the commands that tests interrupt."""
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGINT, signal.default_int_handler)
+    """Under `&` or nohup, the commands that tests interrupt would inherit ignored signals."""
+    if os.name != "posix" or threading.current_thread() is not threading.main_thread():
+        return
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)  # which a new program does not inherit
 
 
 @pytest.fixture(autouse=True)

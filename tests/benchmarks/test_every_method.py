@@ -13,7 +13,8 @@ from bench.registry.specs import everything
 from bench.running.prepare import prepare
 
 ROWS = 16
-FEWER_ROWS = {("credit", "shapley-exact"): 1}  # a row takes seconds
+# Where a row takes about a second or more.
+FEWER_ROWS = {("credit", "shapley-exact"): 1, ("credit", "partitionshap[stock=true]"): 1}
 
 plugins.load()
 VARIANTS = [Bound(method) for method in METHODS.all().values()]
@@ -22,11 +23,11 @@ VARIANTS += [Bound(m, {"stock": True}) for m in METHODS.all().values() if "stock
 GRADIENTS = {name for name, method in METHODS.all().items() if "gradients" in method.needs}
 IMAGES, RELEVANCE = {"gradcam", "rise"}, {"lrp", "deep-taylor"}
 ESTIMATORS = {"treeshap", "linearshap"}
-NOT_ON_A_CNN = ESTIMATORS | {"attention-rollout"}
+NOT_ON_A_CNN = ESTIMATORS | {"attention-rollout", "contextcite"}
 NOT_ON_AN_MLP = IMAGES | NOT_ON_A_CNN
 TOO_WIDE = {"shapley-exact"}
 # No task without a download has a population, or answers.
-ON_OWN_DATA = {"shapley-surrogate", "attention", "attention-gates", "contextcite"}
+ON_OWN_DATA = {"shapley-surrogate", "attention", "attention-gates"}
 # By task, the methods that must skip it. A name stands for its `stock=true` too.
 SKIPS = {
     "allocator": NOT_ON_AN_MLP,
@@ -35,7 +36,7 @@ SKIPS = {
     "breast-cancer": NOT_ON_AN_MLP | TOO_WIDE,
     "breast-cancer-decoys": NOT_ON_AN_MLP | TOO_WIDE,
     "connect-four": NOT_ON_A_CNN | TOO_WIDE,
-    "credit": GRADIENTS | IMAGES | {"treeshap[stock=true]", "linearshap"},
+    "credit": GRADIENTS | IMAGES | {"treeshap[stock=true]", "linearshap", "contextcite"},
     "diabetes": NOT_ON_AN_MLP,
     "digits": NOT_ON_A_CNN | TOO_WIDE,
     "shortcut": IMAGES | RELEVANCE | ESTIMATORS | {"guided-backprop[stock=true]"},

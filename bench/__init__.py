@@ -4,7 +4,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # In a checkout, methods/, tasks/ and reports/ lie beside this package instead of inside it.
 _here = Path(__file__).resolve().parent

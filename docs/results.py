@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import bench
+from bench.ranking.columns import Column
 from bench.ranking.leaderboard import Board
 from bench.reports import wording
 
@@ -49,6 +50,10 @@ def shapley_error(board: Board, method: str) -> str:
     return _escaped(wording.score(found[0], found[0].entries.get(method)))
 
 
+def _is_extra_error(board: Board, column: Column) -> bool:
+    return column.label == "shapley_error" and column is not board.decider
+
+
 def _escaped(score: str) -> str:
     return score.replace("*", "\\*")
 
@@ -69,7 +74,7 @@ def write(offline: bench.Results, pretrained: bench.Results) -> None:
     versions = ", ".join(f"{name} {first.versions[name]}" for name in ("torch", "captum", "shap"))
     judged = [b for b in offline.boards if b.decider and b.decider.is_faithfulness]
     known = [b for b in offline.boards if b.task not in {board.task for board in judged}]
-    exact = [b for b in offline.boards if any(c.label == "shapley_error" for c in b.columns)]
+    exact = [b for b in known if any(_is_extra_error(b, column) for column in b.columns)]
     page = [
         INTRODUCTION,
         f"Times are from {first.machine}, with {versions}.\n",

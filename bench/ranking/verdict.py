@@ -247,7 +247,7 @@ def _left_out(task: TaskResults, column: Column) -> Iterator[str]:
         return
     rows = {name: task.rows(name) for name in task.cells if name != task.control}
     used = max(rows.values(), default=0)
-    yield f"The run used {used:,} of the {task.info.rows.given:,} rows."
+    yield f"The run used {used:,} of {task.info.rows.given:,} rows."
     stopped = [name for name in column.ranked if rows.get(name, used) < used]
     statuses = {name: {cell.status for cell in task.finished(name)} for name in rows}
     groups = {

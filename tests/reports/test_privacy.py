@@ -44,7 +44,7 @@ def test_no_cell_of_a_table_is_in_the_report_whoever_quotes_it(run_own, tmp_path
     report, examples = pages(run_own(model, tmp_path / "rows.csv", methods))
     assert "MARKER" not in report
     assert "7654321" not in report.replace(",", "")
-    for kept in ("failed: ValueError", "needs gradients", "the reference is", "used 20 of the 30"):
+    for kept in ("failed: ValueError", "needs gradients", "the reference is", "used 20 of 30"):
         assert kept in report
     for quoted in ("MARKERunseen", "MARKERtitle", "raise 7654321", "skip 7654321", "note 7654321"):
         assert quoted in examples

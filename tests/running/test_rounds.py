@@ -73,7 +73,7 @@ def test_every_suitable_method_enters_and_a_clear_verdict_ends_at_20_rows(run):
     assert rows_of(results) == dict.fromkeys({*suitable, "random"}, 20)
     (board,) = json.loads(results.text("json"))
     assert (board["verdict"]["state"], board["verdict"]["use"]) == ("tied", "deeplift")
-    assert "The run used 20 of the 300 rows." in board["verdict"]["text"]
+    assert "The run used 20 of 300 rows." in board["verdict"]["text"]
 
 
 def test_a_method_that_has_lost_stops_and_the_rest_go_on(run):

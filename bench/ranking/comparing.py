@@ -231,7 +231,9 @@ def _change(score: _Score, tests: int, tolerance: float) -> Change:
     was = _by_unit(score.before, score.old, score.method)
     now = _by_unit(score.after, score.new, score.method)
     common = sorted(was.keys() & now.keys())
-    paired = len(common) == min(len(was), len(now))
+    # A unit is a row in rounds, and a block of rows where they are named, under the same names.
+    alike = score.before.source.in_rounds == score.after.source.in_rounds
+    paired = alike and len(common) == min(len(was), len(now))
     old = np.array([was[unit] for unit in (common if paired else was)])
     new = np.array([now[unit] for unit in (common if paired else now)])
     if score.model_changed and score.old.zeros and score.new.zeros:
@@ -240,8 +242,11 @@ def _change(score: _Score, tests: int, tolerance: float) -> Change:
         change, half = float(new.mean() - old.mean()), math.nan
     elif paired:
         change, half = stats.interval(new - old, tests)
-    else:
+    elif alike:
         change, half = stats.unpaired(old, new, tests)
+    else:
+        rows = [board.source.rows(score.method) for board in (score.before, score.after)]
+        change, half = stats.of_unequal_units(old, new, rows, tests)
     # An area under the output has no natural 0, so its size is its distance from chance.
     chance = score.old.entries.get(score.before.control or "")
     size = abs(old.mean() - (chance.mean if chance and _is_area(score.old) else 0.0))

@@ -46,6 +46,22 @@ def unpaired(old: ArrayLike, new: ArrayLike, tests: int = 1) -> tuple[float, flo
     return change, critical(freedom, tests) * math.sqrt(variances.sum())
 
 
+def of_unequal_units(
+    old: ArrayLike, new: ArrayLike, rows: ArrayLike, tests: int = 1
+) -> tuple[float, float]:
+    """Like `unpaired`, where each sample's units are means that share out so many `rows`.
+
+    A row's variance is the larger of the two samples', since a few rows may all score the same.
+    """
+    samples, counts = (np.asarray(old, dtype=float), np.asarray(new, dtype=float)), np.array(rows)
+    change = float(samples[1].mean() - samples[0].mean())
+    sizes = np.array([len(sample) for sample in samples])
+    if sizes.min() < 2:
+        return change, math.nan
+    of_a_row = (np.array([sample.var(ddof=1) for sample in samples]) * counts / sizes).max()
+    return change, critical(sizes.min() - 1, tests) * math.sqrt(of_a_row * (1 / counts).sum())
+
+
 @dataclass(frozen=True)
 class Design:
     """How the units came about, which sets how strong the evidence must be.

@@ -52,6 +52,36 @@ def test_the_unpaired_interval_is_welchs():
     assert (change - half, change + half) == pytest.approx(tuple(expected))
 
 
+def test_rows_against_blocks_raise_few_false_alarms_on_a_score_of_0_or_1():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(1000):
+        rows, blocks = rng.random(20) < 0.9, (rng.random((20, 10)) < 0.9).mean(1)
+        change, half = stats.of_unequal_units(rows, blocks, [20, 200])
+        alarms += abs(change) > half
+    assert alarms <= 50
+
+
+def test_a_run_in_rounds_is_not_paired_with_blocks_of_named_rows(tmp_path):
+    rows = torch.randn(300, 6, generator=bench.generator("rounds against blocks"))
+
+    def run(out, **how):
+        given = {"model": lambda x: x[:, 0] * x[:, 1] * x[:, 2] + x[:, 3], "data": rows}
+        return bench.run(methods="perturbation", out=tmp_path / out, jobs=0, **given, **how)
+
+    old, new = run("rounds", passes=10**6, quiet=True), run("named", rows=200, quiet=True)
+    found = compare(old, new)
+    (change,) = (change for change in found.changes if change.metric == "faithfulness")
+    was, now = (
+        one.frame.query("method == 'perturbation' and metric == 'faithfulness'").value
+        for one in (old, new)
+    )
+    expected = stats.of_unequal_units(
+        was, now, [len(was), 200], sum(c.judged for c in found.changes)
+    )
+    assert (change.new - change.old, change.half) == pytest.approx(expected)
+    assert not found.failed
+
+
 def test_a_slower_method_with_the_same_answers_passes(run_mine, capsys):
     old, new = run_mine(), run_mine("[coalitions.drops(problem) for _ in range(20)]")
     assert command(*old.folders, *new.folders) == 0

@@ -179,6 +179,7 @@ def test_xgboosts_other_boosters_and_objectives(options, people, score, agrees):
     with warnings.catch_warnings(action="ignore"):  # newer releases deprecate the two boosters
         model = make("xgboost", **options).fit(rows, np.digitize(score, [0, 1.5]))
         expected = model.predict_proba(rows)
+    warnings.filterwarnings("ignore", ".*gblinear. is deprecated")  # each copy says it again
     for form in (model, model.get_booster(), model.get_booster().predict):
         assert agrees(form, rows, expected).precision == torch.float32
 

@@ -20,15 +20,13 @@ from bench.core.removal import UNREAD, FromRows, Removal
 from bench.errors import UsageError
 
 from . import features, lineups, reference, related
-from .files.opening import open_file
+from .files.opening import BINARY_FILES, open_file
 from .files.sample import Sample, Size, WithPopulation, draw
 from .files.source import Reading, Source, from_object
 from .names import columns_in
 from .options import Options, is_file, is_path
 from .rows import Names, as_array, is_pandas, is_sparse, joined, names_of, take
 from .subject import Subject
-
-BINARY_FILES = (".parquet", ".pq", ".npy", ".npz")
 
 
 class Numbers(Subject):

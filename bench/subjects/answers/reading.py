@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bench.errors import UsageError, describe
-from bench.subjects.files.opening import named, open_file, open_lines
+from bench.subjects.files.opening import PARQUET, named, open_file, open_lines, read_header
 from bench.subjects.files.source import Reading, Source, from_object
 from bench.subjects.options import Options, is_path
 from bench.subjects.rows import LINE, Label, labels_of, listing
@@ -23,67 +23,48 @@ from bench.subjects.text.reading import with_labels
 from .questions import KEYS, ROLES, Question, with_usual_keys
 
 _JSON_LINES = re.compile(r".*\.(jsonl|ndjson)(\.gz)?", re.I)
-_PARQUET = (".parquet", ".pq")
 _CHUNK = 1000
-_HEAD = 10  # lines among which a header is looked for
 
 Parse = Callable[[Any, str], Question]
 """A row and its name in messages -> its question."""
 
 
 def holds_questions(data: Any, options: Options) -> bool:
-    """Whether the data is plainly questions. It reads little more than a file's header."""
+    """Whether the data is plainly questions. It reads only a file's first rows."""
     if is_path(data) and _JSON_LINES.fullmatch(Path(data).name):
         return True
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, Mapping):
         cells = with_usual_keys(first)
         return any(isinstance(cells.get(key), str | list | tuple) for key in KEYS)
-    return bool(_header(data, options)) or _has_messages(data)
+    names = {name.strip().lower() for name in _column_names(data, options)}
+    return {"context", "question"} <= names or ("messages" in names and _has_messages(data))
 
 
-def _has_messages(data: Any) -> bool:
-    """Whether a table has lists in a column of that name, which might also hold a count."""
-    with suppress(Exception):
-        if is_path(data) and Path(data).suffix.lower() in _PARQUET:
+def _column_names(data: Any, options: Options) -> list[str]:
+    """May be empty for data that holds no questions. A file's fault is told when it is read."""
+    if not is_path(data):
+        return list(map(str, getattr(data, "column_names", getattr(data, "columns", ()))))
+    with suppress(OSError, ValueError):
+        if Path(data).suffix.lower() in PARQUET:
             from pyarrow import parquet
 
-            return bool(parquet.read_schema(data).field("messages").type.num_fields)
-        if "messages" in getattr(data, "column_names", getattr(data, "columns", ())):
-            cell = next(iter(data["messages"]))
-            return isinstance(cell, Sized) and not isinstance(cell, str)
-    return False
-
-
-def _header(data: Any, options: Options) -> list[str]:
-    """A table's column names, if it has a context and a question."""
-    with suppress(UsageError, OSError, ValueError):  # a fault is told when the file is read
-        for cells in _first_lines(data, options):
-            names = [str(cell).strip('" ') for cell in cells]
-            if {"context", "question"} <= {name.lower() for name in names}:
-                return names
+            return list(parquet.read_schema(data).names)
+        return read_header(Path(data), options.encoding, "question")
     return []
 
 
-def _first_lines(data: Any, options: Options) -> list[Iterable[Any]]:
-    """The cells of each line that may be the header, which in a file may follow a title."""
-    if not is_path(data):
-        return [getattr(data, "column_names", getattr(data, "columns", ()))]
-    path = Path(data)
-    if path.suffix.lower() in _PARQUET:
-        from pyarrow import parquet
+def _has_messages(data: Any) -> bool:
+    """Whether the column of that name holds lists, since it might also hold a count."""
+    with suppress(Exception):
+        if not is_path(data):
+            cell = next(iter(data["messages"]))
+            return isinstance(cell, Sized) and not isinstance(cell, str)
+        if Path(data).suffix.lower() in PARQUET:
+            from pyarrow import parquet
 
-        return [parquet.read_schema(path).names]
-    if path.suffix.lower() in (".xlsx", ".xlsm"):
-        from openpyxl import load_workbook
-
-        with suppress(Exception), path.open("rb") as file:
-            sheet = load_workbook(file, read_only=True).worksheets[0]
-            return list(sheet.iter_rows(max_row=_HEAD, values_only=True))
-        return []
-    with open_lines(path, options.encoding) as file:
-        lines = file.read(2**16).split("\n")[:_HEAD]
-    return [re.split("[,;\t|]", line) for line in lines]
+            return bool(parquet.read_schema(data).field("messages").type.num_fields)
+    return False
 
 
 @contextmanager
@@ -101,12 +82,11 @@ def open_questions(data: Any, options: Options) -> Iterator[Source]:
     elif _JSON_LINES.fullmatch((path := Path(data)).name):
         with open_lines(path, options.encoding) as file:
             yield _from_lines(file, parse, options)
-    elif path.suffix.lower() in _PARQUET:
+    elif path.suffix.lower() in PARQUET:
         with named(path, None):
             yield Source(partial(_from_parquet, path, parse, options))
     else:
-        header = _header(path, options)
-        as_text = [name for name in header if name.lower() in KEYS and name not in options.dropped]
+        as_text = [name for name in _column_names(path, options) if name.lower() in KEYS]
         reading = replace(reading, as_text=as_text, encoding=options.encoding)
         with open_file(path, reading) as source:
             yield _from_table(source, parse)

@@ -4,11 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import numpy as np
@@ -64,6 +65,13 @@ class TextFile:
     def head(self, count: int = HEAD_ROWS) -> list[Row]:
         with self.open() as file:
             return _head(self._rows(file, 0), count)
+
+    def lenient_head(self, count: int = HEAD_ROWS) -> list[Row]:
+        """As `head`, but quotation marks that are not valid count as text."""
+        for trial in (self, replace(self, quoted=False)):
+            with suppress(BadQuote):
+                return trial.head(count)
+        return []
 
     def blocks(self, skip: int, width: int) -> Iterator[pa.RecordBatch]:
         """The rows below `skip` lines: columns of strings, null where empty, and `line`.
@@ -208,7 +216,7 @@ class Sheet:
             yield _block(some, width)
 
     def _rows(self) -> Iterator[Row]:
-        with workbook_errors():
+        with _workbook_errors():
             for line, values in enumerate(self.sheet.iter_rows(values_only=True), 1):
                 yield Row(line, line, [self._text(*cell) for cell in enumerate(values)])
 
@@ -223,7 +231,18 @@ class Sheet:
 
 
 @contextmanager
-def workbook_errors() -> Iterator[None]:
+def open_workbook(path: Path) -> Iterator[Any]:
+    import openpyxl
+
+    with path.open("rb") as file:
+        with _workbook_errors():
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        with closing(book):
+            yield book
+
+
+@contextmanager
+def _workbook_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # openpyxl passes on whatever its ZIP and XML readers raise

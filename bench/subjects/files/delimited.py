@@ -8,7 +8,7 @@ import pickle
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import reduce
 from itertools import chain, pairwise
@@ -35,8 +35,8 @@ from .cells import (
     is_name,
     is_number,
     is_value,
+    open_workbook,
     shown,
-    workbook_errors,
 )
 from .columns import BOOL, DATE, EITHER, FLOAT, NUMERIC, Column, first_where
 from .layout import layout_of, text_file
@@ -64,17 +64,17 @@ def open_text(opener: Opener, reading: Reading) -> Iterator[Source]:
 
 @contextmanager
 def open_sheet(path: Path, reading: Reading) -> Iterator[Source]:
-    import openpyxl
+    with open_workbook(path) as book, TemporaryFile(buffering=0) as store:
+        table = Sheet.first_of(book, reading.decimal or ".")
+        source = _Table(table, reading, store).source()
+        if others := [name for name in book.sheetnames if name != table.sheet.title]:
+            source.notes.append(f"read the sheet {table.sheet.title!r}, not {listing(others)}")
+        yield source
 
-    with path.open("rb") as file, TemporaryFile(buffering=0) as store:
-        with workbook_errors():
-            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        with closing(book):
-            table = Sheet.first_of(book, reading.decimal or ".")
-            source = _Table(table, reading, store).source()
-            if others := [name for name in book.sheetnames if name != table.sheet.title]:
-                source.notes.append(f"read the sheet {table.sheet.title!r}, not {listing(others)}")
-            yield source
+
+def sheet_header(path: Path) -> Cells:
+    with open_workbook(path) as book:
+        return layout_of(Sheet.first_of(book, ".").head()).header
 
 
 def _row(block: pa.RecordBatch, at: int) -> Row:

@@ -5,8 +5,6 @@ for the header.
 """
 
 import re
-from contextlib import suppress
-from dataclasses import replace
 from itertools import chain, islice
 from statistics import median_high
 from typing import NamedTuple
@@ -20,7 +18,6 @@ from .cells import (
     GROUPING,
     HEAD_ROWS,
     NUMBER,
-    BadQuote,
     Cells,
     Opener,
     Row,
@@ -61,11 +58,7 @@ class _Fit:
     """How a separator splits the first line and some later ones."""
 
     def __init__(self, file: TextFile) -> None:
-        lines = [[""]]
-        for trial in (file, replace(file, quoted=False)):
-            with suppress(BadQuote):
-                lines = [row.cells for row in trial.head(30)] or lines
-                break
+        lines = [row.cells for row in file.lenient_head(30)] or [[""]]
         rows = lines[len(lines) // 2 :][:10]
         numbers = list(filter(is_number, chain(*rows)))
         self.file = file

@@ -2,7 +2,7 @@
 
 import gzip
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, TextIO
@@ -14,6 +14,9 @@ from bench.errors import UsageError, describe
 
 from .source import Reading, Source, from_object
 
+PARQUET = (".parquet", ".pq")
+BINARY_FILES = (*PARQUET, ".npy", ".npz")
+_SHEETS = (".xlsx", ".xlsm")
 _TEXT = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat")
 # Text that is no delimited table, and an old kind of workbook.
 _UNREAD = (".json", ".jsonl", ".ndjson", ".xml", ".html", ".xls")
@@ -29,6 +32,28 @@ def open_file(path: Path, reading: Reading, *, one_row: bool = False) -> Iterato
         raise UsageError(f"the decimal mark must be . or , and not {reading.decimal!r}")
     with named(path, reading.encoding), _open(path, reading, one_row) as source:
         yield source
+
+
+def read_header(path: Path, encoding: str | None, sought: str) -> list[str]:
+    """The header that `open_file` finds in a text file or sheet, from the first rows alone.
+
+    sought: a name in lower case. A text file that lacks it near its start is not parsed, and gives
+        no header, since finding that of a wide table takes time.
+    """
+    with named(path, encoding):
+        if path.name.lower().endswith(BINARY_FILES) or not path.is_file():
+            return []
+        if path.name.lower().endswith(_SHEETS):
+            from .delimited import sheet_header
+
+            return sheet_header(path)
+        opener = _table_opener(path, encoding)
+        with opener() as file:
+            if sought not in file.read(2**16).lower():
+                return []
+        from .layout import layout_of, text_file
+
+        return layout_of(text_file(opener).lenient_head()).header
 
 
 @contextmanager
@@ -72,11 +97,11 @@ def _open(path: Path, reading: Reading, one_row: bool) -> AbstractContextManager
     name = path.name.lower()
     if not path.is_file():
         raise UsageError("there is no such file")
-    if name.endswith((".xlsx", ".xlsm")):
+    if name.endswith(_SHEETS):
         from .delimited import open_sheet
 
         return open_sheet(path, reading)
-    if name.endswith((".parquet", ".pq")):
+    if name.endswith(PARQUET):
         from .parquet import open_parquet
 
         return open_parquet(path, reading)
@@ -84,17 +109,22 @@ def _open(path: Path, reading: Reading, one_row: bool) -> AbstractContextManager
         return nullcontext(_from_npy(path, reading, one_row))
     if name.endswith(".npz"):
         return nullcontext(_from_npz(path, reading))
+    from .delimited import open_text
+
+    return open_text(_table_opener(path, reading.encoding), reading)
+
+
+def _table_opener(path: Path, encoding: str | None) -> Callable[[], AbstractContextManager[TextIO]]:
+    """What opens a table in text. Any other file is refused."""
     with _text(path, "latin-1", newline="") as file:
         binary = "\0" in file.read(4096)  # as UTF-16 also is
-    plain = name.removesuffix(".gz")
-    if plain.endswith(_UNREAD) or (binary and not reading.encoding and not plain.endswith(_TEXT)):
+    plain = path.name.lower().removesuffix(".gz")
+    if plain.endswith(_UNREAD) or (binary and not encoding and not plain.endswith(_TEXT)):
         raise UsageError(
             "the data must be a .csv or another table in text (perhaps .gz), "
             "or a .xlsx, .parquet, .npy or .npz file"
         )
-    from .delimited import open_text
-
-    return open_text(lambda: _text(path, reading.encoding, newline=""), reading)
+    return lambda: _text(path, encoding, newline="")
 
 
 class _Mapped:

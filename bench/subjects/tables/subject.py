@@ -11,13 +11,14 @@ import torch
 from torch import Tensor
 
 from bench.core.case import Case
+from bench.subjects.files.opening import BINARY_FILES
 from bench.subjects.files.sample import Sample, Size
 from bench.subjects.files.source import INDEX_COLUMN, Reading, Source
 from bench.subjects.models import boosters, networks
 from bench.subjects.models.estimators import boosted_margin, estimator_of, is_estimator
 from bench.subjects.models.fitted import inputs_of, refuse_if_final
 from bench.subjects.models.wrappers import Function, as_outputs
-from bench.subjects.numbers import BINARY_FILES, Numbers
+from bench.subjects.numbers import Numbers
 from bench.subjects.options import Options, is_path
 from bench.subjects.rows import EXACT, as_tensor, is_pandas, is_sparse, listing, probe_size, take
 from bench.subjects.subject import Recipe, Subject

@@ -9,6 +9,8 @@ import pytest
 import bench
 from bench.cli import main
 from bench.subjects import lineups
+from bench.subjects.answers.reading import holds_questions
+from bench.subjects.options import Options
 
 
 @pytest.fixture(scope="module")
@@ -123,3 +125,24 @@ def test_a_run_compares_the_methods_and_shows_the_answers(folder, row, tmp_path)
     assert {"faithfulness", "top_k_drop"} <= set(results.frame.metric)
     page = (out / "examples.html").read_text(encoding="utf-8")
     assert row["answer"] in page and "The hall is red!" in page and "<b>red" not in page
+
+
+def lengths(rows):
+    return [len(row["context"]) for row in rows]
+
+
+def test_questions_are_found_wherever_the_reader_finds_their_table(tmp_path):
+    frame = pd.DataFrame({"context": ['A 5" nail. No.', "So. Yes."], "question": ["Why?", "How?"]})
+    expected = bench.explain(lengths, frame, "perturbation")
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"Read me": ["See the next sheet."]}).to_excel(book, index=False)
+        frame.to_excel(book, sheet_name="Rows", index=False)
+    (tmp_path / "a.csv").write_text("\n" * 12 + frame.to_csv(index=False, sep=";"))
+    (tmp_path / "a.tsv").write_text('context\tquestion\n"A 5 nail. No.\tWhy?\nSo. Yes.\tHow?\n')
+    for name in ("a.xlsx", "a.csv", "a.tsv"):
+        assert bench.explain(lengths, tmp_path / name, "perturbation").equal(expected), name
+
+
+def test_a_row_that_holds_the_words_is_no_header_of_questions(tmp_path):
+    (tmp_path / "a.csv").write_text("kind,topic,size\ncontext,question,1\nx,y,2\nx,z,3\n")
+    assert not holds_questions(tmp_path / "a.csv", Options())

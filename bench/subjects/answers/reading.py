@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +87,9 @@ def open_questions(data: Any, options: Options) -> Iterator[Source]:
             yield Source(partial(_from_parquet, path, parse, options))
     else:
         as_text = [name for name in _column_names(path, options) if name.lower() in KEYS]
-        reading = replace(reading, as_text=as_text, encoding=options.encoding)
+        reading = replace(
+            reading, as_text=as_text, encoding=options.encoding, decimal=options.decimal
+        )
         with open_file(path, reading) as source:
             yield _from_table(source, parse)
 
@@ -113,7 +115,7 @@ def _from_lines(file: Any, parse: Parse, options: Options) -> Source:
         file.seek(start)
         lines = ((number, line) for number, line in enumerate(file, 1) if line.strip())
         while some := list(islice(lines, _CHUNK)):
-            placed = [(_decoded(line, number), f"line {number}", number) for number, line in some]
+            placed = [(_decoded(line, number), _line(number), number) for number, line in some]
             yield _chunk(placed, parse, options, lines=has_gaps)
 
     return Source(chunks)
@@ -165,19 +167,18 @@ def _chunk(
 
 def _from_table(source: Source, parse: Parse) -> Source:
     def chunks() -> Iterator[Any]:
-        start = 0
+        places = map(_line, source.lines()) if source.lines else map(_row, count())
         for chunk in source.chunks():
-            labels = labels_of(chunk)
-            places = [_row(at) for at in range(start, start + len(chunk))]
-            if LINE in labels:
-                places = [f"line {line}" for line in labels[LINE]]
             # In a column of answers, a missing cell is an empty answer, which is refused.
             cells = chunk.astype(object).where(chunk.notna(), "").to_dict("records")
             found = list(map(parse, cells, places))
-            yield with_labels(np.array(found, dtype=object)[:, None], labels)
-            start += len(chunk)
+            yield with_labels(np.array(found, dtype=object)[:, None], labels_of(chunk))
 
     return Source(chunks, source.names, source.notes)
+
+
+def _line(number: int) -> str:
+    return f"line {number}"
 
 
 def _row(position: int) -> str:

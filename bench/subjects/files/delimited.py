@@ -233,13 +233,17 @@ class _Table:
                     frame, {key: block[name].to_pandas() for key, name in levels.items()}
                 )
 
+        def lines() -> Iterator[int]:
+            for block in self._blocks():
+                yield from block["line"].to_pylist()
+
         notes = [*self.notes, *self._about_cells()]
         for row in self.foot:
             if _is_remark(row.cells):
                 notes += self._about_foot(row)
         doubts = {key: c.code or c.changed or "" for key, c in zip(labels, columns, strict=True)}
         doubts = {key: cell for key, cell in doubts.items() if cell}
-        return Source(chunks, tuple(map(str, labels)) if names else None, notes, doubts)
+        return Source(chunks, tuple(map(str, labels)) if names else None, notes, doubts, lines)
 
     def _is_spare(self, column: Column) -> bool:
         """Whether it has neither a name nor a cell. Without a header, only a last one counts."""

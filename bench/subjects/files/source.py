@@ -32,12 +32,14 @@ class Source:
     notes: what was left out or assumed.
     doubts: by a column's label in the chunks, a cell that does not stand there as it is written,
         and may be meant so: "02134" for 2134, or "NA" for a missing cell.
+    lines: for a text file or sheet, gives the line on which each row starts, from 1.
     """
 
     chunks: Callable[[], Iterator[Any]]
     names: Names | None = None
     notes: list[str] = field(default_factory=list)
     doubts: Mapping[Any, str] = field(default_factory=dict)
+    lines: Callable[[], Iterator[int]] | None = None
 
     @classmethod
     def of(cls, rows: Any, notes: Sequence[str] = ()) -> "Source":

@@ -12,6 +12,8 @@ from bench.subjects import lineups
 from bench.subjects.answers.reading import holds_questions
 from bench.subjects.options import Options
 
+pytestmark = pytest.mark.filterwarnings("ignore:.* will ask the function")
+
 
 @pytest.fixture(scope="module")
 def folder(tiny, tmp_path_factory):
@@ -146,3 +148,43 @@ def test_questions_are_found_wherever_the_reader_finds_their_table(tmp_path):
 def test_a_row_that_holds_the_words_is_no_header_of_questions(tmp_path):
     (tmp_path / "a.csv").write_text("kind,topic,size\ncontext,question,1\nx,y,2\nx,z,3\n")
     assert not holds_questions(tmp_path / "a.csv", Options())
+
+
+@pytest.mark.parametrize(
+    ("column", "fault"), [("context", "no context"), ("answer", "an empty answer")]
+)
+@pytest.mark.parametrize(
+    ("name", "title", "line"),
+    [("a.csv", 0, 8), ("a.csv", 2, 10), ("a.xlsx", 0, 5), ("a.xlsx", 2, 7)],
+)
+@pytest.mark.parametrize("block", [2**21, 1])
+def test_a_bad_row_of_a_table_is_named_by_its_line(
+    column, fault, name, title, line, block, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("bench.subjects.files.cells.BLOCK_CHARACTERS", block)
+    monkeypatch.setattr("bench.subjects.files.cells.COLUMN_CHARACTERS", 1)
+    frame = pd.DataFrame([{"context": "So.\nNo.", "question": "Why?", "answer": "Thus."}] * 5)
+    frame.loc[3, column] = None
+    if name == "a.csv":
+        (tmp_path / name).write_text("Our questions\n\n" * bool(title) + frame.to_csv(index=False))
+    else:
+        with pd.ExcelWriter(tmp_path / name) as book:
+            frame.to_excel(book, index=False, startrow=title)
+            if title:
+                book.sheets["Sheet1"]["A1"] = "Our questions"
+    with pytest.raises(bench.UsageError, match=f"{name}: line {line} has {fault}"):
+        bench.explain(lengths, tmp_path / name)
+    with pytest.raises(bench.UsageError, match=rf"row 3 \(counting from 0\) has {fault}"):
+        bench.explain(lengths, frame)
+
+
+def test_the_decimal_mark_applies_to_the_other_columns_of_questions(tmp_path):
+    (tmp_path / "a.csv").write_text("context;question;weight\nSo. No.;Why?;1,250\n")
+
+    def weighted(rows):
+        return [row["weight"] * row["context"].count(".") for row in rows]
+
+    with pytest.raises(bench.UsageError, match="--decimal"):
+        bench.explain(weighted, tmp_path / "a.csv")
+    found = bench.explain(weighted, tmp_path / "a.csv", "perturbation", decimal=",")
+    assert found.tolist() == [[1.25, 1.25]]

@@ -85,18 +85,20 @@ class Numbers(Subject):
         if all(name.endswith(BINARY_FILES) for name in files):
             options.refuse("data that is not a text file or a sheet", "encoding", "decimal")
         selects = options.dropped or options.id_column is not None
+        optional = replace(cls.reading(model, options), optional=True)
 
-        def sample_of(given: Any, what: str, size: Size) -> Sample:
-            reading = replace(cls.reading(model, options), optional=True)
+        def sample_of(given: Any, what: str, size: Size, reading: Reading) -> Sample:
             with ExitStack() as stack:
                 return cls.read(model, given, reading, what, size, stack)[1].in_order()
 
         if is_pandas(baseline, "Series"):
             baseline = reference.as_row(baseline)
         if is_pandas(baseline) and selects:
-            baseline = replace(cls.reading(model, options), optional=True).of_frame(baseline)
+            baseline = optional.of_frame(baseline)
         elif is_file(baseline) and options.word not in reference.WORDS:
-            found = sample_of(baseline, "the baseline", lambda _: 1)
+            found = sample_of(
+                baseline, "the baseline", lambda _: 1, replace(optional, one_row=True)
+            )
             if found.total > 1:
                 raise UsageError(
                     f"the baseline must be one row, not {found.total:,}; give rows as --background"
@@ -105,7 +107,7 @@ class Numbers(Subject):
         if is_path(background) or (selects and len(getattr(background, "shape", ())) == 2):
             size: Size = partial(reference.pool_size, options.word, least=reference.USED_WHOLE)
             size = WithPopulation(size) if options.wants_population else size
-            background = sample_of(background, "the background", size)
+            background = sample_of(background, "the background", size, optional)
         return replace(options, baseline=baseline, background=background)
 
     @abstractmethod
@@ -318,7 +320,7 @@ class Numbers(Subject):
 
 def opened(data: Any, reading: Reading, what: str) -> AbstractContextManager[Source]:
     if is_path(data):
-        return open_file(Path(data), reading, one_row=what == "the baseline")
+        return open_file(Path(data), reading)
     return nullcontext(from_object(data, reading, what))
 
 

@@ -31,6 +31,7 @@ POOL_ROWS = 1000  # of a file, to choose a reference among
 MEDIAN_ROWS = 10_000
 POOL_VALUES = 2**21
 LISTED_ROWS = 200  # of a sample:N, in its note
+_DATA = "the data"  # in messages; its rows are treated otherwise than a background's
 
 
 class Encoding(Protocol):
@@ -130,7 +131,7 @@ def removal_of(
 def _source(data: Sample, background: Any) -> tuple[Sample, str]:
     """The rows that a reference is taken from, and what messages call them."""
     if background is None:
-        return data, "the data"
+        return data, _DATA
     return _rows_like(background, data.rows, "the background"), "the background"
 
 
@@ -227,7 +228,7 @@ def _array_like(given: Any, like: Any, what: str) -> Any:
 
 def _encoded(encoding: Encoding, rows: Any, what: str, positions: Tensor | None = None) -> Tensor:
     encoded = encoding.encode(rows, what, positions)
-    if what != "the data":  # whose rows were checked when the model was adapted
+    if what != _DATA:  # whose rows were checked when the model was adapted
         encoding.check(encoded, positions, what)
     return encoded
 
@@ -255,7 +256,7 @@ def _sample(
     may_wait: bool,
 ) -> Chosen:
     """checked: the model is known to take all of the rows."""
-    if whose == "the data" and len(source) < LEAST_TO_SAMPLE and not options.sample_size:
+    if whose == _DATA and len(source) < LEAST_TO_SAMPLE and not options.sample_size:
         raise UsageError(
             "the reference is by default a sample of the data, which takes at least "
             f"{LEAST_TO_SAMPLE} rows, not {len(source)}; give a background, such as the training "
@@ -265,7 +266,7 @@ def _sample(
     if options.sample_size:
         drawn = _drawn(encoding, source, whose, options.sample_size, checked)
         return _all_of(replace(drawn, total=len(drawn.rows)), is_table), None
-    if whose != "the data" and source.total <= USED_WHOLE:
+    if whose != _DATA and source.total <= USED_WHOLE:
         rows = _encoded(encoding, source.rows, whose, source.positions)
         about = _all_rows(source.total, whose)
         return _all_of(Population(about, rows, source.positions, source.total), is_table), None

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -139,8 +140,8 @@ class Outputs:
         by_position = not classes or isinstance(classes[0], str)
         if by_position and position in range(self.count):
             return int(position)
-        if len(classes) > 20 and "did you mean" in str(near := unknown("class", spelt, names)):
-            raise near
+        if len(classes) > 20 and get_close_matches(spelt.lower(), names):
+            raise unknown("class", spelt, names)
         if classes:
             raise UsageError(
                 f"target {target!r} is not one of the model's classes: {listing(classes)}"

@@ -191,7 +191,7 @@ def test_columns_without_names_are_dropped_by_position():
 
 def test_one_row_needs_no_axis_for_rows(tmp_path):
     np.save(tmp_path / "row.npy", [1, 2, 3])
-    with open_file(tmp_path / "row.npy", Reading(), one_row=True) as source:
+    with open_file(tmp_path / "row.npy", Reading(one_row=True)) as source:
         assert next(source.chunks()).tolist() == [[1, 2, 3]]
 
 

@@ -23,14 +23,11 @@ _UNREAD = (".json", ".jsonl", ".ndjson", ".xml", ".html", ".xls")
 
 
 @contextmanager
-def open_file(path: Path, reading: Reading, *, one_row: bool = False) -> Iterator[Source]:
-    """The rows of a data file. Errors while reading them name the file.
-
-    one_row: an array may then be the row itself, without an axis for rows.
-    """
+def open_file(path: Path, reading: Reading) -> Iterator[Source]:
+    """The rows of a data file. Errors while reading them name the file."""
     if reading.decimal not in (None, ".", ","):
         raise UsageError(f"the decimal mark must be . or , and not {reading.decimal!r}")
-    with named(path, reading.encoding), _open(path, reading, one_row) as source:
+    with named(path, reading.encoding), _open(path, reading) as source:
         yield source
 
 
@@ -93,7 +90,7 @@ def named(path: Path, encoding: str | None) -> Iterator[None]:
         raise UsageError(f"{path}: {error}") from None
 
 
-def _open(path: Path, reading: Reading, one_row: bool) -> AbstractContextManager[Source]:
+def _open(path: Path, reading: Reading) -> AbstractContextManager[Source]:
     name = path.name.lower()
     if not path.is_file():
         raise UsageError("there is no such file")
@@ -106,7 +103,7 @@ def _open(path: Path, reading: Reading, one_row: bool) -> AbstractContextManager
 
         return open_parquet(path, reading)
     if name.endswith(".npy"):
-        return nullcontext(_from_npy(path, reading, one_row))
+        return nullcontext(_from_npy(path, reading))
     if name.endswith(".npz"):
         return nullcontext(_from_npz(path, reading))
     from .delimited import open_text
@@ -138,13 +135,13 @@ class _Mapped:
         return np.lib.format.open_memmap(self.path, mode="r")[part]
 
 
-def _from_npy(path: Path, reading: Reading, one_row: bool) -> Source:
+def _from_npy(path: Path, reading: Reading) -> Source:
     try:
         # Mapping never unpickles: it refuses an array of objects.
         array = _Mapped(path)
     except (ValueError, EOFError) as error:
         raise UsageError(f"not an NPY array of numbers ({describe(error)})") from None
-    bare = one_row and (len(array.shape) < 2 or array.shape[0] != 1)
+    bare = reading.one_row and (len(array.shape) < 2 or array.shape[0] != 1)
     return from_object(array[None] if bare else array, reading, "the array")
 
 

@@ -74,6 +74,7 @@ class Reading:
     keeps_index: the row index is a feature too.
     encoding: of a text file; UTF-8 by default.
     decimal: "." or ",", where the numbers of a text file or sheet do not show it.
+    one_row: an array's file may hold the row itself, without an axis for rows.
     """
 
     drop: Sequence[str] = ()
@@ -83,6 +84,7 @@ class Reading:
     keeps_index: bool = False
     encoding: str | None = None
     decimal: str | None = None
+    one_row: bool = False
 
     def select(self, names: Names | None, width: int) -> Selection:
         known = names or tuple(map(str, range(width)))

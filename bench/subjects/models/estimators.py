@@ -11,13 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bench.errors import UsageError, unknown
+from bench.errors import UsageError
 
 from . import boosters, onnx, statsmodels
 from .fitted import final_step, is_a, unwrapped
 from .wrappers import as_outputs
 
-OUTPUTS = ("probability", "margin", "prediction")
 FLOOR = 1e-9  # stands for a probability of exactly 0, such as a forest's, in a logarithm
 _BOOSTED = ("BaseGradientBoosting", "BaseHistGradientBoosting")
 _METHODS = {"predict_proba": "probability", "decision_function": "margin", "predict": "prediction"}
@@ -31,7 +30,7 @@ _IN_WORDS = {
 
 def wrapped(model: Any) -> Any:
     """An onnxruntime session as an estimator or a function; any other model as it is."""
-    return onnx.of_session(model) if onnx.is_session(model) else model
+    return onnx.of_session(model) if is_a(model, "InferenceSession", of="onnxruntime") else model
 
 
 def estimator_of(model: Any) -> Any:
@@ -53,8 +52,10 @@ def is_bare_trees(model: Any) -> bool:
     """Whether it is a tree model without a pipeline, and so with no code that the user chose."""
     owner = estimator_of(model)
     is_ours = type(owner).__module__.startswith(("sklearn.", *boosters.LIBRARIES))
-    trees = "BaseDecisionTree", "BaseForest", *_BOOSTED
-    return is_ours and (bool(boosters.library_of(owner)) or any(is_a(owner, n) for n in trees))
+    is_trees = boosters.library_of(owner) or is_a(
+        owner, "BaseDecisionTree", "BaseForest", *_BOOSTED
+    )
+    return is_ours and bool(is_trees)
 
 
 def default_method(estimator: Any) -> str:
@@ -148,8 +149,6 @@ def _one_hot(answer: Any, classes: list[Any]) -> np.ndarray:
 
 def predictor_of(model: Any, output: str | None) -> Predictor:
     """What the model tells of itself. `own_margin` completes it from real rows."""
-    if output is not None and output not in OUTPUTS:
-        raise unknown("output", str(output), OUTPUTS)
     owner = estimator_of(model)
     if owner is None:
         if output is not None:
@@ -277,7 +276,7 @@ def boosted_margin(
     Any other model keeps its `predictor`, and so does a bound method, which is the user's choice.
     """
     final = final_step(owner) if (owner := estimator_of(model)) is not None else None
-    is_boosted = boosters.library_of(final) or any(is_a(final, name) for name in _BOOSTED)
+    is_boosted = boosters.library_of(final) or is_a(final, *_BOOSTED)
     if not is_boosted or hasattr(model, "__self__") or predictor.output == "margin":
         return predictor
     try:
@@ -345,7 +344,7 @@ def _link(model: Any) -> str | None:
     if is_a(model, "TweedieRegressor"):
         by_power = "log" if model.power > 0 else "identity"
         return by_power if model.link == "auto" else str(model.link)
-    is_glm = is_a(model, "PoissonRegressor") or is_a(model, "GammaRegressor")
+    is_glm = is_a(model, "PoissonRegressor", "GammaRegressor")
     return "log" if is_glm or getattr(model, "loss", None) in ("poisson", "gamma") else None
 
 

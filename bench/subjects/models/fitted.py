@@ -32,10 +32,10 @@ class Inputs:
         return self.names == tuple(map(str, range(self.width or 0)))
 
 
-def is_a(model: Any, name: str) -> bool:
-    """isinstance for a class of scikit-learn, which takes a second to import."""
+def is_a(model: Any, *names: str, of: str = "sklearn") -> bool:
+    """isinstance for any of these classes of a package, which may take a second to import."""
     return any(
-        kind.__name__ == name and kind.__module__.startswith("sklearn.")
+        kind.__name__ in names and kind.__module__.partition(".")[0] == of
         for kind in type(model).__mro__
     )
 
@@ -74,8 +74,7 @@ def members_of(model: Any) -> list[Any]:
         return [model.regressor_]
     if is_a(model, "BaseThresholdClassifier") and hasattr(model, "estimator_"):
         return [model.estimator_]
-    ensembles = (*sklearn_names.ENSEMBLES, "OneVsRestClassifier")
-    if any(is_a(model, name) for name in ensembles):
+    if is_a(model, *sklearn_names.ENSEMBLES, "OneVsRestClassifier"):
         return list(getattr(model, "estimators_", ()))
     return []
 
@@ -84,7 +83,7 @@ def takes_floats(model: Any) -> bool:
     """Whether it is library code that makes floats of all its rows before anything else."""
     home = type(model).__module__
     if boosters.library_of(model):
-        return home.startswith(("xgboost.", "lightgbm.", "catboost."))
+        return home.partition(".")[0] in boosters.LIBRARIES
     if not home.startswith("sklearn.") or not hasattr(model, "get_params"):
         return False
     home = home.removeprefix("sklearn.")

@@ -20,11 +20,6 @@ _FORMS = ("ZipMap", "Identity", "Cast", "Reshape", "Normalizer")
 _LOGITS = "bench_logits"
 
 
-def is_session(model: Any) -> bool:
-    kinds = type(model).__mro__
-    return any(k.__name__ == "InferenceSession" and "onnxruntime" in k.__module__ for k in kinds)
-
-
 def of_session(session: Any) -> Any:
     """With its graph, which holds the labels and goes to workers."""
     return load(private_names.graph_of(session), session)

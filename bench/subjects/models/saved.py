@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import sys
 import warnings
 from contextlib import redirect_stdout
@@ -21,12 +20,9 @@ SUFFIXES = (*_PICKLES, ".json", ".ubj", ".txt", ".cbm", ".onnx")
 _JSON_KEYS = {"xgboost": "learner", "catboost": "features_info"}
 
 
-def load(path: str | os.PathLike[str]) -> Any:
-    """The model in a file. Loading a pickle runs the code in it, so it must be a trusted one."""
-    path = Path(path)
+def load(path: Path) -> Any:
+    """The model in a file with one of the SUFFIXES. A pickle's code is run, so it must be trusted."""
     suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise UsageError(f"{path} is not a saved model; those end in {', '.join(SUFFIXES)}")
     if not path.is_file():
         raise UsageError(f"there is no file {path}")
     if suffix in _PICKLES:

@@ -17,7 +17,7 @@ from .wrappers import Around, as_outputs
 Output = Literal["probability", "margin"]
 # Logits leave the range from 0 to 1 on rows that are stretched so far, and probabilities cannot.
 _STRETCHES = (-1000, -10, -1, 0, 10, 1000)
-EVIDENCE_ROWS = 16  # rows
+EVIDENCE_ROWS = 16
 
 
 class Rescaled(Around):

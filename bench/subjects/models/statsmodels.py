@@ -1,6 +1,7 @@
 """A result of statsmodels as an estimator. Its own `predict` takes columns by position alone."""
 
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,12 @@ import numpy as np
 from bench.errors import Skip
 
 from . import private_names
+from .fitted import is_a
 
 _CONSTANT = "const"  # the column that add_constant adds
 # In a formula: Q("a name"), `a name`, or a word that is not called as a function.
 _VARIABLE = re.compile(r"""Q\(\s*["'](.+?)["']\s*\)|`(.+?)`|\b(\w+)\b(?!\s*\()""")
-
-
-def _is_a(model: Any, *names: str) -> bool:
-    return any(
-        kind.__name__ in names and kind.__module__.startswith("statsmodels.")
-        for kind in type(model).__mro__
-    )
+_is_a = partial(is_a, of="statsmodels")
 
 
 def is_results(model: Any) -> bool:

@@ -66,7 +66,7 @@ def adapt(
     positions: Sequence[int] | Tensor | None = None,
     *,
     from_file: bool = False,
-    polars: bool | Mapping[str, Any] = False,
+    schema: Mapping[str, Any] | None = None,
 ) -> TableModel:
     """`model` as a function of float64 rows, once it is known to take all of `rows`.
 
@@ -76,9 +76,9 @@ def adapt(
     rows: a sample of the user's data, as a DataFrame, an array, a tensor or a sparse matrix.
     output: "probability" or "margin"; see `predictor_of`.
     positions: the rows' numbers in the user's data, for errors.
-    polars: whether the user gave a Polars frame; or, to keep its types exactly, its schema.
+    schema: of the user's table, if that was a Polars frame.
     """
-    sample = Sample.of(model, rows, output, positions, from_file=from_file, polars=polars)
+    sample = Sample.of(model, rows, output, positions, from_file=from_file, schema=schema)
     own = None if from_file else sample.answer_as_given()
     table = typed_model(sample, verbatim=own is not None)
     spell_for_catboost(table, sample)
@@ -104,7 +104,7 @@ class Sample:
 
     A sparse matrix, which may be very wide, has no cells.
 
-    schema: of the user's Polars frame; empty if it is not known, and None for any other rows.
+    schema: as for `adapt`.
     """
 
     model: Any
@@ -126,7 +126,7 @@ class Sample:
         positions: Sequence[int] | Tensor | None = None,
         *,
         from_file: bool = True,
-        polars: bool | Mapping[str, Any] = False,
+        schema: Mapping[str, Any] | None = None,
     ) -> "Sample":
         rows, estimator = as_rows(rows, "the data"), estimator_of(model)
         inputs = Inputs() if estimator is None else inputs_of(estimator)
@@ -137,9 +137,6 @@ class Sample:
         if not is_sparse(rows):
             frame = as_frame(rows)
             cells = [inferred(frame.iloc[:, at]) for at in layout.positions]
-        schema = None
-        if polars:
-            schema = dict(polars) if isinstance(polars, Mapping) else {}
         return cls(model, predictor, inputs, rows, numbers, layout, cells, from_file, schema)
 
     @cached_property

@@ -90,7 +90,7 @@ class Table(Numbers):
             options.output,
             sample.positions,
             from_file=recipe.from_file,
-            polars=recipe.polars or False,
+            schema=recipe.polars,
         )
         if options.output is None and options.defaults is None:
             trial = table.encode(take(sample.rows, slice(_COMPARED_ROWS)))

@@ -128,7 +128,7 @@ def _of_step(step: Any, cells: _Cells) -> list[ColumnUsage]:
     if is_a(step, sklearn_names.ENCODER):
         fitted = (tuple(pd.Series(known, dtype=known.dtype)) for known in step.categories_)
         return [ColumnUsage(categories=values) for values in fitted]
-    if is_a(step, "SimpleImputer") or is_a(step, "MissingIndicator"):
+    if is_a(step, "SimpleImputer", "MissingIndicator"):
         marker, strategy = step.missing_values, getattr(step, "strategy", None)
         markers = (marker,) if isinstance(marker, str | None) else ()
         return [ColumnUsage(numbers=strategy in ("mean", "median"), markers=markers)] * len(cells)

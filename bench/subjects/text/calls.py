@@ -11,6 +11,7 @@ from bench.core.models import weights
 from bench.errors import UsageError
 from bench.subjects.models import embeddings, networks, private_names
 from bench.subjects.models.estimators import estimator_of
+from bench.subjects.models.fitted import is_a
 from bench.subjects.options import Options
 
 from .network import answer, arguments_of, restored
@@ -113,9 +114,9 @@ def call_of(model: Any, options: Options) -> Call:
         raise UsageError("a torch module needs its tokenizer to take texts: give tokenizer=...")
     if is_cross_encoder(model):
         return _CrossEncoder(model, tokenizer, options.device)
-    if _is_a(model, "transformers", "TextClassificationPipeline"):
+    if is_a(model, "TextClassificationPipeline", of="transformers"):
         return _Classifying(model, tokenizer, options.device)
-    if _is_a(model, "transformers", "TextGenerationPipeline"):
+    if is_a(model, "TextGenerationPipeline", of="transformers"):
         own = private_names.tokenizer_settings(model)
         names = {"add_special_tokens", "truncation", "max_length"} & own.keys()
         settings = {name: own[name] for name in names} | own.get("tokenizer_encode_kwargs", {})
@@ -132,11 +133,11 @@ def call_of(model: Any, options: Options) -> Call:
 
 
 def is_pipeline(model: Any) -> bool:
-    return _is_a(model, "transformers", "Pipeline")
+    return is_a(model, "Pipeline", of="transformers")
 
 
 def is_cross_encoder(model: Any) -> bool:
-    return _is_a(model, "sentence_transformers", "CrossEncoder")
+    return is_a(model, "CrossEncoder", of="sentence_transformers")
 
 
 def needs_predict(model: Any) -> bool:
@@ -144,8 +145,3 @@ def needs_predict(model: Any) -> bool:
     if not is_cross_encoder(model) or not hasattr(model, "default_prompt_name"):
         return False
     return len(model) > 1 or bool(model.default_prompt_name or model.tokenizer.chat_template)
-
-
-def _is_a(model: Any, package: str, name: str) -> bool:
-    kinds = type(model).__mro__
-    return any(kind.__name__ == name and kind.__module__.startswith(package) for kind in kinds)

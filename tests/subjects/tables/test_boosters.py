@@ -340,7 +340,6 @@ def test_refusals(library, people, score):
         ("m.ubj", b"", "not a model that XGBoost's"),
         ("m.txt", b"tree\nversion=v4\n", "not a whole model"),
         ("m.cbm", b"nothing", "catboost cannot load"),
-        ("m.h5", b"", "those end in .joblib"),
     ],
 )
 def test_a_file_that_holds_no_model(name, content, message, tmp_path):

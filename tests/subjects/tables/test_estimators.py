@@ -345,7 +345,6 @@ NAMED = Ridge().fit(FRAME, Y)
     ("model", "rows", "output", "message"),
     [
         (NAMED, FRAME, "margin", "'margin' does not apply to Ridge"),
-        (NAMED, FRAME, "odds", "unknown output 'odds'"),
         (np.sin, X, "probability", "does not apply to a function"),
         (RidgeClassifier().fit(X, THREE), X, "probability", "gives no probabilities"),
         (SVC(decision_function_shape="ovo").fit(X, THREE), X, None, "pairs of classes"),

@@ -48,7 +48,7 @@ def choose(options: Options, shape: tuple[int, ...], names: Names | None) -> Fea
     if options.by is None:
         return Features(None, names)
     kind, _, number = options.by.strip().lower().partition(":")
-    if kind == "axis" and number.lstrip("-").isdecimal():
+    if kind == "axis" and number.removeprefix("-").isdecimal():
         return _by_axis(int(number), shape, names)
     if kind == "pixel" and not number:
         return patches(shape, 1)

@@ -25,7 +25,7 @@ from .files.sample import Sample, Size, WithPopulation, draw
 from .files.source import Reading, Source, from_object
 from .names import columns_in
 from .options import Options, is_file, is_path
-from .rows import Names, as_array, is_pandas, is_sparse, joined, names_of, take
+from .rows import Names, as_array, is_pandas, is_sparse, names_of, take
 from .subject import Subject
 
 
@@ -335,4 +335,4 @@ def _in_memory(data: Any, reading: Reading) -> Any:
         if is_pandas(data):
             return reading.of_frame(data)
     with opened(data, reading, "the inputs") as source:
-        return joined(tuple(source.chunks()))
+        return source.whole()

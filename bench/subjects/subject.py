@@ -27,7 +27,7 @@ from .files.sample import Sample, Size, draw
 from .files.source import Source
 from .models import loading
 from .options import Options
-from .rows import LINE, Unfit, joined, labels_of
+from .rows import LINE, Unfit, labels_of
 from .targets import Outputs
 
 if TYPE_CHECKING:
@@ -153,7 +153,7 @@ class Subject(ABC):
     def whole(cls, model: Any, data: Any, options: Options) -> Any:
         """All the rows that a user gives in Python, in the form that `case` takes."""
         with cls.open(model, data, options) as source:
-            return joined(tuple(source.chunks()))
+            return source.whole()
 
     @classmethod
     def with_references(cls, model: Any, data: Any, options: Options) -> Options:

@@ -54,6 +54,7 @@ def test_one_row_is_enough_to_see_that_rows_interact():
         ({"tokenizer": str.split}, "tokenizer does not apply"),
         ({"decimal": ","}, "decimal does not apply"),
         ({"by": "word"}, "by must be"),
+        ({"output": "odds"}, "unknown output 'odds'"),
         ({"by": 1}, "by must be text"),
         ({"shape": 4}, "shape must be several"),
         ({"basline": 0}, "did you mean 'baseline'"),

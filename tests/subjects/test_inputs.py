@@ -108,6 +108,7 @@ def test_a_function_of_two_tensors_names_its_features():
         ((torch.ones(2, 3),) * 2, {"baseline": (torch.ones(4), 0)}, "baseline of a has shape"),
         ((torch.ones(2, 3),) * 2, {"baseline": "mean"}, "zero, or a tuple or dict"),
         ((torch.ones(2, 3),) * 2, {"by": "axis:1"}, "by does not apply"),
+        ((torch.ones(2, 3),) * 2, {"background": "none.npy"}, "cannot read none.npy"),
     ],
 )
 def test_bad_inputs_get_one_line(inputs, options, message):

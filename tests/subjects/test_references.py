@@ -142,6 +142,7 @@ def test_a_group_is_one_player(options):
         ({"group": "x=h_*"}, "the name of a column outside it"),
         ({"groups": [0, 1]}, "a row's shape"),
         ({"by": "axis:2"}, "from 1 to 1"),
+        ({"by": "axis:--1"}, "by must be axis:N"),
     ],
 )
 def test_faulty_groups_are_refused(options, message):

@@ -291,3 +291,11 @@ def test_numbers_that_were_never_text_cannot_be_kept_as_written(tmp_path):
         from_object(np.eye(2), Reading(as_text=["0"]), "the data")
     with pytest.raises(bench.UsageError, match="cannot carry a column of ids"):
         from_object(np.eye(2), Reading(id="0"), "the data")
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl"])
+def test_a_file_without_rows_is_refused(name, tmp_path):
+    FRAME[:0].to_parquet(tmp_path / "a.parquet")
+    (tmp_path / "a.jsonl").touch()
+    with pytest.raises(bench.UsageError, match=f"{name}: there are no rows"):
+        bench.explain(len, tmp_path / name)

@@ -124,23 +124,27 @@ def _table_opener(path: Path, encoding: str | None) -> Callable[[], AbstractCont
     return lambda: _text(path, encoding, newline="")
 
 
+def mapped(path: Path) -> np.ndarray:
+    """An NPY file's array. Mapping never unpickles: it refuses an array of objects."""
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except (ValueError, EOFError) as error:
+        raise UsageError(f"not an NPY array of numbers ({describe(error)})") from None
+
+
 class _Mapped:
     """An NPY file that is mapped anew for each slice, so that read pages do not stay in memory."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.shape = self[...].shape
+        self.shape = mapped(path).shape
 
     def __getitem__(self, part: Any) -> np.ndarray:
-        return np.lib.format.open_memmap(self.path, mode="r")[part]
+        return mapped(self.path)[part]
 
 
 def _from_npy(path: Path, reading: Reading) -> Source:
-    try:
-        # Mapping never unpickles: it refuses an array of objects.
-        array = _Mapped(path)
-    except (ValueError, EOFError) as error:
-        raise UsageError(f"not an NPY array of numbers ({describe(error)})") from None
+    array = _Mapped(path)
     bare = reading.one_row and (len(array.shape) < 2 or array.shape[0] != 1)
     return from_object(array[None] if bare else array, reading, "the array")
 

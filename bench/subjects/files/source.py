@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bench.errors import UsageError, describe, unknown
 from bench.subjects.names import spelt_as
-from bench.subjects.rows import Label, Names, is_pandas, is_sparse, listing, names_of
+from bench.subjects.rows import Label, Names, is_pandas, is_sparse, joined, listing, names_of
 
 CHUNK_VALUES = 2**20
 MAX_COLUMNS = 10_000
@@ -45,6 +45,12 @@ class Source:
     def of(cls, rows: Any, notes: Sequence[str] = ()) -> "Source":
         """Rows in memory, as one chunk."""
         return cls(lambda: iter([rows]), notes=list(notes))
+
+    def whole(self, what: str = "rows") -> Any:
+        """All the chunks as one."""
+        if not (chunks := tuple(self.chunks())):
+            raise UsageError(f"there are no {what}")
+        return joined(chunks)
 
 
 @dataclass(frozen=True)

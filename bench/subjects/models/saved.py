@@ -21,7 +21,7 @@ _JSON_KEYS = {"xgboost": "learner", "catboost": "features_info"}
 
 
 def load(path: Path) -> Any:
-    """The model in a file with one of the SUFFIXES. A pickle's code is run, so it must be trusted."""
+    """The model in a file with one of the SUFFIXES. A pickle will be run, so must be trusted."""
     suffix = path.suffix.lower()
     if not path.is_file():
         raise UsageError(f"there is no file {path}")

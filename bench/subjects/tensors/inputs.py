@@ -1,10 +1,10 @@
 """A module on integer ids, and any model on a tuple or dict of tensors."""
 
-import os
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,11 @@ from bench.core.models import WithArguments, weights
 from bench.core.problem import Problem
 from bench.core.removal import FromRows, Removal
 from bench.errors import UsageError, describe
+from bench.subjects.files.opening import mapped, named
 from bench.subjects.files.source import Source
 from bench.subjects.models import embeddings, networks
 from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, scale_of, telling_outputs
-from bench.subjects.options import Options
+from bench.subjects.options import Options, is_path
 from bench.subjects.rows import listing
 from bench.subjects.subject import Recipe, Subject
 from bench.subjects.targets import outputs_of
@@ -228,8 +229,10 @@ class Inputs(Subject):
 
 
 def _mapped(data: Any) -> Any:
-    is_file = isinstance(data, str | os.PathLike) and str(data).lower().endswith(".npy")
-    return np.lib.format.open_memmap(data, mode="r") if is_file else data
+    if not (is_path(data) and str(data).lower().endswith(".npy")):
+        return data
+    with named(Path(data), None):
+        return mapped(Path(data))
 
 
 def _placed(model: Any, batch: Batch, device: str | None = None) -> Batch:

@@ -18,6 +18,7 @@ import numpy as np
 from bench.errors import UsageError
 from bench.subjects.files.opening import open_file, open_lines
 from bench.subjects.files.source import Reading, Source, from_object, labelled
+from bench.subjects.names import spelt_as
 from bench.subjects.options import Options, is_file
 from bench.subjects.rows import LINE, is_pandas, labels_of, listing
 
@@ -153,7 +154,7 @@ def _text_columns(source: Source, reading: Reading, pairs: bool) -> dict[int, An
     kept = [at for at, share in enumerate(filled) if share]
     if not kept:
         raise UsageError("the model takes text, and the data has no column of text")
-    asked = ",".join(reading.as_text).split(",")
+    asked = spelt_as(",".join(reading.as_text).split(","), list(map(str, labels)))
     named = [at for at in kept if str(labels[at]) in asked]
     if named:
         kept = named

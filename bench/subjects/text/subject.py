@@ -27,7 +27,7 @@ from bench.subjects.models import embeddings
 from bench.subjects.models.estimators import estimator_of, own_margin, predictor_of
 from bench.subjects.models.scales import EVIDENCE_ROWS, in_precision, telling_outputs
 from bench.subjects.options import Options
-from bench.subjects.rows import joined, listing, names_of
+from bench.subjects.rows import listing, names_of
 from bench.subjects.subject import Recipe, Subject
 from bench.subjects.targets import Outputs
 
@@ -82,12 +82,10 @@ class Texts(Subject):
     @classmethod
     def whole(cls, model: Any, data: Any, options: Options) -> Any:
         with cls.open(model, data, options) as source:
-            chunks = tuple(source.chunks())
-        if not chunks:
-            raise UsageError("there are no texts")
+            rows = source.whole("texts")
         for note in source.notes:
             warnings.warn(note, stacklevel=4)
-        return joined(chunks)
+        return rows
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)

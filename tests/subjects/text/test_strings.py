@@ -265,3 +265,10 @@ def test_a_long_text_is_not_judged_by_its_words_alone():
     assert exact.sum() == pytest.approx(values.sum())
     assert np.corrcoef(values, exact)[0, 1] > 0.7
     assert ((values - exact) ** 2).sum() < 0.7 * (exact**2).sum()
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_as_text_chooses_a_column_in_any_letter_case():
+    frame = pd.DataFrame({"Title": ["a b c d", "e f g h"], "Body": ["i jj kkk", "llll m n"]})
+    found = bench.Explainer(length, by="word", as_text="body")(frame)
+    assert list(found[0].feature_names) == ["i", "jj", "kkk"]

@@ -72,8 +72,8 @@ class Rules(Watcher):
                 self.rounding = max(self.rounding, torch.finfo(tensor.dtype).eps)
         return result
 
-    def _varies(self, tensor: Tensor) -> bool:
-        return tensor.requires_grad and tensor in self._gates
+    def _varies(self, argument: Any) -> bool:
+        return isinstance(argument, Tensor) and argument.requires_grad and argument in self._gates
 
     def _gate(self, call: Call, varying: list[Tensor]) -> str:
         """A gate stays one through reshaping and arithmetic with constants, as in 1 + tanh(x)."""
@@ -121,10 +121,16 @@ class Rules(Watcher):
     def _activation(self, call: Call) -> Tensor:
         inputs = call.argument(0, "input")
         with torch.no_grad():
-            # Near 0 the slope is taken a little further out, where the quotient is still exact.
             wide = inputs.to(torch.promote_types(inputs.dtype, torch.float32))
-            away = wide.abs().clamp_(min=torch.finfo(wide.dtype).eps ** 0.5).copysign_(wide)
-            at_zero = call.with_argument(0, "input", wide.new_zeros(()))().to(inputs)
+            # Near 0 the slope is taken a little further out, where the quotient is still exact.
+            least = torch.finfo(wide.dtype).eps ** 0.5
+            if call.name == "pow":  # its quotient is exact at any size, and a root's is steep
+                away = wide.where(wide != 0, least)
+            else:
+                away = wide.abs().clamp_(min=least).copysign_(wide)
+            # In place, a scalar could not take the shape of another argument, such as a bound.
+            zero = wide.new_zeros(wide.shape if len(call.tensors()) > 1 else ())
+            at_zero = call.with_argument(0, "input", zero)().to(inputs)
             slope = (call.with_argument(0, "input", away.clone())() - at_zero).div_(away)
         result = torch.addcmul(at_zero, inputs, slope.to(inputs))
         if at_zero.any():
@@ -187,8 +193,10 @@ def _normalised(call: Call) -> Tensor:
     """A normalisation as the sums, products and quotient that it consists of."""
     inputs, shape = call.argument(0, "input"), call.argument(1, "normalized_shape")
     weight, bias = call.argument(2, "weight"), None
+    wide_type = torch.promote_types(inputs.dtype, torch.float32)
     if call.name == "rms_norm":
-        eps = call.argument(3, "eps") or torch.finfo(inputs.dtype).eps
+        eps = call.argument(3, "eps")
+        eps = torch.finfo(wide_type).eps if eps is None else eps
     else:
         bias, eps = call.argument(3, "bias"), call.argument(4, "eps", 1e-5)
     if call.name == "group_norm":
@@ -199,8 +207,7 @@ def _normalised(call: Call) -> Tensor:
         states = inputs.flatten(-len(shape))
     if call.name != "rms_norm":
         states = states - states.mean(-1, keepdim=True)
-    wide = states.detach().to(torch.promote_types(states.dtype, torch.float32))
-    spread = (wide.square().mean(-1, keepdim=True) + eps).sqrt()
+    spread = (states.detach().to(wide_type).square().mean(-1, keepdim=True) + eps).sqrt()
     result: Tensor = (states / spread.to(states)).reshape(inputs.shape)
     result = result if weight is None else result * weight
     return result if bias is None else result + bias

@@ -96,12 +96,32 @@ def in_place(x):
         (lambda x: (x[:, 1] - 3).sigmoid().clone().mul_(x[:, 0]), [1.0, 0.0], 0.0),
         (lambda x: functional.hardsigmoid(x * 1, inplace=True).sum(1), [1 / 3, 0.5], 1.0),
         (lambda x: functional.normalize(x * torch.tensor([2, 1])).sum(1), [0.8, 0.6], 0.0),
+        (lambda x: (x * 1).clamp_(max=torch.tensor([4.0, 1.0])).sum(1), [2.0, 1.0], 0.0),
     ],
 )
 def test_each_rule_on_a_formula(run, model, expected, base):
     found = run("libragrad", bench.Problem(model, [[2.0, 3.0]]), None)
     assert found.values[0].tolist() == pytest.approx(expected)
     assert float(found.base_value) == pytest.approx(base, abs=1e-6)
+
+
+def by_root(x):
+    return x / (x**2).mean(1, keepdim=True) ** 0.5
+
+
+@pytest.mark.parametrize(
+    ("norm", "scale", "dtype"),
+    [
+        (by_root, 1e-3, torch.float32),
+        (lambda x: functional.rms_norm(x, [2], eps=0.0), 1e-4, torch.float32),
+        (lambda x: functional.rms_norm(x, [2]), 1e-2, torch.bfloat16),
+        (lambda x: functional.rms_norm(x, [2]), 1e-2, torch.float16),
+    ],
+)
+def test_small_states_are_normalised_as_the_model_does_it(run, norm, scale, dtype):
+    rows = scale * torch.tensor([[3.0, 4.0]], dtype=dtype)
+    found = run("libragrad", bench.Problem(lambda x: norm(x).sum(1), rows), None)
+    assert found.values[0].tolist() == pytest.approx([3 / 12.5**0.5, 4 / 12.5**0.5], rel=0.01)
 
 
 def test_it_covers_group_norm_and_writes_to_a_linear_layers_result(run):
@@ -114,7 +134,9 @@ def test_it_covers_group_norm_and_writes_to_a_linear_layers_result(run):
     torch.testing.assert_close(found.values.sum((1, 2)) + found.base_value, outputs(problem))
 
 
-@pytest.mark.parametrize("ending", [torch.sin, lambda x: x.softmax(1), torch.exp])
+@pytest.mark.parametrize(
+    "ending", [torch.sin, lambda x: x.softmax(1), torch.exp, lambda x: torch.div(1, x)]
+)
 def test_an_operation_without_a_rule_is_a_skip(build, run, ending):
     problem = build("ViT")
     with pytest.raises(bench.Skip, match="misses the output"):

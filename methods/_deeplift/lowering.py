@@ -151,11 +151,12 @@ def _straight_through(outputs: list[Pair], self: Any, other: Any, alpha: float) 
 def _affine(outputs: list[Pair], self: Any, beta: float, alpha: float, **rest: Any) -> Pair:
     name = {"addmm": "mm", "addmv": "mv", "baddbmm": "bmm"}[outputs[0].name]
     left, right = rest.values()
-    if name != "mv" and alpha == 1 and not isinstance(self, Pair):
-        args = {"self": left, "mat2": right}
-        return Pair(*outputs[0].ends, name, args, getattr(aten, name).default)
-    product = _matrix_product(left, right) if name == "mv" else None
-    return (product or apply(getattr(aten, name).default, left, right)) * alpha + self * beta
+    if name == "mv":
+        return _matrix_product(left, right) * alpha + self * beta
+    op = getattr(aten, name).default
+    if alpha == 1 and not isinstance(self, Pair):  # a constant bias changes no difference
+        return Pair(*outputs[0].ends, name, {"self": left, "mat2": right}, op)
+    return apply(op, left, right) * alpha + self * beta
 
 
 @_rewrites("mv", "dot")

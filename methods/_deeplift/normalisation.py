@@ -28,7 +28,9 @@ def _is_scale(pair: Pair) -> bool:
         if len(pair.sources) > 1:
             return False
         (pair,) = pair.sources
-    return pair.name == "sqrt" or (pair.name == "pow" and pair.args["exponent"] == 0.5)
+    if pair.name == "pow":  # the exponent may be a tensor, with one for each channel
+        return bool(torch.as_tensor(pair.args["exponent"] == 0.5).all())
+    return pair.name == "sqrt"
 
 
 def _normalised(value: Pair, scale: Pair) -> Pair:

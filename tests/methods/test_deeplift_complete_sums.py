@@ -169,6 +169,20 @@ def test_multipliers_tend_to_the_gradient_as_the_baseline_nears(name):
         assert torch.allclose(values / (1e-7 * step), gradient, atol=1e-5)
 
 
+@pytest.mark.parametrize("method", RULES)
+@pytest.mark.parametrize(
+    ("model", "right"),
+    [
+        (lambda x: (x[:, :1] / x[:, 1:] ** torch.tensor([1.0, 2.0])).sum(1), [2.75, -2.5]),
+        (lambda x: torch.addmv(x[:, 0], torch.ones(len(x), 2), torch.ones(2)), [2.0, 0.0]),
+    ],
+    ids=["an exponent for each channel", "addmv with constant factors"],
+)
+def test_constant_tensors_as_operands(model, right, method):
+    values = bench.explain(model, [[3.0, 2.0]], method, [1.0, 1.0])
+    assert values[0].tolist() == pytest.approx(right)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_random_compositions(seed):
     torch.manual_seed(seed)

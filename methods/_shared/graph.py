@@ -58,9 +58,9 @@ class Operation:
     @property
     def linear(self) -> bool:
         if self.name in _PRODUCTS:
-            return any(self.sources[at] is None for at in _PRODUCTS[self.name] if at < self.arity)
+            return any(map(self._is_constant, _PRODUCTS[self.name]))
         if self.name == "div":
-            return self.arity == 1 or self.sources[1] is None
+            return self._is_constant(1)
         if self.name.endswith(("batch_norm", "batch_norm_legit_no_training")):
             return not saved(self.node, "training")
         return self.name in _LINEAR
@@ -70,9 +70,9 @@ class Operation:
         """Whether it hides what ran: a write to a view, or custom or compiled code."""
         return self.name in (_WRITE, _COMPILED) or isinstance(self.node, BackwardCFunction)
 
-    @property
-    def arity(self) -> int:
-        return len(self.sources)
+    def _is_constant(self, at: int) -> bool:
+        """An argument that is a plain number may have no entry in `sources`."""
+        return at >= len(self.sources) or self.sources[at] is None
 
 
 @contextmanager

@@ -297,6 +297,11 @@ def test_deeplift_names_what_an_exported_model_hides_from_captum():
     assert torch.equal(run("guided-backprop", program.module(), x).values, right)
 
 
+def test_deeplift_has_no_note_on_a_product_with_a_number():
+    found = run("deeplift", lambda x: torch.ops.aten.mul.Scalar(x, 2).sum(1), [[3.0]])
+    assert found.values.tolist() == [[6.0]] and not found.notes
+
+
 def test_deeplift_has_no_note_on_products_with_a_closures_parameters():
     layer = nn.Linear(4, 1)
     assert not run("deeplift", lambda x: layer(x) * layer.bias.exp(), torch.randn(3, 4)).notes

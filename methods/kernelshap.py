@@ -48,11 +48,8 @@ def kernelshap(
         By default there are 512 coalitions, or four for each feature.
     stock: run SHAP's own loop, which gives the same values.
     """
-    reference, seed, device = (
-        background.size(problem),
-        draws.seed_of(problem),
-        problem.inputs.device,
-    )
+    reference, seed = background.size(problem), draws.seed_of(problem)
+    device = problem.inputs.device
 
     def solver_for(players: int) -> Solver:
         rows = budgets.regression_rows(problem, players, budget=budget)
@@ -61,7 +58,7 @@ def kernelshap(
             return enumeration.enumerator(players, device)
         count = rows // reference
         present, fit, draw = setups.prepared(_design, players, count, seed, device)
-        solver = _through_shap(count, int(draw)) if stock else _batched(present, fit)
+        solver = _through_shap(count, draw) if stock else _batched(present, fit)
         return solvers.in_parts(draws.shuffling(solver), len(present))
 
     return coalitions.solve(problem, solver_for)
@@ -79,7 +76,9 @@ def _run_shap(worth: Worth, players: int, count: int, draw: int) -> tuple[Any, T
     return explainer, torch.from_numpy(found)
 
 
-def _design(players: int, count: int, seed: int, device: torch.device) -> tuple[Tensor, ...]:
+def _design(
+    players: int, count: int, seed: int, device: torch.device
+) -> tuple[Tensor, Tensor, int]:
     """SHAP's coalitions, its regression as a matrix, and the seed from which it draws them.
 
     The coalitions are (n, players), the empty and the full one first. The matrix is (n − 2,
@@ -105,11 +104,7 @@ def _design(players: int, count: int, seed: int, device: torch.device) -> tuple[
     weighted = contrasts.T * explainer.kernelWeights[: len(drawn)]
     fit = np.linalg.solve(weighted @ contrasts, weighted).T
     present = np.vstack([np.zeros(players), np.ones(players), drawn]).astype(np.uint8)
-    return (
-        torch.from_numpy(present).to(device),
-        torch.from_numpy(fit).to(device),
-        torch.tensor(draw),
-    )
+    return torch.from_numpy(present).to(device), torch.from_numpy(fit).to(device), draw
 
 
 def _batched(present: Tensor, fit: Tensor) -> Solver:

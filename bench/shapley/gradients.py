@@ -27,7 +27,7 @@ def estimator(players: int, budget: int, seed: int, device: torch.device) -> Sol
     """The solver that spends at most `budget` model rows on each row, most with a backward pass."""
     solvers.check_budget(players, budget, LEAST_BUDGET)
     solvers.check_entries(players, budget)
-    (pairs,) = setups.prepared(_design, players, (budget - OTHER_ROWS) // 2, seed, device)
+    pairs = setups.prepared(_design, players, (budget - OTHER_ROWS) // 2, seed, device)
 
     def shares(game: Game) -> Tensor:
         mean, square = _moments(game, pairs)
@@ -42,11 +42,11 @@ def estimator(players: int, budget: int, seed: int, device: torch.device) -> Sol
     return solvers.in_parts(draws.shuffling(shares), players)
 
 
-def _design(players: int, count: int, seed: int, device: torch.device) -> tuple[Tensor]:
+def _design(players: int, count: int, seed: int, device: torch.device) -> Tensor:
     """(count, players): one side of each pair, holding from none to half of the players."""
     chances = (np.arange(count) + 0.5) / (2 * count)
     drawn = draws.design_generator(seed, players).random((count, players))
-    return (torch.from_numpy(drawn < chances[:, None]).to(device),)
+    return torch.from_numpy(drawn < chances[:, None]).to(device)
 
 
 def _moments(game: Game, pairs: Tensor) -> tuple[Tensor, Tensor]:

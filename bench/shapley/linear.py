@@ -29,7 +29,7 @@ def explain(problem: Problem) -> Attribution:
     """What `linearshap` returns, for a table's estimator. Raises Skip unless it is linear."""
     if problem.groups is not None and len(problem.groups) > 1:
         raise Skip("needs the same groups for all rows")
-    (model,) = setups.kept(LinearModel, lambda: (_read(problem),))
+    model = setups.kept(LinearModel, lambda: _read(problem))
     per_row = problem.population is None and len(problem.reference) > 1
     background = model.background(
         problem.reference[0] if problem.population is None else problem.population

@@ -7,20 +7,20 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from torch import Tensor
 
 MOST_BYTES = 2**26
 
-Make = Callable[..., tuple[Tensor, ...]]
+T = TypeVar("T")
 
 
 class Setups:
     """The set-ups that were used last, up to `MOST_BYTES`."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[Hashable, tuple[Any, ...]] = OrderedDict()
+        self._kept: OrderedDict[Hashable, Any] = OrderedDict()
         self._bytes = 0
 
     @contextmanager
@@ -32,26 +32,25 @@ class Setups:
         finally:
             _IN_USE.reset(token)
 
-    def get(self, key: Hashable, make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
-        made = self._kept.pop(key, None)
-        if made is None:
-            made = make()
-            self._bytes += _size(made)
-        self._kept[key] = made
+    def get(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._kept:
+            self._kept[key] = make()
+            self._bytes += _size(self._kept[key])
+        self._kept.move_to_end(key)
         while self._bytes > MOST_BYTES and len(self._kept) > 1:
             self._bytes -= _size(self._kept.popitem(last=False)[1])
-        return made
+        return self._kept[key]
 
 
 _IN_USE: ContextVar[Setups | None] = ContextVar("setups", default=None)
 
 
-def prepared(make: Make, *arguments: Hashable) -> tuple[Tensor, ...]:
+def prepared(make: Callable[..., T], *arguments: Hashable) -> T:
     """`make(*arguments)`, from the set-ups in use if there are any. The result is only to read."""
     return kept((make, arguments), lambda: make(*arguments))
 
 
-def kept(key: Hashable, make: Callable[[], tuple[Any, ...]]) -> tuple[Any, ...]:
+def kept(key: Hashable, make: Callable[[], T]) -> T:
     """As `prepared`, for what follows from `key` and from the one model that the set-ups serve."""
     setups = _IN_USE.get()
     return make() if setups is None else setups.get(key, make)
@@ -65,5 +64,6 @@ def same_rows(kept: Tensor, rows: Tensor) -> bool:
     return alike and kept.allclose(rows, rtol=0, atol=0, equal_nan=True)
 
 
-def _size(parts: tuple[Any, ...]) -> int:
+def _size(setup: Any) -> int:
+    parts = setup if isinstance(setup, tuple) else (setup,)
     return sum(getattr(part, "nbytes", 0) for part in parts)

@@ -113,17 +113,16 @@ class Grids:
     def of(self, part: bench.Problem, tensors: Sequence[Tensor], number: int) -> Found:
         """The grid of `tensors[number]`, of a pass on `part`. Use it within `in_batches`."""
 
-        def find() -> tuple[Found]:
+        def find() -> Found:
             if len(self._origins) != len(tensors):
                 self._follow(part.take(slice(1)))
             if len(self._origins) != len(tensors):
                 raise Unclear
-            return (_grid(self._origins[number]),)
+            return _grid(self._origins[number])
 
         size = tensors[number].numel() // len(part.inputs)
         key = self._name, part.inputs.shape[1:], len(tensors), number, size
-        found: Found = setups.kept(key, find)[0]
-        return found
+        return setups.kept(key, find)
 
     def _follow(self, first: bench.Problem) -> None:
         row = leaf(first.inputs).clone()

@@ -40,7 +40,7 @@ def attribution(problem: Problem, budget: int) -> Attribution:
     solvers.check_budget(problem.features, budget, least_budget(problem))
     seed = draws.seed_of(problem)
     key = _Estimator, budget, seed, tuple(features_of(problem).tolist())
-    (estimator,) = setups.kept(key, lambda: (_Estimator(problem, budget, seed),))
+    estimator = setups.kept(key, lambda: _Estimator(problem, budget, seed))
 
     count = len(problem.inputs)
     values, errors = problem.inputs.new_empty(2, count, problem.features)

@@ -36,7 +36,8 @@ def origins(steps: Sequence[Any], columns: list[int], names: Sequence[Any] = ())
     """
     trace = Trace(dict(zip(names, columns, strict=False)))
     made = trace.through_all(steps, [Origin(column) for column in columns])
-    for step in trace.mixers:
+    if trace.mixers:
+        step = trace.mixers[0]
         name = type(step).__name__
         if is_a(step, "FunctionTransformer"):
             name += f"({getattr(step.func, '__name__', 'func')})"

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from torch import Tensor
 
 from bench.core.problem import Attribution, Problem
 from bench.errors import Skip
 
+if TYPE_CHECKING:
+    from .reading import Reading
+
 PROCEDURE = "trees"
-TRIAL_ROWS = 64
 
 _OUTPUTS: ContextVar[Tensor | None] = ContextVar("outputs", default=None)
 
@@ -26,25 +29,21 @@ def knowing(outputs: Tensor) -> Iterator[None]:
         _OUTPUTS.reset(token)
 
 
-def applies(problem: Problem) -> bool:
-    """Whether `treeshap` can explain this problem."""
+def _reading(problem: Problem) -> "Reading | None":
+    """The model's trees, or None if `treeshap` cannot explain it."""
     try:
         _require_trees(problem)
         from .reading import reading_of
 
-        reading_of(problem.take(slice(TRIAL_ROWS)))
+        return reading_of(problem)
     except Skip:
-        return False
-    return True
+        return None
 
 
 def suits(problem: Problem) -> bool:
-    """Whether `treeshap` applies, and its values need no rescaling through a link."""
-    if not applies(problem):
-        return False
-    from .reading import reading_of
-
-    return not reading_of(problem).rescaled
+    """Whether `treeshap` can explain this problem, with no rescaling through a link."""
+    reading = _reading(problem)
+    return reading is not None and not reading.rescaled
 
 
 def exact(problem: Problem) -> Tensor | None:
@@ -72,11 +71,9 @@ def are_deep(problem: Problem) -> bool:
 
 def combines_categories(problem: Problem) -> bool:
     """Whether the trees have splits that read several columns, which are slow to explain."""
-    if not applies(problem):
-        return False
-    from .reading import reading_of
-
-    return any(len(set(joint.parts)) > 1 for joint in reading_of(problem).forest.joints.values())
+    reading = _reading(problem)
+    joints = () if reading is None else reading.forest.joints.values()
+    return any(len(set(joint.parts)) > 1 for joint in joints)
 
 
 def explain(problem: Problem, *, paths: bool = False, stock: bool = False) -> Attribution:

@@ -106,10 +106,8 @@ class Layout:
             values[:, first:last] = tree.value[edges["node"][first:last]].T
             trees[index] = first, last, tree.margin, 0, 0, 0, False
             first = last
-        edges, values = (
-            edges[:first],
-            values[:, :first],
-        )  # pruning leaves nodes that no path reaches
+        # A pruned tree has nodes that no path reaches, and so fewer edges than were made room for.
+        edges, values = edges[:first], values[:, :first]
         self.trees, self.edges = trees, edges
         self.values = values = np.where(edges["leaf"], values, 0)
 

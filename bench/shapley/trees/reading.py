@@ -14,7 +14,7 @@ from bench.errors import Skip, UsageError, describe
 from bench.shapley import steps
 from bench.shapley.setups import same_rows
 
-from . import TRIAL_ROWS, readers
+from . import readers
 from .forest import Forest
 from .layout import Layout
 from .links import IDENTITY, SOFTMAX, Link, centred
@@ -24,6 +24,7 @@ from .values import Reference
 
 # Libraries add their trees up in float32. This is relative to the largest sum that there can be.
 TOLERANCE = 1e-5
+TRIAL_ROWS = 64
 CHECKED_ROWS = 2048  # of a population, which is in random order
 
 _readings: dict[int, "Reading"] = {}  # by the adapter's id

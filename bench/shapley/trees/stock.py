@@ -11,7 +11,7 @@ from bench.core.problem import Attribution, Problem
 from bench.errors import Skip, describe
 
 from .. import steps
-from .explaining import BY_PATHS, rescaling_note
+from .explaining import BY_PATHS, rescaling_note, targets_of
 from .links import SOFTMAX, centred
 from .reading import Reading, reading_of
 
@@ -67,6 +67,5 @@ def _by_column(problem: Problem, reading: Reading, paths: bool) -> tuple[np.ndar
         bases = np.array([1 - bases[0] if reading.rescaled else -bases[0], bases[0]])
     if problem.adapter.predictor.source is not None and reading.forest.link is SOFTMAX:
         found, bases = centred(found), centred(bases)
-    count = len(problem.inputs)
-    targets = np.zeros(count, int) if problem.targets is None else problem.targets.cpu().numpy()
-    return found[np.arange(count), :, targets], bases[targets].astype(np.float64)
+    targets = targets_of(problem)
+    return found[np.arange(len(targets)), :, targets], bases[targets].astype(np.float64)

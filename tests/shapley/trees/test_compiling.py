@@ -30,7 +30,7 @@ def test_other_models_load_no_kernels_and_no_boosters(start):
     program = """
 import sys, bench, torch
 from bench.shapley import trees
-print(trees.applies(bench.Problem(torch.nn.Linear(2, 1), torch.ones(3, 2))))
+print(trees.suits(bench.Problem(torch.nn.Linear(2, 1), torch.ones(3, 2))))
 print({"numba", "xgboost", "lightgbm", "catboost", "sklearn", "scipy"} & set(sys.modules))
 """
     assert start("-c", program).communicate()[0].split() == ["False", "set()"]

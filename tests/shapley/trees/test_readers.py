@@ -124,7 +124,7 @@ def assert_rescaled(problem):
     change = problem.outputs(problem.inputs) - coalitions.base_values(problem)
     np.testing.assert_allclose(answer.values.sum(1), change, rtol=0, atol=3e-6)
     assert "rescaled" in answer.notes[0]
-    assert trees.applies(problem) and trees.exact(problem) is None
+    assert not trees.suits(problem) and trees.exact(problem) is None
 
 
 @pytest.mark.parametrize("name", SUMS)
@@ -228,6 +228,6 @@ def test_a_sparse_matrix_from_an_encoder(make, data, problem_of, assert_exact):
 )
 def test_what_is_no_sum_of_trees_is_skipped(model, reason, data, problem_of):
     problem = problem_of(model.fit(data.plain, data.amount), data.plain)
-    assert not trees.applies(problem) and trees.exact(problem) is None
+    assert not trees.suits(problem) and trees.exact(problem) is None
     with pytest.raises(bench.Skip, match=reason):
         trees.explain(problem)

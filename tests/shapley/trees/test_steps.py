@@ -117,6 +117,6 @@ def test_a_search_around_an_imputer_that_drops_a_column(data, problem_of, brute_
 )
 def test_any_other_step_is_named(step, name, data, problem_of):
     problem = problem_of(make_pipeline(step, forest()).fit(data.plain, data.amount), data.plain)
-    assert not trees.applies(problem)
+    assert not trees.suits(problem)
     with pytest.raises(bench.Skip, match=f"step {name} is not known"):
         trees.explain(problem)

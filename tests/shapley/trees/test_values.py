@@ -207,7 +207,7 @@ def test_values_that_would_not_add_up_are_refused(data, problem_of):
 def test_an_unknown_way_of_storing_trees_is_a_skip(boosted, data, problem_of, monkeypatch):
     problem = problem_of(boosted, data.holed)
     monkeypatch.setattr(xgboost.Booster, "save_raw", lambda *_: b'{"model": {}}')
-    assert not trees.applies(problem)
+    assert not trees.suits(problem)
     with pytest.raises(bench.Skip, match="cannot read this model's trees"):
         trees.explain(problem)
 

@@ -68,10 +68,8 @@ def _tree(stored: dict[str, str], margin: int, scale: float) -> Tree:
     # A column that had no missing values in training reads NaN as zero.
     has_missing = kinds & (_ZERO_IS_MISSING | _NAN_IS_MISSING) > 0
     missing_left = np.where(has_missing, kinds & _DEFAULT_LEFT > 0, thresholds >= 0)
-    bounds, words = (
-        _array(stored, "cat_boundaries", int),
-        _array(stored, "cat_threshold", np.uint32),
-    )
+    bounds = _array(stored, "cat_boundaries", int)
+    words = _array(stored, "cat_threshold", np.uint32)
     sets = {}
     for node in np.flatnonzero(kinds & _CATEGORICAL).tolist():
         number = int(thresholds[node])

@@ -29,7 +29,7 @@ def _passes(problem: bench.Problem, _: int, *, rule: str, baselines: int) -> flo
 
 
 def _interactions(problem: bench.Problem, *, rule: str, baselines: int) -> Tensor:
-    """It is a network's default, and its values come near Shapley values."""
+    """Those of Shapley values, which this default method for networks comes near."""
     if baselines:
         raise bench.Skip("gives no interactions with the option baselines; leave it out")
     return interactions.estimate(problem)

@@ -66,10 +66,8 @@ def _last_maps(
     found_maps = False
     for number in reversed(range(len(seen.outputs))):
         module, output = seen.modules[number], seen.outputs[number]
-        name, grid = (
-            names.get(module) or type(module).__name__,
-            grids.of(part, seen.outputs, number),
-        )
+        name = names.get(module) or type(module).__name__
+        grid = grids.of(part, seen.outputs, number)
         if grid == "unknown" and seen.gradient(output).any():
             raise bench.Skip(
                 f"cannot tell where in the input the positions of layer {name} lie; "

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 import bench
 from bench.subjects.tensors import joined
 
-from ._captum.explainers import check_memory, explainer, for_repeats
+from ._captum.explainers import explainer, for_repeats
 from ._shared.autograd import gradients, leaf
 from ._shared.batches import averaged, background_sets, by_chunks
 from ._shared.graph import Operation, watching
@@ -110,8 +110,8 @@ def _noise_tunnel(problem: bench.Problem, samples: int, deviations: Tensor) -> T
     from ._captum.private_names import GivenNoise
 
     inputs = problem.inputs
-    check_memory(problem, samples * len(inputs))
-    tunnel = GivenNoise(explainer("Saliency", for_repeats(problem, samples), stock=True, cost=0))
+    repeats = for_repeats(problem, samples)
+    tunnel = GivenNoise(explainer("Saliency", repeats, stock=True, cost=samples))
     draws = torch.randn(len(inputs), samples, *inputs.shape[1:], generator=problem.generator)
     tunnel.noise = draws.to(inputs).mul_(deviations[:, None])
     return tunnel.attribute(inputs, nt_samples=samples, abs=False)
@@ -164,15 +164,15 @@ def _lengths_on_embeddings(problem: bench.Problem, values: Tensor) -> Tensor:
 
     The gradient's own sum says nothing: a layer normalisation makes it 0, but for rounding.
     """
-    if problem.kind == "text" and values.ndim > 2:
+    if problem.kind == "text" and values.ndim > 2:  # one input, of (rows, tokens, width)
         return _shares_of_length(values)
+    # Several inputs lie side by side in flat rows, and only some may be embeddings.
     if not (vectors := joined.embedded_columns(problem.adapter)):
         return values
     values = values.clone()
     for columns, width in vectors:
-        values[:, columns] = _shares_of_length(
-            values[:, columns].unflatten(1, (-1, width))
-        ).flatten(1)
+        by_token = values[:, columns].unflatten(1, (-1, width))
+        values[:, columns] = _shares_of_length(by_token).flatten(1)
     return values
 
 

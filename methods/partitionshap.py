@@ -64,9 +64,7 @@ def partitionshap(
         return explain(game, list(trees), max(counts))
 
     def solver_for(players: int) -> Solver:
-        if players > solvers.MOST_PLAYERS:
-            limit = f"the limit is {solvers.MOST_PLAYERS:,}"
-            raise bench.Skip(f"{solvers.in_words(players, reference)} are too many; {limit}")
+        solvers.check_players(players, reference)
         solvers.check_budget(players, budget or count * reference, 4 * reference, reference)
         return solvers.in_parts(solve, count + count * players // 64)
 

@@ -51,7 +51,7 @@ def shapley_values(pairs: Tensor, side: Array, other: Array) -> Array:
     players = pairs.shape[1]
     span = np.ptp([side, other])
     if not 0 < span < np.inf:
-        return np.full(players, span)  # zeros for a constant game, and no numbers for no numbers
+        return np.full(players, span)  # 0 for a constant game; NaN or infinity is passed on
     side, other = side / span, other / span
     signs, odd = pairs.numpy() * 2.0 - 1, (side - other) / 2
     linear = 2 * np.linalg.solve(signs.T @ signs, signs.T @ odd)

@@ -71,6 +71,11 @@ def in_words(players: int, reference: int = 1) -> str:
     return f"{players:,} features that differ from {other}"
 
 
+def check_players(players: int, reference: int) -> None:
+    if players > MOST_PLAYERS:
+        raise Skip(f"{in_words(players, reference)} are too many; the limit is {MOST_PLAYERS:,}")
+
+
 def check_budget(players: int, budget: int, least: int, reference: int = 1) -> None:
     """Raise Skip if `budget` is below `least`. Both are in model rows."""
     if budget < least:
@@ -85,8 +90,7 @@ def check_design(players: int, budget: int, least: int | None = None, reference:
 
     least: in coalitions; by default a pair for each player and (none, all), or else all there are.
     """
-    if players > MOST_PLAYERS:
-        raise Skip(f"{in_words(players, reference)} are too many; the limit is {MOST_PLAYERS:,}")
+    check_players(players, reference)
     least = least or min(2 * players + 2, 2**players)
     check_budget(players, budget, least * reference, reference)
     check_entries(players, budget, reference)

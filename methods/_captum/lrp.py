@@ -74,10 +74,10 @@ class _Sums(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         call = Call(func, args, kwargs or {})
-        adds = call.name in ("add", "iadd", "sub", "isub") and len(args) == 2
+        adds = call.name in ("add", "sub") and len(args) == 2
         if not adds or not all(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
             return call()
-        factor = call.kwargs.get("alpha", 1) * (-1 if "sub" in call.name else 1)
+        factor = call.kwargs.get("alpha", 1) * (-1 if call.name == "sub" else 1)
         terms = args[0].detach().clone(), args[1].detach() * factor
         result = call()
         self.terms[result.grad_fn] = terms
@@ -106,10 +106,8 @@ class _Pass:
             captum.ruled, captum.stock = layers, stock
             stack.enter_context(watching(captum.model, layers, self.inspect))
             for layer in layers:
-                taylor = self.domain and type(layer) in _WEIGHTED
-                self.rules[layer] = layer.rule = (TaylorRule if taylor else EpsilonRule)(
-                    self.epsilon
-                )
+                rule = TaylorRule if self.domain and type(layer) in _WEIGHTED else EpsilonRule
+                self.rules[layer] = layer.rule = rule(self.epsilon)
                 # Captum hooks a layer's input. An alias keeps that from the input's other uses.
                 stack.enter_context(layer.register_forward_pre_hook(_alias))
                 stack.enter_context(layer.register_forward_hook(self.keep))
@@ -122,6 +120,7 @@ class _Pass:
         self.results[layer] = output.detach()
 
     def inspect(self, operations: list[Operation], output: Tensor) -> None:
+        """Hook each operation outside a layer, so that it hands on relevance, or raise Skip."""
         loose = [s for s in operations if s.module is None and s.name not in ROUTING | _MAXIMA]
         sums = [step for step in loose if step.node in self.sums.terms and all(step.sources)]
         summing = {step.node for step in sums}
@@ -223,6 +222,7 @@ def _operand(step: Operation) -> int:
 
 
 def _decreasing(step: Operation, at: int) -> bool:
+    """Whether any of its result falls as the operand at position `at` rises."""
     if step.name in ("mul", "div") or step.name.endswith("batch_norm"):
         factor = saved(step.node, "weight" if "norm" in step.name else ("other", "self")[at])
         return factor is not None and bool(torch.as_tensor(factor).lt(0).any())

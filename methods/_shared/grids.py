@@ -94,7 +94,7 @@ class Grid:
 
 
 Found = Grid | Literal["nowhere", "unknown"]
-"""Nowhere is for what has no positions, such as pooled maps."""
+"""A tensor lies "nowhere" if it has no positions, as after global pooling."""
 
 
 class Grids:

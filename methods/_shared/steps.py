@@ -25,6 +25,7 @@ _STEPS = frozenset(
 
 def checked(problem: bench.Problem, values: Tensor) -> Tensor:
     """`values`, after `refuse_steps` if they leave some column at 0 in every row."""
+    # The first rows are the quick test.
     if not values[:8].any(0).all() and not values.any(0).all():
         refuse_steps(problem)
     return values

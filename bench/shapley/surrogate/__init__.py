@@ -22,9 +22,8 @@ def applies(problem: Problem) -> bool:
 
 
 def suits(problem: Problem) -> bool:
-    """Whether the population is more than the reference, on which `shapley-gp` is the better."""
-    rows = 0 if problem.population is None else len(problem.population)
-    return rows > problem.reference.shape[1] and applies(problem)
+    """Whether the population is larger than the reference. If not, `shapley-gp` does better."""
+    return problem.is_sampled and applies(problem)
 
 
 def explain(problem: Problem, budget: int | None) -> Attribution:

@@ -42,9 +42,8 @@ class Control:
         centred = (sums - sums.mean(0)).double()
         gram = centred.T @ centred
         gram.diagonal().add_(1e-2 * gram.diagonal().mean() + 1e-12)
-        direction = torch.linalg.solve(
-            gram, centred.T @ self._network.margins(sums).double()
-        ).float()
+        margins = self._network.margins(sums).double()
+        direction = torch.linalg.solve(gram, centred.T @ margins).float()
         self._linear = network.Network(
             self._network.table @ direction[:, None], self._network.starts, ()
         )

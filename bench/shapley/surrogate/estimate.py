@@ -19,10 +19,6 @@ CONTROL_STEPS = 8  # the network's, for each model row
 MOST_CONTROL_STEPS = 2**17  # unless the budget itself is more
 
 
-def least_budget(problem: Problem) -> int:
-    return LEAST_ORDERS * problem.features + 1
-
-
 def enumerates(problem: Problem, budget: int) -> bool:
     """Whether the budget pays for every coalition on every row of the population."""
     assert problem.population is not None
@@ -37,7 +33,7 @@ def attribution(problem: Problem, budget: int) -> Attribution:
         whole = replace(problem, background=problem.population)
         values, base = enumeration.exact(whole), coalitions.base_values(whole)
         return Attribution(values, base, errors=torch.zeros_like(values), on_population=True)
-    solvers.check_budget(problem.features, budget, least_budget(problem))
+    solvers.check_budget(problem.features, budget, LEAST_ORDERS * problem.features + 1)
     seed = draws.seed_of(problem)
     key = _Estimator, budget, seed, tuple(features_of(problem).tolist())
     estimator = setups.kept(key, lambda: _Estimator(problem, budget, seed))

@@ -189,14 +189,17 @@ def _model_of(stored: Any, graph: Graph) -> Network | OnnxModel:
     if scores is None or "ArgMin" in kinds:  # a clusterer's scores are distances
         return OnnxModel(**members, predict=Method(graph, types, str(label)))
     if len(floats) == len(classes) and all(len(put.shape) == 1 for put in outputs):
+        # Each class has an output, which skl2onnx slices from a table of them all.
+        last = list(_path_to(stored, scores))[-1]
+        if last.op_type == "Slice":
+            members |= _logits_method(stored, last.input[0], types)
         return OnnxModel(**members, predict_proba=Method(graph, types, *floats))
     if len(classes) == 2 and any(map(_is_plain_svm, path)):
         # The graph puts the score of the class that it predicts under the other one.
         return OnnxModel(**members, decision_function=Method(graph, types, scores, sign=-1))
     if width == 1:  # a linear SVM's score for the second class
         return OnnxModel(**members, decision_function=Method(graph, types, scores))
-    if _expose_logits(stored, scores):
-        members["decision_function"] = Method(Graph(stored.SerializeToString()), types, _LOGITS)
+    members |= _logits_method(stored, scores, types)
     return OnnxModel(**members, predict_proba=Method(graph, types, scores))
 
 
@@ -244,8 +247,8 @@ def _is_plain_svm(node: Any) -> bool:
     )
 
 
-def _expose_logits(stored: Any, scores: str) -> bool:
-    """Make the graph give what its last sigmoid or softmax takes, as float32 rounds that to 1."""
+def _logits_method(stored: Any, scores: str, types: list[np.dtype]) -> dict[str, Method]:
+    """A decision function for what a last sigmoid or softmax takes, as float32 rounds that to 1."""
     from onnx import helper
 
     node = list(_path_to(stored, scores))[-1]
@@ -253,7 +256,8 @@ def _expose_logits(stored: Any, scores: str) -> bool:
     for attribute in node.attribute:
         if attribute.name == "post_transform" and attribute.s in (b"LOGISTIC", b"SOFTMAX"):
             attribute.s, logits = b"NONE", node.output[-1]
-    if logits is not None:
-        stored.graph.node.append(helper.make_node("Identity", [logits], [_LOGITS]))
-        stored.graph.output.append(helper.make_empty_tensor_value_info(_LOGITS))
-    return logits is not None
+    if logits is None:
+        return {}
+    stored.graph.node.append(helper.make_node("Identity", [logits], [_LOGITS]))
+    stored.graph.output.append(helper.make_empty_tensor_value_info(_LOGITS))
+    return {"decision_function": Method(Graph(stored.SerializeToString()), types, _LOGITS)}

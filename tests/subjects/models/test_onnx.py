@@ -87,13 +87,15 @@ def test_a_classifier_has_its_estimators_defaults(model, count, zipmap, save):
         assert_close(found.values, expected.values)
 
 
+@pytest.mark.parametrize("zipmap", [True, "columns"])
 @pytest.mark.parametrize("count", [2, 3])
-def test_a_margin_goes_on_where_float32_probabilities_end(count, save):
+def test_a_margin_goes_on_where_float32_probabilities_end(count, zipmap, save):
     model = linear_model.LogisticRegression().fit(X, LABELS[count])
     model.coef_ *= 20
     expected = explained(model, output="margin").output
     assert np.abs(expected).max() > 20
-    assert_close(explained(save(model), output="margin").output, expected)
+    path = save(model, options={"zipmap": zipmap})
+    assert_close(explained(path, output="margin").output, expected)
 
 
 @pytest.mark.parametrize(

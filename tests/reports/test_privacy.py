@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import bench
-from bench.errors import UsageError
+from bench.errors import UsageError, describe
 from bench.running.request import split_own
 
 
@@ -104,3 +104,54 @@ def test_a_plugins_metric_cannot_quote_the_data_either(run_own):
     rows = np.random.default_rng(0).normal(size=(20, 2))
     report, examples = pages(run_own(lambda x: x.sum(1), rows, "ig", metrics="deletion,picky"))
     assert ("MARKER" in report, "MARKER" in examples) == (False, True)
+
+
+def test_a_plugin_cannot_quote_the_data_after_the_cores_words_or_through_a_metric(run_own):
+    rows = np.random.default_rng(0).normal(size=(20, 2)).round()
+
+    @bench.method("echo")
+    def echo(problem):
+        raise bench.Skip("needs gradients, which this model does not give on MARKERa")
+
+    @bench.method("whole")
+    def whole(problem):
+        if (problem.inputs % 1).any():
+            raise bench.Skip("MARKERb")
+        return problem.inputs
+
+    results = run_own(lambda x: x.sum(1), rows, "echo,whole", metrics="deletion,max_sensitivity")
+    report, examples = pages(results)
+    assert "MARKER" not in report
+    assert "MARKERa" in examples and "MARKERb" in examples
+
+
+@pytest.mark.parametrize("error", [Exception, StopIteration, UsageError])
+def test_a_message_that_a_built_in_method_passes_on_is_withheld(run_own, error):
+    rows = np.random.default_rng(0).normal(size=(20, 2))
+    results = run_own(lambda x: x.sum(1), rows, "treeshap")
+    (cell,) = results.boards[0].source.finished("treeshap")
+    cell.reason = f"SHAP cannot explain this model: {describe(error('MARKER'))}"
+    results.write(results.folders[0])
+    report = pages(results)[0]
+    assert "SHAP cannot explain this model" in report
+    assert "MARKER" not in report
+
+
+@pytest.mark.parametrize(
+    ("cells", "reason"),
+    [
+        (["MARKERa", "MARKERb"], "needs real numbers, and there are categories"),
+        ([1.0, np.nan], "needs real numbers, and some cells are missing or infinite"),
+    ],
+)
+def test_the_report_says_why_the_core_skipped_a_plugin(run_own, cells, reason):
+    frame = pd.DataFrame({"town": cells * 15, "age": np.arange(30.0), "pay": np.arange(30.0) % 7})
+    bench.method("numbers")(lambda problem: problem.inputs)
+    bench.method("slopes", needs="gradients")(lambda problem: problem.inputs)
+    bench.method("layers", needs="module")(lambda problem: problem.inputs)
+    bench.method("mask", takes="features", returns="mask")(lambda p: p.inputs.isfinite() * 1.0)
+    methods, metrics = "numbers,slopes,layers,mask", "deletion,local_accuracy"
+    report = pages(run_own(lambda rows: rows.age * rows.pay, frame, methods, metrics=metrics))[0]
+    for shown in (reason, "needs gradients", "needs a torch module", "applies only to methods"):
+        assert shown in report
+    assert "MARKER" not in report

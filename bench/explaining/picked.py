@@ -5,26 +5,26 @@ from pathlib import Path
 from typing import Any
 
 from bench.errors import UsageError, unknown
+from bench.ranking.leaderboard import Board
 from bench.ranking.results import Results
 from bench.registry import plugins
 from bench.running import own
 from bench.running.request import Request
 from bench.running.study import Study
-from bench.storage.records import Manifest
 
 from .explainer import Explainer, snapshot
 
 
 def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Explainer:
     """`task` is a task's label or, where several baselines were compared, one of those."""
-    runs = {label: run for run in results.manifests for label in _own_tasks(run)}
-    if not runs:
+    boards = [board for board in results.boards if board.source.info.is_own_model]
+    if not boards:
         raise UsageError("only a run on a model of your own has an explainer")
-    label = next(iter(runs)) if task is None else _label(task, list(runs))
-    verdict = next((board.verdict for board in results.boards if board.task == label), None)
-    if verdict is None or verdict.use is None:
-        raise UsageError(f"the run picks no method. {verdict.text if verdict else ''}".strip())
-    run = runs[label]
+    board = boards[0] if task is None else _named(task, boards)
+    verdict, source = board.verdict, board.source
+    if verdict.use is None:
+        raise UsageError(f"the run picks no method. {verdict.text}")
+    run = results.runs[source.label].manifest
     request = Request.model_validate(run.request)
     if missing := {"model", "data"} - {*(request.own or ()), *objects}:
         wanted = ", ".join(f"{name}=..." for name in sorted(missing))
@@ -34,8 +34,9 @@ def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Ex
     with contextlib.chdir(run.directory if Path(run.directory).is_dir() else Path.cwd()):
         plugins.load(request.plugins)
         study = own.study(request, copies, frozen=True)
-        at = _own_tasks(run).index(label)
-        _require_unchanged(study, at, run.tasks[label].fingerprint)
+        own_tasks = [label for label, info in run.tasks.items() if info.is_own_model]
+        at = own_tasks.index(source.info.spec)
+        _require_unchanged(study, at, source.info.fingerprint)
     subject = list(study.subjects.values())[at]
     target = subject.options.target
     # Targets by row were those of the run's own rows.
@@ -43,15 +44,11 @@ def explainer(results: Results, task: str | None, objects: dict[str, Any]) -> Ex
     return Explainer._of(subject, verdict.use, request.seed, target)
 
 
-def _own_tasks(run: Manifest) -> list[str]:
-    return [label for label, info in run.tasks.items() if info.is_own_model]
-
-
-def _label(task: str, labels: list[str]) -> str:
-    for label in labels:
-        if label == task or label.endswith(f"[baseline={task}]"):
-            return label
-    raise unknown("task", task, labels)
+def _named(task: str, boards: list[Board]) -> Board:
+    for board in boards:
+        if task in (board.task, board.source.info.options.get("baseline")):
+            return board
+    raise unknown("task", task, [board.task for board in boards])
 
 
 def _require_unchanged(study: Study, at: int, before: dict[str, str]) -> None:

@@ -49,6 +49,25 @@ def test_a_run_on_objects_needs_them_again_once_loaded(tmp_path, mlp):
     assert np.allclose(loaded.explainer(model=model, data=rows)(rows[:2]).values, expected)
 
 
+def test_each_of_two_merged_runs_explains_its_own_model(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(30, 3))
+    np.save(tmp_path / "rows.npy", rows)
+    runs = {"gradient-x-input": [3.0, -1.0, 2.0], "ig[steps=2]": [1.0, 5.0, -2.0]}
+    folders = [tmp_path / "old", tmp_path / "new"]
+    for folder, (method, weights) in zip(folders, runs.items(), strict=True):
+        folder.mkdir()
+        (folder / "model.py").write_text(f"def f(x):\n    return x @ x.new_tensor({weights})\n")
+        own = {"model": f"{folder}/model.py:f", "data": tmp_path / "rows.npy", "baseline": "zero"}
+        bench.run(methods=method, out=folder / "run", **own, **QUICK)
+    results = bench.load(*(folder / "run" for folder in folders))
+    first, second = results.verdicts
+    assert second == f"{first} (run 2)"
+    for task, (method, weights) in zip([None, second], runs.items(), strict=True):
+        explainer = results.explainer(task)
+        assert explainer.method == method
+        np.testing.assert_allclose(explainer(rows).values, rows * weights, atol=1e-5)
+
+
 def test_a_built_in_task_has_none(run_toy):
     with pytest.raises(bench.UsageError, match="model of your own"):
         run_toy("random").explainer()

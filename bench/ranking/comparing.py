@@ -242,11 +242,10 @@ def _change(score: _Score, tests: int, tolerance: float) -> Change:
         change, half = float(new.mean() - old.mean()), math.nan
     elif paired:
         change, half = stats.interval(new - old, tests)
-    elif alike:
-        change, half = stats.unpaired(old, new, tests)
     else:
         rows = [board.source.rows(score.method) for board in (score.before, score.after)]
-        change, half = stats.of_unequal_units(old, new, rows, tests)
+        is_counted = all(rows)  # not in a run of format 1
+        change, half = stats.unpaired(old, new, tests, rows if is_counted and not alike else None)
     # An area under the output has no natural 0, so its size is its distance from chance.
     chance = score.old.entries.get(score.before.control or "")
     size = abs(old.mean() - (chance.mean if chance and _is_area(score.old) else 0.0))

@@ -31,8 +31,13 @@ def interval(values: ArrayLike, tests: int = 1) -> tuple[float, float]:
     return float(sample.mean()), float(critical(len(sample) - 1, tests) * error)
 
 
-def unpaired(old: ArrayLike, new: ArrayLike, tests: int = 1) -> tuple[float, float]:
-    """Like `interval`, for the change of mean between two independent samples (Welch's)."""
+def unpaired(
+    old: ArrayLike, new: ArrayLike, tests: int = 1, rows: ArrayLike | None = None
+) -> tuple[float, float]:
+    """Like `interval`, for the change of mean between two independent samples (Welch's).
+
+    rows: how many each sample covers, where its units are means of unequal numbers of rows.
+    """
     samples = np.asarray(old, dtype=float), np.asarray(new, dtype=float)
     change = float(samples[1].mean() - samples[0].mean())
     sizes = np.array([len(sample) for sample in samples])
@@ -41,25 +46,14 @@ def unpaired(old: ArrayLike, new: ArrayLike, tests: int = 1) -> tuple[float, flo
     variances = np.array([sample.var(ddof=1) for sample in samples]) / sizes
     if not variances.any():
         return change, 0.0
-    shares = variances / variances.sum()
-    freedom = 1 / float((shares**2 / (sizes - 1)).sum())
+    if rows is None:
+        shares = variances / variances.sum()
+        freedom = 1 / float((shares**2 / (sizes - 1)).sum())
+    else:
+        # A row's variance is the larger of the two samples', as a few rows may all score the same.
+        counts, freedom = np.asarray(rows), sizes.min() - 1
+        variances = (variances * counts).max() / counts
     return change, critical(freedom, tests) * math.sqrt(variances.sum())
-
-
-def of_unequal_units(
-    old: ArrayLike, new: ArrayLike, rows: ArrayLike, tests: int = 1
-) -> tuple[float, float]:
-    """Like `unpaired`, where each sample's units are means that share out so many `rows`.
-
-    A row's variance is the larger of the two samples', since a few rows may all score the same.
-    """
-    samples, counts = (np.asarray(old, dtype=float), np.asarray(new, dtype=float)), np.array(rows)
-    change = float(samples[1].mean() - samples[0].mean())
-    sizes = np.array([len(sample) for sample in samples])
-    if sizes.min() < 2:
-        return change, math.nan
-    of_a_row = (np.array([sample.var(ddof=1) for sample in samples]) * counts / sizes).max()
-    return change, critical(sizes.min() - 1, tests) * math.sqrt(of_a_row * (1 / counts).sum())
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,7 @@ def test_rows_against_blocks_raise_few_false_alarms_on_a_score_of_0_or_1():
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(1000):
         rows, blocks = rng.random(20) < 0.9, (rng.random((20, 10)) < 0.9).mean(1)
-        change, half = stats.of_unequal_units(rows, blocks, [20, 200])
+        change, half = stats.unpaired(rows, blocks, rows=[20, 200])
         alarms += abs(change) > half
     assert alarms <= 50
 
@@ -75,11 +75,15 @@ def test_a_run_in_rounds_is_not_paired_with_blocks_of_named_rows(tmp_path):
         one.frame.query("method == 'perturbation' and metric == 'faithfulness'").value
         for one in (old, new)
     )
-    expected = stats.of_unequal_units(
-        was, now, [len(was), 200], sum(c.judged for c in found.changes)
-    )
+    tests = sum(c.judged for c in found.changes)
+    expected = stats.unpaired(was, now, tests, [len(was), 200])
     assert (change.new - change.old, change.half) == pytest.approx(expected)
     assert not found.failed
+
+    for record in new.prepared.values():
+        record.cases = {}  # as in format 1, which did not count the rows
+    (change,) = (change for change in compare(old, new).changes if change.metric == "faithfulness")
+    assert change.half == pytest.approx(stats.unpaired(was, now, tests)[1])
 
 
 def test_a_slower_method_with_the_same_answers_passes(run_mine, capsys):

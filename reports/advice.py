@@ -30,7 +30,7 @@ class Advice:
     command: str
 
 
-def advise(board: Board, manifests: list[Manifest]) -> Advice | None:
+def advise(board: Board) -> Advice | None:
     best, spec = board.verdict.best, board.verdict.use
     if best is None or spec is None:
         return None
@@ -38,7 +38,8 @@ def advise(board: Board, manifests: list[Manifest]) -> Advice | None:
     if cost and len(board.machines) == 1:
         cost += f", on {board.machines[0]}"
     python = command = ""
-    if manifest := _own_run(board, manifests):
+    if board.source.info.is_own_model and board.source.run is not None:
+        manifest = board.source.run.manifest
         options, objects = _options(board, manifest)
         python = _python(spec, options, objects)
         if not privacy.is_built_in(METHODS, board.source.methods[best].name):
@@ -67,26 +68,23 @@ def _why(board: Board) -> str:
     return f"Of {count} methods, it has the best {label}{so_far}. {summary}"
 
 
-def _own_run(board: Board, manifests: list[Manifest]) -> Manifest | None:
-    info = board.source.info
-    if not info.is_own_model:
-        return None
-    for manifest in manifests:
-        if any(task.fingerprint == info.fingerprint for task in manifest.tasks.values()):
-            return manifest
-    return None
-
-
 def _options(board: Board, manifest: Manifest) -> tuple[dict[str, Any], list[str]]:
-    """The run's arguments that say what is explained: the values, and the names of the objects."""
+    """The run's arguments that say what is explained: the values, and the names of the objects.
+
+    A `background` of None means that the reference was taken from the data.
+    """
     known = ["model", "data", *(part.name for part in fields(Options) if part.name not in _OF_RUN)]
     given = (manifest.request.get("own") or {}) | board.source.info.options
     objects = manifest.unprintable
     options = {name: given[name] for name in known if name in given and name not in objects}
     objects = [name for name in known if name in objects]
-    from_data = re.search("the data|of [\\d,]+ images", board.source.info.fingerprint["baseline"])
-    if from_data and "background" not in (*options, *objects):
-        options["background"] = None
+    if "background" not in (*options, *objects):
+        # Which baseline was the default is stored only in the fingerprint's words.
+        reference = board.source.info.fingerprint["baseline"]
+        if reference.startswith("the data's mean") and "baseline" not in objects:
+            options.setdefault("baseline", "mean")  # a background alone would be sampled
+        if re.search(r"the data|of [\d,]+ images", reference):
+            options["background"] = None
     return options, objects
 
 

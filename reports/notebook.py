@@ -24,7 +24,7 @@ def results(results: Results) -> str:
     summary = overview.summary(results.boards)
     return templating.render(
         "notebook_results",
-        tasks=[(board, advice.advise(board, results.manifests)) for board in boards],
+        tasks=[(board, advice.advise(board)) for board in boards],
         sections=[*overview.references_agreement(results.boards), *([summary] if summary else [])],
         folders=results.folders,
         tables=html_tables,

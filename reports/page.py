@@ -83,10 +83,10 @@ def render(results: Results) -> str:
 def _leading(tasks: list[Task]) -> Task | None:
     """The one whose verdict the page opens on: the only one, or that of the user's own model."""
     own = [task.board for task in tasks if len(tasks) == 1 or task.board.source.info.is_own_model]
-    first = (
-        overview.leading(own) if own[1:] and overview.are_baselines(own) else next(iter(own), None)
-    )
-    return next((task for task in tasks if task.board is first), None)
+    if not own:
+        return None
+    first = overview.leading(own) if overview.are_baselines(own) else own[0]
+    return next(task for task in tasks if task.board is first)
 
 
 def _task(whole: Board, title: str, results: Results, order: list[str]) -> Task:
@@ -101,7 +101,7 @@ def _task(whole: Board, title: str, results: Results, order: list[str]) -> Task:
     return Task(
         board=board,
         title=title,
-        advice=advice.advise(board, results.manifests),
+        advice=advice.advise(board),
         shown=[column for column in others if column.shown],
         more=[column for column in others if not column.shown],
         plots=plots,
@@ -162,11 +162,10 @@ def _curves(board: Board) -> Figure:
         "insertion": "In insertion, they join the reference in that order: "
         "the sooner a curve rises, the better.",
     }
-    drawn = {source.metrics[metric].name for metric in series.by(records, "panel")}
+    panels = series.by(records, "panel")
+    drawn = {source.metrics[metric].name for metric in panels}
     caption = [meaning for name, meaning in meanings.items() if name in drawn]
-    if source.info.rows and (
-        scored := [c for c in board.columns if c.label in series.by(records, "panel")]
-    ):
+    if source.info.rows and (scored := [c for c in board.columns if c.label in panels]):
         rows = max(entry.units for entry in scored[0].entries.values())
         caption += [f"They are means over {rows} of the rows."] if rows < board.units else []
     if len(board.methods) > MOST_CURVES:

@@ -127,6 +127,19 @@ def test_the_code_on_the_page_explains_as_the_run_did(visit, run_own, linear, tm
     assert page.locator("#verdict code.command").count() == (given != "objects")
 
 
+@pytest.mark.parametrize(
+    ("shape", "baseline"), [((4,), "zero"), ((2, 3), None), ((2, 3), "median"), ((4,), "sample:5")]
+)
+def test_the_code_on_the_page_has_the_runs_reference(visit, run_own, shape, baseline):
+    rows = torch.randn(30, *shape, generator=bench.generator("reference"))
+    model = lambda x: x.flatten(1).square().sum(1)  # noqa: E731
+    results = run_own(model, rows, "ig[steps=4]", baseline=baseline)
+    names = {"bench": bench, "model": model, "data": rows, "rows": rows}
+    exec(visit(report(results)).text_content("code.python"), names)
+    expected = results.explainer()(rows)
+    np.testing.assert_allclose(names["explanation"].values, expected.values, atol=1e-5)
+
+
 def test_the_command_on_the_page_runs_a_plugins_pick(visit, run_own, toy, start, tmp_path):
     (tmp_path / "my model.py").write_text("def f(x):\n    return 3 * x[:, 0] - x[:, 1]\n")
     rows = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 3)), columns=["a", "b", "y"])

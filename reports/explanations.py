@@ -93,12 +93,13 @@ def _target(target: Any) -> str:
 
 
 def basis(explanations: list[Explanation]) -> str:
-    """What the values explain, and against what."""
-    first = explanations[0]
+    """What the values explain and, unless they are sensitivities, against what."""
+    opening = f"It explains {explanations[0].explains}"
     users: dict[str, list[str]] = {}
     for one in explanations:
-        users.setdefault(one.reference, []).append(one.method)
-    if len(users) == 1:
-        return f"It explains {first.explains}; the reference is {first.reference}."
+        if one.returns != "sensitivities":
+            users.setdefault(one.reference, []).append(one.method)
+    if [len(methods) for methods in users.values()] == [len(explanations)]:
+        return f"{opening}; the reference is {explanations[0].reference}."
     each = (f"For {listed(methods)}, the reference is {about}." for about, methods in users.items())
-    return f"It explains {first.explains}. {' '.join(each)}"
+    return " ".join([f"{opening}.", *each])

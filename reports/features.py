@@ -158,7 +158,7 @@ def effect(features: Features, at: int) -> Panel:
     if column.numbers is None or column.distinct <= FEW_VALUES:
         return Panel(_by_level(column, features.values[:, at], features.dotted, label), column.name)
     numbers, values = column.numbers, features.values[:, at]
-    known, notes = np.isfinite(numbers), []
+    known, notes = ~np.isnan(numbers), []
     if not known.all():
         mean = number(values[~known].mean())
         notes.append(f"Missing in {(~known).sum():,} rows, where its value averages {mean}.")
@@ -178,9 +178,10 @@ def effect(features: Features, at: int) -> Panel:
 
 def _axis_of(numbers: np.ndarray) -> tuple[Scale, np.ndarray]:
     """A scale that a few outliers do not stretch, and which of the numbers lie on it."""
-    low, high = np.nanquantile(numbers, [0.005, 0.995], method="nearest")
+    finite = np.isfinite(numbers)
+    low, high = np.quantile(numbers[finite], [0.005, 0.995], method="nearest")
     room = (high - low) / 2 or np.inf
-    inside = (numbers >= low - room) & (numbers <= high + room)
+    inside = finite & (numbers >= low - room) & (numbers <= high + room)
     least, middle, most = np.quantile(numbers[inside], [0, 0.5, 1]).tolist()
     is_skewed = middle < most / 8
     return Scale.around([least, most], spread=100 if is_skewed else np.inf), inside
@@ -200,4 +201,5 @@ def _by_level(column: Column, values: np.ndarray, rows: np.ndarray, label: str) 
 
 def effects_key(features: Features, panels: list[Panel]) -> str:
     has_levels = any(isinstance(one.body, Chart) and one.body.up is None for one in panels)
-    return f"{features.dots_key} Lines are means{', and brackets count the rows' * has_levels}."
+    brackets = ", and brackets count the rows" if has_levels else ""
+    return f"{features.dots_key} Lines are means{brackets}."

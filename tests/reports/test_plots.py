@@ -13,10 +13,12 @@ import pytest
 import torch
 from matplotlib.text import Text
 from PIL import Image
+from sklearn.ensemble import HistGradientBoostingRegressor
 
 import bench
 from bench.cli import main
 from bench.reports.drawing import HIGH, LOW, UNSIGNED
+from bench.reports.explanations import basis
 
 WEIGHTS = np.array([1.0, -2.0, 3.0])
 
@@ -163,6 +165,26 @@ def test_specks_are_smoothed_and_one_bright_pixel_pales_nothing():
     assert (smooth[:40] > 30).mean() > 0.9 and (smooth[56:] < -30).mean() > 0.9
     assert np.array_equal(finest[weights.abs() > 0.1] > 0, weights[weights.abs() > 0.1] > 0)
     assert np.abs(finest).mean() > 40
+
+
+def test_infinite_cells_lie_off_the_axis_of_an_effect():
+    rows = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 2)), columns=["ratio", "age"])
+    rows.loc[:14, "ratio"] = np.inf
+    model = HistGradientBoostingRegressor(max_iter=3).fit(rows, rows.ratio.clip(upper=3))
+    figure = bench.Explainer(model, rows)(rows).plot("ratio")
+    assert "Rows that lie far off the axis: 15." in texts(figure)
+    drawn = figure.axes[0].collections[0].get_offsets()[:, 0]
+    assert sorted(drawn) == pytest.approx(sorted(rows.ratio[15:]))
+
+
+def test_a_plot_names_the_reference_only_for_the_methods_that_use_it():
+    image = torch.rand(1, 3, 40, 40, generator=torch.Generator().manual_seed(0))
+    layers = torch.nn.Conv2d(3, 2, 3), torch.nn.AdaptiveAvgPool2d(1), torch.nn.Flatten()
+    model = torch.nn.Sequential(*layers)
+    maps, ig = (explained(model, image, method, target=0) for method in ("gradcam", "ig"))
+    assert "reference" not in " ".join(texts(maps.plot()))
+    assert "the reference is 0 everywhere" in " ".join(texts(ig.plot()))
+    assert basis([maps, ig]).endswith(". For ig, the reference is 0 everywhere.")
 
 
 def test_values_without_a_sign_have_other_colours():

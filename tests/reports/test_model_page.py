@@ -55,6 +55,14 @@ def named(shown, selector):
     return shown.locator(f"{selector} b").all_inner_texts()
 
 
+def test_columns_without_names_are_not_taken_for_groups(visit, people):
+    rows = people[["age", "debt"]].to_numpy()[:60]
+    np.save("rows.npy", rows)
+    model = saved(LinearRegression().fit(rows, rows.sum(1)))
+    assert main(f"explain --model {model} --data rows.npy --out model.html --quiet".split()) == 0
+    assert "No columns are strongly" in visit(Path("model.html").resolve()).inner_text("#related")
+
+
 def test_a_black_box(visit, people):
     Path("model.py").write_text(PLANTED)
     shown = page(visit, "model.py:model", people, "--segment", "town", "--rows", "300")

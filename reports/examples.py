@@ -61,16 +61,11 @@ def _stored(board: Board, results: Results) -> dict[str, Examples]:
             file = results.example_files.get((board.task, method, seed))
             wanted = len(found) < MOST_METHODS or method == board.verdict.cheaper
             kept = examples.read(file) if file and wanted else None
-            if kept and all(_same_rows(kept, other) for other in found.values()):
+            if kept and all(kept.about.case == other.about.case for other in found.values()):
                 found[method] = kept
         if found:
             break
     return found
-
-
-def _same_rows(one: Examples, other: Examples) -> bool:
-    """One of them may have stopped sooner."""
-    return one.about.case == other.about.case
 
 
 def _answers(board: Board, found: dict[str, Examples], row: Row) -> list[rows.MethodValues]:

@@ -39,14 +39,14 @@ _SETTINGS: Any = {
 def save(figure: Figure, path: Path) -> None:
     with mpl.rc_context(_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas: Any = _grid(figure).figure if figure.kind in ("heatmap", "tiles") else _all(figure)
+        canvas = {"heatmap": _heat_map, "tiles": draw_tiles}.get(figure.kind, _panels)(figure)
         canvas.suptitle(textwrap.fill(figure.title, int(11 * canvas.get_figwidth())))
         content = io.BytesIO()
         canvas.savefig(content, format="png", dpi=120)
     files.write(path, content.getvalue())
 
 
-def _all(figure: Figure) -> Canvas:
+def _panels(figure: Figure) -> Canvas:
     panels = series.by(figure.records, "panel")
     looks = series.styles(series.by(figure.records, "series"))
     across = 2 if len(panels) == 4 else min(3, max(1, len(panels)))
@@ -112,13 +112,12 @@ def _scale(axes: Axes, which: str, values: list[float], *, spread: float) -> Non
     axis.set_major_formatter(FuncFormatter(lambda value, _: tick_label(round(value, 20))))
 
 
-def _grid(figure: Figure) -> Axes:
-    if figure.kind == "tiles":
-        return draw_tiles(figure)
+def _heat_map(figure: Figure) -> Canvas:
     rows, columns, values = series.grid(figure)
     grid = np.array([[values.get((row, column), np.nan) for column in columns] for row in rows])
     size = (max(5.0, 2.4 + 0.45 * len(columns)), max(3.5, 2.2 + 0.34 * len(rows)))
-    axes = Canvas(figsize=size, layout="constrained").add_subplot()
+    canvas = Canvas(figsize=size, layout="constrained")
+    axes = canvas.add_subplot()
     shade = mpl.colors.Normalize(np.nanmin(grid), np.nanmax(grid))
     axes.pcolormesh(np.ma.masked_invalid(grid), cmap="RdBu", norm=shade, edgecolors="white", lw=0.5)
     for (down, across), value in np.ndenumerate(grid):
@@ -132,4 +131,4 @@ def _grid(figure: Figure) -> Axes:
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     axes.set(xlabel=figure.x_label, ylabel=figure.y_label)
-    return axes
+    return canvas

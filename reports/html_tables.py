@@ -106,7 +106,7 @@ def standings(board: Board) -> Table:
         ]
     if amounts := board.costs.amounts:
         columns[Heading(tradeoff.cost_heading(board))] = [
-            Cell(board.costs.of(name).split()[0] if name in amounts else "–", amounts.get(name))
+            Cell(board.costs.amount(name) if name in amounts else "–", amounts.get(name))
             for name in board.rows
         ]
     return _of_methods(board, columns)

@@ -84,7 +84,7 @@ def render(summary: Summary, model: str, data: str) -> str:
 
 
 def _is_constant(summary: Summary, at: int) -> bool:
-    """A group of columns shows one cell, whatever it holds."""
+    """Never true of a group of columns, whose one shown cell says nothing of its values."""
     return summary.names[at] in summary.columns and Column("", summary.cells[:, at]).distinct == 1
 
 

@@ -83,7 +83,8 @@ def file_of_row(calls: list[Explained], top: int | None, kind: str) -> tuple[byt
         warnings.simplefilter("always")
         content = figure([picture], explanations.basis(each)).encoded(kind)
     lacking = any("Glyph" in str(warning.message) for warning in caught)
-    return content, ["some characters show as boxes, as no installed font has them"] * lacking
+    note = "some characters show as boxes, as no installed font has them"
+    return content, [note] if lacking else []
 
 
 def figure(pictures: list[Picture], ending: str) -> Plot:

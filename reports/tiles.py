@@ -17,7 +17,7 @@ DOTS = {1: "#111111", -1: "#ffffff"}
 _SQUARE = np.array([(-0.5, -0.5), (0.5, -0.5), (0.5, 0.5), (-0.5, 0.5)])
 
 
-def draw_tiles(figure: Figure) -> Axes:
+def draw_tiles(figure: Figure) -> Canvas:
     """All on one pair of axes, which is many times quicker than a pair for each tile."""
     tiles = {(str(record["row"]), str(record["column"])): record for record in figure.records}
     rows, columns = (list(dict.fromkeys(key[part] for key in tiles)) for part in (0, 1))
@@ -47,7 +47,7 @@ def draw_tiles(figure: Figure) -> Axes:
     _draw_squares(axes, squares)
     axes.set(xlim=(-0.8, size[0] - 0.8), ylim=(size[1] - 4.2, -4.2), aspect="equal")
     axes.axis("off")
-    return axes
+    return canvas
 
 
 def _squares(record: dict[str, Any], corner: np.ndarray) -> list[dict[str, Any]]:
@@ -70,21 +70,11 @@ def _draw_squares(axes: Axes, squares: list[dict[str, Any]]) -> None:
     shades = [square["shade"] for square in squares]
     axes.add_collection(PolyCollection(corners, facecolors=shades, edgecolors="#cccccc", lw=0.4))
 
-    def circles(chosen: list[dict[str, Any]], **look: Any) -> None:
-        axes.plot(*np.array([s["at"] for s in chosen]).reshape(-1, 2).T, "o", **look)
+    def circles(places: list[np.ndarray], **look: Any) -> None:
+        axes.plot(*np.reshape(places, (-1, 2)).T, "o", **look)
 
     for side, colour in DOTS.items():
-        circles(
-            [square for square in squares if square["dot"] == side],
-            ms=5.5,
-            mfc=colour,
-            mec="#111111",
-            mew=0.6,
-        )
-    circles(
-        [square for square in squares if square["ring"]],
-        ms=10.5,
-        mfc="none",
-        mec="#ffd400",
-        mew=1.6,
-    )
+        dotted = [square["at"] for square in squares if square["dot"] == side]
+        circles(dotted, ms=5.5, mfc=colour, mec="#111111", mew=0.6)
+    ringed = [square["at"] for square in squares if square["ring"]]
+    circles(ringed, ms=10.5, mfc="none", mec="#ffd400", mew=1.6)

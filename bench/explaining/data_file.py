@@ -126,10 +126,10 @@ def every_row(
         known = stack.enter_context(_checked(data, engine, pieces.most_rows(trial), quiet))
         size = pieces.size_for(engine, trial, data.total)
         waiting = (replace(piece, known=known(len(piece))) for piece in data.pieces(size))
-        opened: list[Pool] = []
+        started: list[Pool] = []
 
         def model_rows() -> int:
-            return ALL_ROWS.rows + sum(pool.model_rows() for pool in opened)
+            return ALL_ROWS.rows + sum(pool.model_rows() for pool in started)
 
         bar = progress(trial.method, data.total, quiet=quiet, rows=model_rows)
         advance = stack.enter_context(bar)
@@ -145,8 +145,8 @@ def every_row(
         wanted = seconds_left > (WORTH_WORKERS if jobs is None else 0)
         if wanted and (build := _for_workers(engine, trial, cores(jobs))):
             count = cores(jobs or default_jobs(1))
-            opened.append(stack.enter_context(closing(pools.open_pool(count))))
-            rest = pieces.lines_from_workers(opened[0], build, waiting, layout, ahead=2 * count)
+            started.append(stack.enter_context(closing(pools.open_pool(count))))
+            rest = pieces.lines_from_workers(started[0], build, waiting, layout, ahead=2 * count)
         else:
             rest = (pieces.lines_of(engine, piece, layout) for piece in waiting)
         for done in rest:
@@ -179,7 +179,7 @@ def _checked(
 ) -> Iterator[Callable[[int], Known]]:
     """Pass every row through the model first, so that a bad cell costs no work.
 
-    Yields what gives the targets and the outputs of the next so many rows, from a temporary file.
+    Yields a function of a count: the next rows' targets and outputs, kept in a temporary file.
     """
     target = data.subject.options.target
     with TemporaryFile() as file:

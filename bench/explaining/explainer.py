@@ -36,7 +36,8 @@ class Explainer:
     model: whatever `--model` takes, or a module, an estimator or a function. It is left untouched.
     background: rows that stand for the data, such as the training set.
     method: a spec, such as "ig[steps=16]". By default the first that suits the model of treeshap,
-        deeplift-complete and shapley-gp, and for a language model's answers attention-gates.
+        linearshap, deeplift-complete, shapley-surrogate and shapley-gp, or for a language model's
+        answers attention-gates.
     options: those of `run` for a model of your own, such as `baseline`, `groups` or `tokenizer`.
     """
 

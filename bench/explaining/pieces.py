@@ -29,7 +29,7 @@ from .explanation import Explanation
 from .reasons import Layout
 
 PIECE_BATCHES = 32  # about so many passes of the model make a piece
-LEAST_PIECES = 64  # where each still fills a batch, so that every worker has some
+LEAST_PIECES = 64  # so that every worker gets some, as long as each still fills a batch
 PIECE_NUMBERS = 2**21
 PRICED_ROWS = 1000
 

@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from bench.errors import UsageError, unknown
 
 Sign = Literal["positive", "negative"]
-SIGNS = ("positive", "negative")
 SURE = 2.0  # standard errors
 _VALUES_AT_ONCE = 2**18
 
@@ -42,8 +41,8 @@ class Layout:
 def check(top: Any, sign: Any) -> None:
     if isinstance(top, bool) or not isinstance(top, Integral) or int(top) < 1:
         raise UsageError(f"top must be a whole number, at least 1, not {top!r}")
-    if sign is not None and sign not in SIGNS:
-        raise unknown("sign", str(sign), SIGNS)
+    if sign is not None and sign not in get_args(Sign):
+        raise unknown("sign", str(sign), get_args(Sign))
 
 
 def largest(values: np.ndarray, errors: np.ndarray, top: int, sign: Sign | None) -> Reasons:
@@ -86,17 +85,16 @@ def _sure(sizes: np.ndarray, errors: np.ndarray, order: np.ndarray) -> np.ndarra
 def cells_of(table: Any, found: Reasons, *, as_text: bool) -> Any:
     """(lines,): each reason's own cell in `table`, an array or a DataFrame of (rows, features).
 
-    as_text: for a file, whose column has one type.
+    as_text: turn each of a DataFrame's columns into text while its type is still known.
     """
     if isinstance(table, np.ndarray):
-        cells = table[found.rows, found.features]
-        return texts(cells) if as_text else cells
+        return table[found.rows, found.features]
     import pandas as pd
 
     by_feature = found.features.argsort(kind="stable")
     features, starts = np.unique(found.features[by_feature], return_index=True)
     if not len(features):
-        return texts(np.empty(0, object)) if as_text else np.empty(0, object)
+        return np.empty(0, object)
     one_type = table.dtypes.nunique() == 1
     parts = []
     for feature, lines in zip(features, np.split(by_feature, starts[1:]), strict=True):

@@ -32,7 +32,7 @@ MODEL_ROWS, LEAST_ROWS, MOST_ROWS = 10**6, 200, 10_000
 PAIR_MODEL_ROWS, LEAST_PAIR_ROWS, MOST_PAIR_ROWS = 2 * 10**6, 100, 1000
 # Features that are paired, on trees and on other models. The less important ones count as one.
 MOST_PAIRED, MOST_ESTIMATED = 30, 12
-FIRST_SWAPS = 128  # rows, which clear most features of being unused
+FIRST_SWAPS = 128  # rows that are tried first, which is enough to see most features move
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,7 @@ def between_methods(board: Board) -> Agreement | None:
         return None
     shares = {}
     for method in [*leaders, *([board.control] if board.control else [])]:
-        found = {other: _overlap(board, method, board, other) for other in leaders}
+        found = {other: board.source.agreement(method, other) for other in leaders}
         shares[method] = {k: v for k, v in found.items() if v is not None and k != method}
     return Agreement(board.task, _top_size([board], leaders), leaders, shares)
 
@@ -45,13 +45,13 @@ def between_references(boards: list[Board]) -> list[Agreement]:
     tables = []
     for family in families(boards):
         pairs = {
-            f"{baseline_of(one)} and {baseline_of(other)}": (one, other)
+            f"{baseline_of(one)} and {baseline_of(other)}": (one.source, other.source)
             for one, other in combinations(family, 2)
             if baseline_of(one) != baseline_of(other) and _same_rows(one, other)
         }
         shares = {}
         for method in family[0].methods:
-            found = {name: _overlap(a, method, b, method) for name, (a, b) in pairs.items()}
+            found = {name: a.agreement(method, method, b) for name, (a, b) in pairs.items()}
             if known := {name: share for name, share in found.items() if share is not None}:
                 shares[method] = known
         if shares:
@@ -85,10 +85,6 @@ def _same_rows(one: Board, other: Board) -> bool:
     """Merged runs may hold another model, or other rows, under the same name."""
     mine, theirs = one.source.prepared, other.source.prepared
     return all(same_cases(mine[seed].probe, theirs[seed].probe) for seed in mine.keys() & theirs)
-
-
-def _overlap(one: Board, method: str, other: Board, other_method: str) -> float | None:
-    return one.source.agreement(method, other_method, other.source)
 
 
 def _top_size(boards: list[Board], methods: list[str]) -> int:

@@ -206,13 +206,13 @@ def _scores(before: Board, after: Board, methods: list[str], notes: list[str]) -
             notes.append(f"{after.task}: {new.label} is on two scales, so it is not compared.")
         elif new.label not in TIMES or before.machines == after.machines:
             columns.append((old, new))
-    combined = any(new.is_faithfulness for _, new in columns)
+    has_faithfulness = any(new.is_faithfulness for _, new in columns)
     scores = []
     for method in methods:
         for old, new in columns:
             if method in old.entries and method in new.entries:
-                stood_for = changed and combined and _is_area(new)
-                judged = new.role != "cost" and not stood_for
+                left_to_faithfulness = changed and has_faithfulness and _is_area(new)
+                judged = new.role != "cost" and not left_to_faithfulness
                 scores.append(_Score(before, after, method, old, new, judged, changed))
     return scores
 
@@ -231,7 +231,7 @@ def _change(score: _Score, tests: int, tolerance: float) -> Change:
     was = _by_unit(score.before, score.old, score.method)
     now = _by_unit(score.after, score.new, score.method)
     common = sorted(was.keys() & now.keys())
-    # A unit is a row in rounds, and a block of rows where they are named, under the same names.
+    # Units of the same name are single rows in rounds, and blocks of rows under --rows.
     alike = score.before.source.in_rounds == score.after.source.in_rounds
     paired = alike and len(common) == min(len(was), len(now))
     old = np.array([was[unit] for unit in (common if paired else was)])

@@ -18,7 +18,7 @@ from .verdict import Costs, Verdict, decide, ties
 TIMES = ("cpu_seconds", "wall_seconds")
 ACCURACIES = ("local_accuracy", "local_accuracy_max")
 _PREFERRED = ("decides", "quality", "informs")  # roles, where no composite can decide
-# Rounding, as a share of the score of all zeros. Most errors are squares; these two are not.
+# Rounding, as a share of the score of all zeros. Most errors are squares; ACCURACIES are not.
 ERROR_ROUNDING, ACCURACY_ROUNDING = 1e-9, 1e-4
 
 

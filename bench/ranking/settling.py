@@ -47,7 +47,7 @@ def advice(task: TaskResults, column: Column, unknown: list[str], margin: float)
 def _more_seeds(task: TaskResults, methods: list[str], factor: float, units: int) -> Advice:
     """For any task but a user's model. Seeds that repeat the same rows would add no unit.
 
-    A few units say little about the spread, so from those it only goes on to enough.
+    A few units say little about the spread, so then it asks only for ENOUGH_ROWS of them.
     """
     records = [*task.prepared.values(), *(cell for name in methods for cell in task.finished(name))]
     seconds = sum(record.seconds for record in records)

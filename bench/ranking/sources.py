@@ -20,7 +20,7 @@ from bench.storage.rounds import Ledger
 
 from .stats import Design
 
-SENSELESS = 2 / 3
+SENSELESS = 2 / 3  # of the rows: a reference with a higher output than so many makes no sense
 Unit = tuple[int, str]  # the seed, and the unit's name
 Tops = list[list[int]]  # each row's top features
 
@@ -137,7 +137,7 @@ class TaskResults:
         return any(metric in record.overall for record in self.prepared.values())
 
     def rows_by_unit(self, method: str) -> dict[Unit, int]:
-        """How many rows the method was scored on. Empty in a run of format 1."""
+        """By unit, how many rows the method was scored on. Empty in a run of format 1."""
         rows: dict[Unit, int] = defaultdict(int)
         for cell in self.finished(method):
             cases = self.prepared[cell.seed].cases if cell.seed in self.prepared else {}
@@ -146,7 +146,7 @@ class TaskResults:
         return dict(rows)
 
     def rows(self, method: str) -> int:
-        """The same in all. Seeds that repeat the same rows add none."""
+        """How many rows the method was scored on. Seeds that repeat the same rows add none."""
         by_seed: dict[int, int] = defaultdict(int)
         for (seed, _), count in self.rows_by_unit(method).items():
             by_seed[seed] += count

@@ -39,10 +39,13 @@ class Costs:
     rows: str = "1,000 rows"
     model_rows: Mapping[str, float] = field(default_factory=dict)
 
+    def amount(self, method: str) -> str:
+        """To two digits, and without an exponent."""
+        return format(Decimal(f"{self.amounts[method]:.2g}"), ",f")
+
     def of(self, method: str) -> str:
         """As in "0.35 s"."""
-        two_digits = Decimal(f"{self.amounts[method]:.2g}")
-        return f"{two_digits:,f} {self.unit}"
+        return f"{self.amount(method)} {self.unit}"
 
     def cheapest(self, methods: list[str]) -> str:
         return min(methods, key=lambda name: (self.model_rows.get(name, 0.0), name))
@@ -339,10 +342,11 @@ class _Evidence:
             yield f"{second.ranked[0]} leads {under}, but is not shown to beat the pick there."
 
     def _saves(self, method: str) -> bool:
-        """On a user's model by model rows, so that the same work gives the same offer."""
+        """Whether it costs far less. On a user's model that goes by model rows, not by time."""
         price = self.costs.model_rows if self.task.info.rows else self.costs.amounts
-        is_priced = all(name in self.costs.amounts for name in (method, self.best))
-        return is_priced and 0 < price[self.best] >= SAVING * price[method]
+        if method not in self.costs.amounts or self.best not in self.costs.amounts:
+            return False
+        return price[self.best] > 0 and SAVING * price[method] <= price[self.best]
 
     def loses_little(self, method: str, *, shown: bool) -> bool:
         """shown: over the whole interval of its loss, and not just on average."""
@@ -354,9 +358,9 @@ class _Evidence:
         return -column.sign * gap.mean + (gap.half if shown else 0.0) <= allowed
 
     def cheapest(self, methods: list[str]) -> str | None:
-        """The one to offer, of those of these methods that save much. They come best first."""
+        """The cheaper method to offer, if any of these saves much. `methods` are best first."""
         offers = [name for name in methods if self._saves(name)]
-        # Times would choose among these by the clock's noise. So: the best with few model rows.
+        # Times are noisy, so take the best of those whose model rows are near the fewest.
         work = {name: self.costs.model_rows.get(name, 0.0) for name in offers}
         return next((name for name in offers if work[name] <= SAVING * min(work.values())), None)
 

@@ -1,8 +1,5 @@
-import gc
 import sys
 
 from .cli import main
 
-status = main()
-gc.freeze()  # or leaving would spend half a second on collecting torch's objects
-sys.exit(status)
+sys.exit(main())

@@ -32,14 +32,17 @@ def set_up() -> None:
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """Imports make many objects and little garbage, so collecting only slows them, by a quarter."""
+    """For our own processes: keep the garbage collector away from what is imported in here.
+
+    Imports make many objects and little garbage. Collecting slows them by a quarter, and each later
+    full collection would visit them all, and copy their pages in a forked worker.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
-        gc.unfreeze()  # which leaves them in the oldest generation, where they are seldom visited
         if was_enabled:
             gc.enable()
 

@@ -13,6 +13,8 @@ from bench.cli import main
 
 FORMAT_1 = Path(__file__).parents[1] / "data" / "run-format-1"
 FORMAT_2 = FORMAT_1.with_name("run-format-2")  # with the model and the rows that it was run on
+FORMAT_3 = FORMAT_1.with_name("run-format-3")
+FORMAT_4 = FORMAT_1.with_name("run-format-4")  # in four rounds
 
 
 def test_a_run_of_format_1_opens_whole(tmp_path):
@@ -27,13 +29,13 @@ def test_a_run_of_format_1_opens_whole(tmp_path):
 
 
 def tables_in(folder):
-    """With one mark for a pick and a leader, which those formats did not tell apart."""
+    """With one mark for a pick and a leader, which formats 2 and 3 did not tell apart."""
     text = (folder / "leaderboard.md").read_text("utf-8").replace("○", "•")
     return [line for line in text.splitlines() if "|" in line]
 
 
-@pytest.mark.parametrize("stored", [FORMAT_2, FORMAT_2.with_name("run-format-3")])
-def test_a_run_of_format_2_or_3_opens_whole_with_its_scores_and_scale(tmp_path, stored):
+@pytest.mark.parametrize(("stored", "rows"), [(FORMAT_2, 24), (FORMAT_3, 24), (FORMAT_4, 28)])
+def test_a_run_of_a_later_format_opens_whole_with_its_scores_and_scale(tmp_path, stored, rows):
     folder = shutil.copytree(stored, tmp_path / "run")
     assert main(["report", str(folder)]) == 0
     for name in ("results.csv", "cells.csv", "facts.csv"):
@@ -41,13 +43,16 @@ def test_a_run_of_format_2_or_3_opens_whole_with_its_scores_and_scale(tmp_path, 
     assert tables_in(folder) == tables_in(stored)
     assert "rent" in (folder / "examples.html").read_text("utf-8")
     report = (folder / "report.html").read_text("utf-8")
-    assert "the yardstick 1: the scale that this run was stored on" in report
+    is_old_scale = "the yardstick 1: the scale that this run was stored on" in report
+    assert is_old_scale == (stored != FORMAT_4)
     assert "the reference is" in report and "dropped the columns" not in report
-    assert bench.load(folder).leaderboard().query("method == 'random'")["rows"].tolist() == [20, 24]
+    floor = bench.load(folder).leaderboard().query("method == 'random'")
+    assert floor["rows"].tolist() == [20, rows]
 
 
-def test_a_run_of_format_3_gives_its_explainer(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(FORMAT_2.with_name("run-format-3"), tmp_path / "run"))
+@pytest.mark.parametrize("stored", [FORMAT_3, FORMAT_4])
+def test_a_run_of_format_3_or_4_gives_its_explainer(tmp_path, monkeypatch, stored):
+    monkeypatch.chdir(shutil.copytree(stored, tmp_path / "run"))
     explanation = bench.load(".").explainer()(pd.read_csv("rows.csv")[:3])
     assert explanation.method == "shapley-surrogate"
     assert explanation.base_value[0] == pytest.approx(18.225)

@@ -36,7 +36,7 @@ from .export import exported
 from .measure import Timing, measure, warm_up
 from .prepare import PreparedCase, PreparedTask, prepare
 from .rows import describe_cases
-from .scoring import AttributedCase, Scores, on_players, references_of
+from .scoring import AttributedCase, Scores, references_of, scored_values
 from .yardsticks import add_yardsticks
 
 KEPT_BYTES = 256e6  # of prepared tasks in a worker, beyond the one in use
@@ -296,8 +296,7 @@ def _answer(
     def again(problem: Problem) -> Tensor:
         problem = _on_own_reference(problem, case.problem)
         found = attribute(method, replace(problem, model=isolate(problem.model)), seed=seed)
-        is_masked = case.players_only and not found.on_population
-        return on_players(found.values, problem) if is_masked else found.values
+        return scored_values(found, problem, case.players_only)
 
     return AttributedCase(prepared, attribution, method.entry.returns, again, cost)
 

@@ -17,7 +17,7 @@ from bench.core.calling import require
 from bench.core.declarations import Returns
 from bench.core.evaluation import Cost, Evaluation, Shared
 from bench.core.problem import Attribution, Problem
-from bench.core.seeding import seeded, stream
+from bench.core.seeding import reseed, seeded, stream
 from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import FAITHFULNESS, Bound, Metric
 from bench.storage.records import CellRecord, Value
@@ -34,9 +34,12 @@ def references_of(metric: Metric) -> list[str]:
     return [need for need in metric.needs if need not in (*_OF_MODEL, "contributions", "second")]
 
 
-def on_players(values: Tensor, problem: Problem) -> Tensor:
-    """Attributions, with zeros for the features that equal their reference."""
-    return values * coalitions.players(problem).view_as(values)
+def scored_values(found: Attribution, problem: Problem, players_only: bool) -> Tensor:
+    """With `players_only`, zeros for the features that equal their reference."""
+    # A feature that equals the reference's rows may still differ from the population's.
+    if not players_only or found.on_population:
+        return found.values
+    return found.values * coalitions.players(problem).view_as(found.values)
 
 
 @dataclass
@@ -51,10 +54,8 @@ class AttributedCase:
 
     @cached_property
     def values(self) -> Tensor:
-        case, values = self.prepared.case, self.attribution.values
-        # A feature that equals the reference's rows may still differ from the population's.
-        is_masked = case.players_only and not self.attribution.on_population
-        return on_players(values, case.problem) if is_masked else values
+        case = self.prepared.case
+        return scored_values(self.attribution, case.problem, case.players_only)
 
     @classmethod
     def by_no_method(cls, prepared: PreparedCase, values: Tensor) -> "AttributedCase":
@@ -104,6 +105,7 @@ class Scores:
     _curves: dict[str, list[Tensor]] = field(default_factory=lambda: defaultdict(list))
     _holes: set[tuple[str, str]] = field(default_factory=set)
 
+    @seeded(0)  # each metric seeds the global states for itself
     def add(self, answer: AttributedCase) -> None:
         prepared = answer.prepared
         whole = answer.evaluation(stream("shared", *self.randomness, prepared.case.name))
@@ -144,12 +146,12 @@ class Scores:
             whole = whole.take(torch.tensor([row for row, _ in chosen], device=device))
             units = {unit: torch.tensor([at], device=device) for at, (_, unit) in enumerate(chosen)}
         seed = stream("metric", entry.name, *self.randomness, prepared.case.name)
-        with seeded(seed):
-            if not entry.per_row:
-                for unit, rows in units.items():
-                    yield unit, judging.of_unit(metric, whole.take(rows), seed)
-                return
-            values, curves = judging.of_rows(metric, whole, seed)
+        reseed(seed)
+        if not entry.per_row:
+            for unit, rows in units.items():
+                yield unit, judging.of_unit(metric, whole.take(rows), seed)
+            return
+        values, curves = judging.of_rows(metric, whole, seed)
         self._curves[metric.label] += curves
         if not is_cut:
             self.by_row[prepared.case.name][metric.label] = values

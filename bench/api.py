@@ -180,7 +180,8 @@ def resume(
     execution = Execution(jobs, timeout, memory, scheduler, quiet)
     before = store.read_manifest(Path(folder))
     request = Request.model_validate(before.request)
-    if limit := {name: value for name in LIMITS if (value := own.pop(name, None)) is not None}:
+    own = asking.plain(own)
+    if limit := {name: own.pop(name) for name in LIMITS if name in own}:
         Options.of(limit)
         if request.own is None or "rows" in request.own:
             raise UsageError(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from bench import terminal
@@ -54,6 +55,17 @@ def grids(asked: Grid, suite: str | Path | None, *, own: bool) -> list[Grid]:
     return found
 
 
+def plain(own: dict[str, Any]) -> dict[str, Any]:
+    """The arguments that were given, with paths as text and NumPy's numbers as Python's."""
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, np.number):
+            return value.item()
+        return str(value) if isinstance(value, Path) else value
+
+    return {name: converted(value) for name, value in own.items() if value is not None}
+
+
 def split_own(
     own: dict[str, Any], others: Sequence[str] = ()
 ) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -61,8 +73,7 @@ def split_own(
 
     `others` are the caller's own arguments, to suggest for a misspelt one.
     """
-    given = {k: str(v) if isinstance(v, Path) else v for k, v in own.items() if v is not None}
-    if given:
+    if given := plain(own):
         Options.of({k: v for k, v in given.items() if k not in ("model", "data")}, others)
         if missing := {"model", "data"} - set(given):
             raise UsageError(f"--{next(iter(given))} needs --{' and --'.join(sorted(missing))}")

@@ -102,6 +102,12 @@ def test_passes_are_kept_and_used_whatever_the_machine(run, scores, limit):
     assert (scores(slowly), ledger_of(slowly).rounds) == (scores(quick), ledger_of(quick).rounds)
 
 
+def test_a_limit_may_be_one_of_numpys_numbers(run):
+    results = run(RIVALS, passes=np.int64(1000))
+    assert 500 < ledger_of(results).passes <= 1000
+    assert 1000 < ledger_of(resume(results, passes=np.int64(2000))).passes <= 2000
+
+
 def test_workers_give_the_same_rounds(run, scores):
     options = {"methods": f"{RIVALS},rough[noise=9,cost=40]", "passes": 6000, "seeds": 2}
     here, there = run(**options), run(**options, jobs=2)

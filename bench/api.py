@@ -240,6 +240,8 @@ def _carry_out(
                     from .running.rounds import Rounds  # it needs pandas, as a user's model does
 
                     rounds = Rounds(Account(made, request, folder, workers, how.since))
+                    if made.own.asked is not None and not how.quiet:
+                        print(rounds.account.forecast(made.own.asked), file=sys.stderr, flush=True)
                 execute(made, request, folder, pool, rounds, timeout=how.timeout, quiet=how.quiet)
                 results = load(folder)
                 results.write(folder)

@@ -50,7 +50,7 @@ class Account:
             self.limit = options.get("passes") or options.get("time") or DEFAULT_SECONDS
             self.timing = "counted" if self.in_passes else "set up"
         self.workers = 1 if self.in_passes else max(1, workers)  # they share time, not passes
-        metrics = [plan.metrics[label] for label in plan.scored[self.tasks[0]]]
+        self.metrics = metrics = [plan.metrics[label] for label in plan.scored[self.tasks[0]]]
         self.prices = {
             task: Prices(problem, self.methods, metrics, own.pass_seconds, in_passes=self.in_passes)
             for task, problem in zip(self.tasks, own.problems, strict=True)
@@ -147,6 +147,22 @@ class Account:
         return ROUNDS_SHARE * self.limit - self.seconds
 
     # What more would cost.
+
+    def forecast(self, asked: int) -> str:
+        """What bounds the calls of a function that was `asked` for so many scores at set-up."""
+        if not self.counts.in_rounds:
+            more = (
+                f"as many more as every method needs on {self.counts.most:,} rows; "
+                "to cap them, give --passes in place of --rows"
+            )
+        elif not self.in_passes:
+            more = f"as many more as fit in {self.limit:g} s; to cap them, give --passes"
+        else:
+            more = f"at most {max(0, self.left):,} more"
+            # These are booked as the first rows predict, and longer texts may follow.
+            if known := [metric.label for metric in self.metrics if metric.entry.reference]:
+                more += f", besides those for the reference of {' and '.join(known)}"
+        return f"The function gave {asked:,} scores at set-up. The run will ask it for {more}."
 
     def costs(self, entries: Iterable[Entry], new: Round | None = None) -> dict[Entry, float]:
         """Of one seed of each entry, and of the judge's job in each round that still lacks it.

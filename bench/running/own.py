@@ -34,6 +34,7 @@ class Own:
     problems: of each task's first rows, for which methods and metrics declare their passes.
     pass_seconds: what a pass took at set-up. It sizes the first round alone.
     travels: the model may go to worker processes.
+    asked: for a function whose calls may be paid for, how many scores it gave at set-up.
     """
 
     tasks: list[Bound[Task]]
@@ -41,6 +42,7 @@ class Own:
     problems: list[Problem]
     pass_seconds: float
     travels: bool
+    asked: int | None
 
 
 def study(request: Request, objects: dict[str, Any], *, frozen: bool = False) -> Study:
@@ -95,6 +97,7 @@ def _set_up(request: Request, found: Study, choose_methods: bool, workers: bool)
         problems,
         min(found.pass_seconds),
         subject.travels,
+        None if subject.asked is None else len(subject.asked.known),
     )
 
 

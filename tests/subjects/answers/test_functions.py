@@ -1,6 +1,7 @@
 """Served and paid models, as functions of rows or of texts."""
 
 import re
+import sys
 import warnings
 from pathlib import Path
 
@@ -98,3 +99,58 @@ def test_a_run_asks_a_function_nothing_twice_and_no_more_than_its_passes(tmp_pat
     results = bench.run(model=served, data=EXAMPLE, passes=500, quiet=True, out=tmp_path)
     assert results.failed == 0 and "perturbation" in set(results.cells.method)
     assert 100 < len(set(served.paid)) == len(served.paid) <= 500
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """A function of texts, and each line that a run says of it, with the scores paid by then."""
+    served, lines = Served(), []
+
+    def write(text):
+        if text.startswith("The function"):
+            lines.append((text, len(served.paid)))
+
+    monkeypatch.setattr(sys.stderr, "write", write)
+    return served, lines
+
+
+@pytest.mark.parametrize("kind", ["rows", "texts"])
+def test_a_run_and_its_resumption_say_first_the_most_that_they_ask(kind, said, tmp_path):
+    served, lines = said
+    texts = [" ".join(f"w{row}x{at}" for at in range(3 + row)) for row in range(40)]
+    own = {"model": served, "data": EXAMPLE if kind == "rows" else texts}
+    for begin in (
+        lambda: bench.run(passes=400, out=tmp_path, **own),
+        lambda: bench.resume(tmp_path, passes=3000, **own),
+    ):
+        served.paid.clear()
+        assert begin().failed == 0
+        text, before = lines.pop()
+        pattern = (
+            r"The function gave (\d+) scores at set-up. The run will ask it for at most (.+) more."
+        )
+        checks, most = re.fullmatch(pattern, text).groups()
+        assert int(checks) == before < len(served.paid) <= before + int(most.replace(",", ""))
+    assert 2600 <= int(most.replace(",", "")) < 3000
+
+
+@pytest.mark.parametrize(
+    ("options", "bound"),
+    [
+        ({"time": 30}, "as many more as fit in 30 s; to cap them, give --passes."),
+        (
+            {"rows": 3, "passes": 5},
+            "needs on 3 rows; to cap them, give --passes in place of --rows.",
+        ),
+        (
+            {"passes": 99, "metrics": "shapley_error"},
+            "besides those for the reference of shapley_error.",
+        ),
+    ],
+)
+def test_a_run_says_so_where_passes_do_not_cap_a_functions_scores(options, bound, said, tmp_path):
+    served, lines = said
+    texts = ["so good", "so bad", "not bad"]
+    bench.run(methods="perturbation", model=served, data=texts, out=tmp_path, **options)
+    ((text, before),) = lines
+    assert text.endswith(bound) and before < len(served.paid)

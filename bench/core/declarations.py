@@ -1,4 +1,4 @@
-"""What a method or metric declares. Apart from the rest, since registering needs no torch."""
+"""What a method or metric declares. It imports no torch, so that registering needs none."""
 
 from typing import Literal
 

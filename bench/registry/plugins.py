@@ -187,7 +187,7 @@ def neighbours(root: Path) -> list[ModuleType]:
     found = []
     for name, module in list(sys.modules.items()):
         file = vars(module).get("__file__") if isinstance(module, ModuleType) else None
-        if not file or not file.startswith(str(root)) or name.partition(".")[0] == "bench":
+        if not file or not file.startswith(str(root)) or sources.top(name) == "bench":
             continue
         home = root.joinpath(*name.split("."))
         if Path(file) in (home.with_suffix(".py"), home / "__init__.py"):

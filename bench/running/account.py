@@ -95,7 +95,7 @@ class Account:
         self.save()
 
     def _may_give_up_shapley(self, entry: Entry) -> bool:
-        """They decide nothing, and estimating them can take far more time than their passes do."""
+        """Shapley values decide nothing, and can take far more time than their passes do."""
         task, method, at = entry
         is_estimated = self.prices[task].shapley_passes(self.ledger.rounds[at]) > 0
         return method == JUDGE and is_estimated and not (self.in_passes or self.named_metrics)
@@ -126,7 +126,7 @@ class Account:
         return [seed for seed in self.seeds if seed not in self._seeds_done[entry]]
 
     def missing_rounds(self, entrant: Entrant) -> list[Entry]:
-        """Those that have begun, and that it has not run."""
+        """The rounds that have begun, and that the entrant has not run."""
         entries = [(*entrant, at) for at in range(len(self.ledger.rounds))]
         return [entry for entry in entries if self.missing_seeds(entry)]
 

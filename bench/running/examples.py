@@ -52,7 +52,7 @@ def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
         values = answer.values[positions].flatten(1).double().numpy(force=True)
 
     by_metric = scores.by_row.get(case.name, {})
-    metric = _judge([one for one in scores.metrics if one.label in by_metric])
+    metric = _ordering_metric([one for one in scores.metrics if one.label in by_metric])
     judged = by_metric[metric.label][positions].nan_to_num().tolist() if metric else []
     order = list(range(len(positions)))
     if metric:
@@ -76,7 +76,7 @@ def _examples(answer: AttributedCase, scores: Scores) -> Examples | None:
     return Examples(about, values)
 
 
-def _judge(metrics: list[Bound[Metric]]) -> Bound[Metric] | None:
+def _ordering_metric(metrics: list[Bound[Metric]]) -> Bound[Metric] | None:
     """Faithfulness if it is there, since other scores also follow the size of a row's output."""
 
     def preference(metric: Bound[Metric]) -> tuple[bool, int]:

@@ -131,7 +131,7 @@ def _resolve(grid: Grid) -> tuple[list[Bound[Task]], list[Bound[Method]], list[B
 
 
 def _methods_of(task: Task, named: list[Bound[Method]]) -> list[Bound[Method]]:
-    """Those named, or else the task's defaults and all plugins; and always the control."""
+    """The methods named, or else the task's defaults and all plugins; and always the control."""
     known = METHODS.all().values()
     defaults = resolve(METHODS, task.methods) or [Bound(m) for m in known if m.default]
     methods = named or [*defaults, *(Bound(m) for m in known if not m.builtin)]

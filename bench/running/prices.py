@@ -63,7 +63,7 @@ class Prices:
             self._at_least.pop(method, None)
 
     def double(self, method: str, per_row: float) -> None:
-        """It was stopped after taking so much, and would have taken more."""
+        """Raise the price of a method that was stopped at its limit, having taken `per_row`."""
         self._at_least[method] = 2 * max(per_row, self.of(method).row)
 
     @property

@@ -88,7 +88,7 @@ class Rounds:
         return []
 
     def _first_missed(self, entrants: list[Entrant]) -> list[Entry]:
-        """The earliest round of each that lacks any."""
+        """Each entrant's earliest missed round."""
         return [entry for one in entrants for entry in self.account.missing_rounds(one)[:1]]
 
     # Who goes on.

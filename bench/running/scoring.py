@@ -22,7 +22,7 @@ from bench.errors import Skip, UsageError, describe
 from bench.registry.entries import FAITHFULNESS, Bound, Metric
 from bench.storage.records import CellRecord, Value
 
-from . import judging
+from . import metric_calls
 from .prepare import PreparedCase
 from .rows import top_features, zero_rows
 
@@ -149,9 +149,9 @@ class Scores:
         reseed(seed)
         if not entry.per_row:
             for unit, rows in units.items():
-                yield unit, judging.of_unit(metric, whole.take(rows), seed)
+                yield unit, metric_calls.of_unit(metric, whole.take(rows), seed)
             return
-        values, curves = judging.of_rows(metric, whole, seed)
+        values, curves = metric_calls.of_rows(metric, whole, seed)
         self._curves[metric.label] += curves
         if not is_cut:
             self.by_row[prepared.case.name][metric.label] = values

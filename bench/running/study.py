@@ -78,7 +78,7 @@ class Study:
 
     @property
     def most_rows(self) -> int:
-        """How many rows to explain where the limit allows, and the verdict stays open."""
+        """The most rows that a run explains, if its limit allows and its verdict stays open."""
         subject, sample = self.first, self.first.recipe.sample
         usual = min(subject.compared_rows, _default_rows(_width(sample)))
         return min(subject.options.rows or usual, sample.total)
@@ -88,9 +88,9 @@ class Study:
         """How many of them go through the model before the run starts."""
         return min(self.first.options.rows or self.first.checked_rows, self.most_rows)
 
-    def unaimed(self, count: int, label: str | None = None) -> Case:
+    def unaimed(self, count: int, label: str) -> Case:
         """The case of the sample's first rows, for the first output, without a pass over them."""
-        subject = self.first if label is None else self.subjects[label]
+        subject = self.subjects[label]
         case = subject.case(*_first(subject.recipe.sample, count)[:2])
         first = torch.zeros(count, dtype=torch.long, device=case.problem.inputs.device)
         return replace(case, targets=None if subject.outputs.count == 1 else first)
@@ -271,7 +271,7 @@ def _second(subject: Subject, rows: Any) -> Subject | None:
 
 
 def _first(sample: Sample, count: int, start: int = 0) -> tuple[Any, Tensor, Tensor]:
-    """The sample's first rows in the data's order, their positions there, and their places here."""
+    """The sample's first rows in the data's order, and their indices in the data and the sample."""
     positions, order = sample.positions[start:count].sort()
     return take(sample.rows, start + order), positions, start + order
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import safetensors.torch
 from filelock import FileLock, Timeout
@@ -20,14 +20,13 @@ from bench.errors import UsageError
 
 from . import files
 from .records import FORMAT, CellRecord, Manifest, Record, StoredFigure, TaskRecord
-from .rounds import Ledger, joined
+from .rounds import Ledger, R, joined
 
 MANIFEST = "run.json"
 LEDGER = "rounds.json"
 PAGES = ("report.html", "examples.html")
 REPORTS = ("results.csv", "cells.csv", "facts.csv", "leaderboard.md", *PAGES)
 OUTPUTS = (MANIFEST, *REPORTS, "cells")
-R = TypeVar("R", bound=Record)
 # Up to format 3, the notes that quote no data were known by how they begin.
 _SHAREABLE_OPENINGS = (
     *("explains ", "the reference is ", "the output averages ", "related columns can "),

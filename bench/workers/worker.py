@@ -17,8 +17,10 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO, NoReturn
 
@@ -100,8 +102,7 @@ def serve_jobs() -> NoReturn:
         threading.Thread(target=_beat, args=(arrival, replies), daemon=True).start()
         replies.answer(lambda: plugins.install(arrival.plugins))
         while True:
-            job = pickle.load(jobs)
-            replies.answer(lambda job=job: _run(job))
+            replies.answer(partial(_run, pickle.load(jobs)))
     except (EOFError, BrokenPipeError, pickle.UnpicklingError):
         _leave(arrival)
     except BaseException:
@@ -144,7 +145,7 @@ class _Replies:
         pipe.write(GREETING)
         pipe.flush()
 
-    def answer(self, job: Any) -> None:
+    def answer(self, job: Callable[[], Any]) -> None:
         reply: tuple[str, bytes | str]
         try:
             reply = "value", cloudpickle.dumps(job())

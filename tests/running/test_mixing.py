@@ -123,7 +123,7 @@ def test_another_version_parts_the_methods_that_use_it(
     [
         ("bench.methods._captum.explainers", {"deeplift"}),
         ("bench.core.problem", {"deeplift", "random"}),
-        ("bench.running.judging", {"deeplift", "random"}),
+        ("bench.running.metric_calls", {"deeplift", "random"}),
         ("bench.running.progress", set()),
         ("bench.methods.lime", set()),
     ],

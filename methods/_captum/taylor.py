@@ -50,8 +50,8 @@ class TaylorRule(EpsilonRule):
             low, high = self.domain.bounds
             if rows.min() < low or rows.max() > high:
                 raise bench.Skip(
-                    f"its first layer is given values from {rows.min():.4g} to {rows.max():.4g}; "
-                    "set low and high to hold them"
+                    "set low and high to hold what its first layer is given: "
+                    f"values from {rows.min():.4g} to {rows.max():.4g}"
                 )
             return self._by_terms(layer, weight, rows - low, rows - high, relevance)
         # A model may also centre its inputs itself.

@@ -428,7 +428,7 @@ def test_deep_taylor_sees_inputs_that_the_model_centres_itself():
 
 
 @pytest.mark.parametrize(
-    ("options", "named"), [("low=0,high=1", "from 0 to 2; set low and high"), ("low=0", "both")]
+    ("options", "named"), [("low=0,high=1", "is given: values from 0 to 2"), ("low=0", "both")]
 )
 def test_deep_taylor_refuses_bounds_that_do_not_hold_the_inputs(options, named):
     with pytest.raises(bench.UsageError, match=named):

@@ -160,8 +160,8 @@ class Reading:
         """Raise Skip unless what the trees add up to is the model's own output."""
         if mismatch := self.mismatch(ours, real):
             raise Skip(
-                f"the trees of this {self.name} do not add up to its output "
-                f"(they give {mismatch}); use shapley-gp"
+                f"the trees of this {self.name} do not add up to its output: "
+                f"they give {mismatch}; use shapley-gp"
             )
 
     def mismatch(self, ours: np.ndarray, real: np.ndarray) -> str | None:

@@ -29,7 +29,7 @@ def tree_explainer(problem: Problem, paths: bool) -> Attribution:
         raise Skip(f"SHAP's TreeExplainer cannot explain this model: {describe(error)}") from None
     outputs = problem.outputs(problem.inputs).cpu().numpy()
     if mismatch := reading.mismatch(bases + by_column.sum(1), outputs):
-        raise Skip(f"SHAP's values add up to {mismatch}; leave out stock=true")
+        raise Skip(f"SHAP misses the output: its values add up to {mismatch}; drop stock=true")
 
     origins = reading.step_origins
     summed = torch.zeros_like(problem.inputs).index_add_(

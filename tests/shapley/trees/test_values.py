@@ -168,7 +168,7 @@ def test_stock_agrees(paths, forest, boosted, data, problem_of):
 
 def test_stock_values_that_do_not_add_up_are_refused(forest, data, problem_of, monkeypatch):
     monkeypatch.setattr(shap.TreeExplainer, "shap_values", lambda *_, **__: np.zeros((6, 5, 3)))
-    with pytest.raises(bench.Skip, match="SHAP's values add up to"):
+    with pytest.raises(bench.Skip, match="SHAP misses the output: its values add up to"):
         trees.explain(problem_of(forest, data.plain), stock=True)
 
 

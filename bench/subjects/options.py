@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
+from math import inf
 from numbers import Integral
 from typing import Any, Literal, Self
 
@@ -95,7 +96,9 @@ class Options:
             value = getattr(self, name)
             if value is not None and (not isinstance(value, Integral) or int(value) < least):
                 raise UsageError(f"{name} must be a whole number, at least {least}, not {value!r}")
-        if self.time is not None and not (isinstance(self.time, int | float) and self.time > 0):
+        if self.time is not None and not (
+            isinstance(self.time, int | float) and 0 < self.time < inf
+        ):
             raise UsageError(f"time must be a number of seconds above 0, not {self.time!r}")
         if self.time is not None and self.passes is not None:
             raise UsageError("give time or passes as the limit, not both")

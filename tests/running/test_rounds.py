@@ -356,3 +356,5 @@ def test_a_limit_that_ends_before_any_round_says_how_to_go_on(run):
     assert verdict.command.startswith("bench.resume(") and "passes=" in verdict.command
     with pytest.raises(bench.UsageError, match="time or passes"):
         run("rough", passes=5, time=5)
+    with pytest.raises(bench.UsageError, match="number of seconds above 0, not inf"):
+        run("rough", time=float("inf"))

@@ -29,9 +29,13 @@ Parse = Callable[[Any, str], Question]
 """A row and its name in messages -> its question."""
 
 
+def is_json_lines(data: Any) -> bool:
+    return is_path(data) and bool(_JSON_LINES.fullmatch(Path(data).name))
+
+
 def holds_questions(data: Any, options: Options) -> bool:
     """Whether the data is plainly questions. It reads only a file's first rows."""
-    if is_path(data) and _JSON_LINES.fullmatch(Path(data).name):
+    if is_json_lines(data):
         return True
     first = data[0] if isinstance(data, list | tuple) and data else data
     if isinstance(first, Mapping):

@@ -27,7 +27,7 @@ from . import attention
 from .network import MOST_NEW_TOKENS, LanguageModel, log_probabilities
 from .prompts import Prompts
 from .questions import KEYS, Question
-from .reading import holds_questions, open_questions
+from .reading import holds_questions, is_json_lines, open_questions
 from .scoring import WHOLE, Scorer
 
 _JUDGED_SOURCES = 3  # of a row, in the checks at set-up, which a long context would make slow
@@ -190,7 +190,7 @@ class AnsweringFunction(Answers):
         is_plain = not isinstance(model, nn.Module) and not calls.is_pipeline(model)
         if not is_plain or estimator_of(model) is not None or options.tokenizer is not None:
             return False
-        is_table = hasattr(data, "columns") or (is_path(data) and ".jsonl" not in str(data))
+        is_table = hasattr(data, "columns") or (is_path(data) and not is_json_lines(data))
         return not (is_table and options.by == "word") and holds_questions(data, options)
 
     def __init__(self, recipe: Recipe) -> None:

@@ -67,6 +67,13 @@ def test_nothing_is_asked_twice_and_the_calls_are_announced_first(kind, row):
     assert len(set(served.paid)) == len(served.paid) == count
 
 
+@pytest.mark.parametrize("name", ["rows.jsonl", "ROWS.JSONL", "rows.ndjson"])
+def test_a_file_of_json_lines_gives_rows_also_by_word(name, tmp_path):
+    (tmp_path / name).write_text('{"context": "a bb ccc", "question": "Which?"}')
+    one = bench.Explainer(Served(), by="word")(tmp_path / name)[0]
+    assert one.values == pytest.approx([1, 2, 3])
+
+
 def test_a_failed_call_is_tried_again_and_the_paid_ones_are_kept():
     served, text = Served(failing=[2, 3, *range(6, 10)]), " ".join(WORDS)
     explainer = bench.Explainer(served, batch=8)

@@ -46,6 +46,12 @@ def linear():
     return fitted(Ridge())
 
 
+def with_background():
+    model, rows = dense().model, torch.randn(2 * TARGETS, 10)
+    how = {"averaged": True, "population": rows[TARGETS:]}
+    return bench.Problem(model, rows[:TARGETS], background=rows[-16:], **how)
+
+
 def fitted(model):
     rows = np.random.randn(TARGETS, 10)
     table = adapt(model.fit(rows, rows @ np.random.randn(10, TARGETS)), rows)
@@ -65,7 +71,7 @@ WITHOUT_TARGETS = {"attention", "attention-gates", "contextcite"}  # for answers
 def test_200_targets_against_one(name, race):
     """On the first of the models that the method takes."""
     method, each = Bound(METHODS[name]), torch.arange(TARGETS)
-    for build in (dense, convolutional, attending, forest, linear):
+    for build in (dense, convolutional, attending, forest, linear, with_background):
         problem = problem_on(build)
         try:
             require(method.entry.needs, problem)

@@ -9,9 +9,11 @@ from torch.nn import functional
 
 import bench
 from bench.subjects.answers import scoring
+from bench.subjects.answers.attention import Context
 
-# These shares and the levels were tuned on SmolLM2, and an encoder-decoder's level on FLAN-T5.
-LOW, HARM = 0.15, 0.4
+# These were tuned on SmolLM2. A gate is never quite closed, so that its source still has a slope.
+OPEN, CLOSED, HARM = 0.7, 0.03, 0.5
+LONG = 0.9  # the share of a pass's tokens that are read only once, if its context is long
 
 
 @bench.method(
@@ -35,26 +37,35 @@ def attention(problem: bench.Problem) -> Tensor:
     "attention-gates", takes="features", passes=lambda *_, **__: 2, suits=scoring.has_gates
 )
 def attention_gates(
-    problem: bench.Problem, *, level: Annotated[float, Field(gt=0, le=1)] | None = None
+    problem: bench.Problem, *, level: Annotated[float, Field(gt=0, le=1)] = 0.3
 ) -> Tensor:
-    """The slope of the answer's log-probability in the attention that each source is given.
+    """What attention to each source adds to the answer's log-probability, with half of them hidden.
 
-    level: the share of its attention that every source has there; by default 0.3, and 0.1 for an
-        encoder-decoder. Slopes vanish where the model is sure, so those at a quarter are added.
+    level: the share of their attention to each other that the sources have while they are read.
     """
     values = torch.zeros_like(problem.inputs)
-    level = level or (0.1 if scoring.rows_of(problem)[0].network.prompts.apart else 0.3)
     for context, rows in scoring.contexts_of(problem, 2, level):
-        high, low = context.slopes([level, level / 4], list(rows.values()))
-        values[list(rows), : context.sources] = _as_deletions(high + LOW * low).to(values)
+        gates = torch.where(_halves(context), OPEN, CLOSED).to(values.device)
+        effects = context.effects(gates, list(rows.values()))
+        values[list(rows), : context.sources] = _as_deletions(effects).to(values)
     return values
 
 
-def _as_deletions(slopes: Tensor) -> Tensor:
-    """Slopes (rows, sources) overstate the harm that deleting a source would undo, in two ways.
+def _halves(context: Context) -> Tensor:
+    """(settings, sources): every other source, every other two and so on, and their opposites.
+
+    A second pair gains a little, and is taken where it is cheap beside reading the context.
+    """
+    pairs = 2 if context.known >= LONG * len(context.owners) else 1
+    halves = (torch.arange(context.sources) >> torch.arange(pairs)[:, None]) % 2 == 0
+    return torch.cat([halves, ~halves])
+
+
+def _as_deletions(effects: Tensor) -> Tensor:
+    """Effects (rows, sources) overstate the harm that deleting a source would undo, in two ways.
 
     Every source takes attention from the evidence, so the median one counts as harmless. The added
     zero keeps the sign of a lone source. And a rival harms mostly while the evidence is there.
     """
-    slopes = slopes - functional.pad(slopes, (0, 1)).quantile(0.5, 1, keepdim=True).clamp(max=0)
-    return slopes.where(slopes > 0, HARM * slopes)
+    effects = effects - functional.pad(effects, (0, 1)).quantile(0.5, 1, keepdim=True).clamp(max=0)
+    return effects.where(effects > 0, HARM * effects)

@@ -24,6 +24,8 @@ from .questions import Question
 
 _SOFTMAXES = (functional.softmax, torch.softmax, Tensor.softmax)
 _BLOCK = 1024  # tokens that are read at a time, since the gates take a number for each pair
+_HELD = 2**17  # pairs of a query and a key in one graph, over all its settings, for memory
+_LEAST_SHARE = 1e-4  # of a head's attention, below which rounding would be magnified
 _LEAK = 0.05  # the most of a source's effect that may pass its closed gate, in rough arithmetic
 
 
@@ -65,35 +67,83 @@ class Context:
         return replace(self, past=past)
 
     def gated(self, gates: Tensor) -> Tensor:
-        """(settings, answer's tokens): their log-probabilities under gates (settings, sources)."""
-        with _Attention(len(self.owners), partial(_shifts, gates, self.owners, 0)):
+        """(settings, answer's tokens): their log-probabilities under gates (settings, sources).
+
+        Its gradient is no slope, but the effect of opening a closed gate: see `_Weights`.
+        """
+        shifts = partial(_shifts, gates.detach(), self.owners, 0)
+
+        def weigh(scores: Tensor) -> Tensor:
+            return _Weights.apply(scores, gates, self.owners)
+
+        with _Attention(len(self.owners), shifts, weigh, self.known):
             values, _ = self.network.run(self.prompt, self.answer, self.past, copies=len(gates))
         return values.view(len(gates), -1)
 
-    def slopes(self, levels: Sequence[float], parts: Sequence[slice]) -> Tensor:
-        """(levels, parts, sources): of each part of the answer, with all gates at each level."""
-        if len(levels) > 1 and len(self.owners) > _BLOCK:  # one graph at a time, for memory
-            return torch.cat([self.slopes([level], parts) for level in levels])
-        gates = torch.tensor(levels, device=self.owners.device)[:, None].repeat(1, self.sources)
-        values = self.gated(gates.requires_grad_())
-        totals = (values[:, tokens].sum() for tokens in parts)
-        return torch.stack([grad(total, gates, retain_graph=True)[0] for total in totals], 1)
+    @property
+    def known(self) -> int:
+        """How many tokens a pass takes from the past."""
+        return self.past.shared_with(self.prompt[:-1]) if self.past else 0
+
+    def effects(self, gates: Tensor, parts: Sequence[slice]) -> Tensor:
+        """(parts, sources): on each part of the answer, averaged over the gates' settings."""
+        found = torch.zeros(len(parts), self.sources, device=gates.device)
+        keys = len(self.owners)
+        for some in gates.split(max(1, _HELD // (keys * (keys - self.known)))):
+            values = self.gated(some := some.clone().requires_grad_())
+            for at, tokens in enumerate(parts):
+                is_last = at == len(parts) - 1
+                found[at] += grad(values[:, tokens].sum(), some, retain_graph=not is_last)[0].sum(0)
+        return found / len(gates)
 
     @torch.no_grad()
     def attention(self) -> Tensor:
         """(answer's tokens, sources): their attention to each, averaged over heads and layers."""
         layers: list[Tensor] = []
 
-        def keep(scores: Tensor) -> None:
+        def keep(scores: Tensor) -> Tensor:
+            weights = scores.float().softmax(3)
             if not (self.network.prompts.apart and scores.shape[2] == len(self.owners)):
-                own = scores[0, :, self.network.predicting(self.answer)]
-                layers.append(own.float().softmax(2).mean(0))
+                layers.append(weights[0, :, self.network.predicting(self.answer)].mean(0))
+            return weights
 
         with _Attention(len(self.owners), lambda queries: 0.0, keep):
             self.network.run(self.prompt, self.answer, self.past)
-        mean = torch.stack(layers).mean(0)
-        totals = mean.new_zeros(len(mean), self.sources + 1)
-        return totals.index_add_(1, self.owners - OUTSIDE, mean)[:, 1:]
+        return _by_source(torch.stack(layers).mean(0), self.owners, self.sources)
+
+
+class _Weights(torch.autograd.Function):
+    """The softmax of gated scores. To a gate it passes back its effect from closed to open.
+
+    A slope would vanish where a head looks at one source alone, as it does to copy a word. So each
+    head's change is exact, and only the layers after it are taken as linear, as in AtP* (Kramár et
+    al. 2024). If a source has the share a of a head's attention at the gate g, that change is the
+    slope in log g, divided by (1 - a) (g (1 - a) + a).
+    """
+
+    @staticmethod
+    def forward(ctx: Any, scores: Tensor, gates: Tensor, owners: Tensor) -> Tensor:
+        weights = scores.float().softmax(3)
+        ctx.save_for_backward(weights, gates, owners)
+        return weights
+
+    @staticmethod
+    def backward(ctx: Any, on_weights: Tensor) -> tuple[Tensor, Tensor, None]:
+        weights, gates, owners = ctx.saved_tensors
+        on_scores = weights * on_weights
+        on_scores.addcmul_(weights, on_scores.sum(3, keepdim=True), value=-1)
+        shares, slopes = (_by_source(one, owners, gates.shape[1]) for one in (weights, on_scores))
+        rest = (1 - shares).clamp(min=_LEAST_SHARE)
+        effects = (slopes / (rest * (gates[:, None, None] * rest + shares))).sum(1)
+        if weights.shape[2] == len(owners):  # a source's own tokens are not behind its gate
+            effects *= owners[:, None] != torch.arange(gates.shape[1], device=owners.device)
+        return on_scores, effects.sum(1), None
+
+
+def _by_source(values: Tensor, owners: Tensor, sources: int) -> Tensor:
+    """(..., tokens) -> (..., sources): the sum over each one's tokens."""
+    totals = values.new_zeros(*values.shape[:-1], sources + 1)
+    return totals.scatter_add_(-1, (owners - OUTSIDE).expand_as(values), values)[..., 1:]
 
 
 def _shifts(gates: Tensor, owners: Tensor, start: int, queries: int) -> Tensor:
@@ -140,19 +190,22 @@ class _Attention(TorchFunctionMode):
     """Within `with`, it changes all attention to so many `keys`, whether fused or by a softmax.
 
     shifts: the number of queries -> what is added to their scores.
-    watch: is shown each layer's scores, (1, heads, queries, keys).
+    weigh: takes the softmax's place, on each layer's scores (settings, heads, queries, keys).
+    known: how many of the keys come from a past.
     """
 
     def __init__(
         self,
         keys: int,
         shifts: Callable[[int], Tensor | float],
-        watch: Callable[[Tensor], None] | None = None,
+        weigh: Callable[[Tensor], Tensor] | None = None,
+        known: int = 0,
     ) -> None:
         super().__init__()
         self.keys = keys
         self.shifts = cache(shifts)
-        self.watch = watch
+        self.weigh = weigh
+        self.known = known
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -161,9 +214,12 @@ class _Attention(TorchFunctionMode):
                 return self._fused(*args, **kwargs)
         elif func in _SOFTMAXES and args[0].ndim == 4 and args[0].shape[3] == self.keys:
             scores = (args[0] + self.shifts(args[0].shape[2])).to(args[0].dtype)
-            if self.watch is not None:
-                self.watch(scores)
+            if self.weigh is not None:
+                return self.weigh(scores).to(kwargs.get("dtype") or scores.dtype)
             args = (scores, *args[1:])
+        elif func is functional.linear and args:
+            # A slice of several copies, as for the logits, would read the weights once for each.
+            args = (args[0].contiguous(), *args[1:])
         return func(*args, **kwargs)
 
     def _fused(
@@ -183,7 +239,19 @@ class _Attention(TorchFunctionMode):
             is_flags = attn_mask.dtype == torch.bool
             mask = mask.where(attn_mask, -math.inf) if is_flags else attn_mask
         mask = (mask + self.shifts(query.shape[2])).to(query.dtype)
-        if self.watch is not None:
-            keys = key.repeat_interleave(query.shape[1] // key.shape[1], 1)
-            self.watch(query @ keys.mT * (others.get("scale") or query.shape[3] ** -0.5) + mask)
-        return functional.scaled_dot_product_attention(query, key, value, mask, **others)
+        if self.weigh is None:
+            return functional.scaled_dot_product_attention(query, key, value, mask, **others)
+        query = query * (others.get("scale") or query.shape[3] ** -0.5)
+        (old_keys, keys), (old_values, values) = (self._apart(one, query) for one in (key, value))
+        old_scores = torch.einsum("shqd,hkd->shqk", query, old_keys)
+        weights = self.weigh(torch.cat([old_scores, query @ keys.mT], 3).add_(mask))
+        old_weights, weights = weights.to(value.dtype).split(
+            [self.known, self.keys - self.known], 3
+        )
+        return torch.einsum("shqk,hkd->shqd", old_weights, old_values) + weights @ values
+
+    def _apart(self, vectors: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
+        """Each head's keys or values: the known ones, once for all settings, and the rest."""
+        group = query.shape[1] // vectors.shape[1]
+        old, new = vectors.detach()[0, :, : self.known], vectors[:, :, self.known :]
+        return old.repeat_interleave(group, 0), new.repeat_interleave(group, 1)

@@ -12,7 +12,7 @@ from tokenizers import processors
 
 import bench
 from bench.core.seeding import own_generator, stream
-from bench.methods.attention import HARM, LOW
+from bench.methods.attention import CLOSED, HARM, OPEN
 from bench.methods.contextcite import kept_sources
 from bench.subjects.answers.attention import Context
 from tests.inner import explained
@@ -76,23 +76,38 @@ def owners_of(tokenizer, row, sources):
 
 
 def by_own_masks(model, tokenizer, row, sources, gates):
-    """Whole passes of the library's eager attention, with the gates in each layer's mask."""
+    """(sources,): effects by a whole pass of the library's eager attention, gated in its masks.
+
+    Each head's weights are worked out again with a source's gate at 1 and at 0. Their difference is
+    multiplied by the gradient in those weights.
+    """
     model, owners = copy.deepcopy(model), owners_of(tokenizer, row, sources)
     model.set_attn_implementation("eager")
-    last = int((owners >= 0).nonzero().max())
+    last, layers = int((owners >= 0).nonzero().max()), []
+
+    def keys_of(length):
+        return torch.cat([owners, torch.full((length - len(owners),), -1)])
 
     def gate(_, args, kwargs):
         mask = kwargs["attention_mask"]
-        keys = torch.cat([owners, torch.full((mask.shape[3] - len(owners),), -1)])
-        is_later = torch.arange(mask.shape[2])[:, None] > last
+        keys, is_later = keys_of(mask.shape[3]), torch.arange(mask.shape[2])[:, None] > last
         shifts = torch.where(is_later, gates, 0.3).log()[:, keys]
         applies = (keys >= 0) & (keys[:, None] != keys)
         return args, kwargs | {"attention_mask": mask + applies * shifts}
 
-    for name, layer in model.named_modules():
+    for name, layer in model.requires_grad_().named_modules():
         if name.endswith((".self_attn", ".attn", ".self_attention")):
             layer.register_forward_pre_hook(gate, with_kwargs=True)
-    return own(model, tokenizer, row)[0].sum()
+            layer.register_forward_hook(lambda _, __, output: layers.append(output[1]))
+    total, effects = own(model, tokenizer, row)[0].sum(), torch.zeros(len(sources))
+    for weights, slopes in zip(layers, torch.autograd.grad(total, layers), strict=True):
+        weights, slopes = (one.detach()[0, :, last + 1 :].double() for one in (weights, slopes))
+        for source in range(len(sources)):
+            for level, sign in (1, 1), (0, -1):
+                is_own = keys_of(weights.shape[2]) == source
+                changed = weights * torch.where(is_own, level / gates[source], 1)
+                effects[source] += sign * (changed / changed.sum(2, keepdim=True) * slopes).sum()
+    return effects
 
 
 @pytest.mark.parametrize(
@@ -106,17 +121,25 @@ def by_own_masks(model, tokenizer, row, sources, gates):
         ("bloom", {}),
     ],
 )
-@pytest.mark.parametrize("block", [11, 1024])
-def test_gates_equal_the_models_own_masks(name, settings, block, tiny, row, sources, monkeypatch):
+@pytest.mark.parametrize(("block", "long"), [(11, 0), (1024, 0), (1024, 1)])
+def test_gates_equal_the_models_own_masks(
+    name, settings, block, long, tiny, row, sources, monkeypatch
+):
     """All but GPT-2 and BLOOM group their queries. Mistral and Gemma have sliding windows."""
+    monkeypatch.setattr("bench.methods.attention.LONG", long)
     monkeypatch.setattr("bench.subjects.answers.attention._BLOCK", block)
+    monkeypatch.setattr("bench.subjects.answers.attention._HELD", block**2)
     model, tokenizer = tiny(name, **settings)
     one = bench.Explainer(model, tokenizer=tokenizer)([row])[0]
-    gates = torch.tensor([[0.3] * 4, [0.075] * 4], requires_grad=True)
-    high, low = (by_own_masks(model, tokenizer, row, sources, own) for own in gates)
-    slopes = torch.autograd.grad(high + LOW * low, gates)[0].sum(0)
-    slopes -= min(0, np.median([*slopes.tolist(), 0]))
-    expected = torch.maximum(slopes, HARM * slopes)
+    halves = torch.tensor([[1, 0, 1, 0], [0, 1, 0, 1], [1, 1, 0, 0], [0, 0, 1, 1]]) == 1
+    halves = halves[: 2 if long else 4]
+    each = (
+        by_own_masks(model, tokenizer, row, sources, own)
+        for own in torch.where(halves, OPEN, CLOSED)
+    )
+    effects = sum(each) / len(halves)
+    effects -= min(0, np.median([*effects.tolist(), 0]))
+    expected = torch.maximum(effects, HARM * effects)
     assert one.method == "attention-gates"
     assert expected.abs().max() > 0.01
     assert one.values == pytest.approx(expected.numpy(), abs=1e-4)

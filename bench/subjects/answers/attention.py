@@ -243,15 +243,28 @@ class _Attention(TorchFunctionMode):
             return functional.scaled_dot_product_attention(query, key, value, mask, **others)
         query = query * (others.get("scale") or query.shape[3] ** -0.5)
         (old_keys, keys), (old_values, values) = (self._apart(one, query) for one in (key, value))
-        old_scores = torch.einsum("shqd,hkd->shqk", query, old_keys)
-        weights = self.weigh(torch.cat([old_scores, query @ keys.mT], 3).add_(mask))
-        old_weights, weights = weights.to(value.dtype).split(
-            [self.known, self.keys - self.known], 3
-        )
-        return torch.einsum("shqk,hkd->shqd", old_weights, old_values) + weights @ values
+        scores = torch.cat([_by_group(query, old_keys.mT), query @ keys.mT], 3)
+        weights = self.weigh(scores.add_(mask)).to(value.dtype)
+        old_weights, weights = weights.split([self.known, self.keys - self.known], 3)
+        return _by_group(old_weights, old_values) + weights @ values
 
     def _apart(self, vectors: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
-        """Each head's keys or values: the known ones, once for all settings, and the rest."""
-        group = query.shape[1] // vectors.shape[1]
+        """Keys or values: the known ones, once for all settings, and each head's others."""
         old, new = vectors.detach()[0, :, : self.known], vectors[:, :, self.known :]
-        return old.repeat_interleave(group, 0), new.repeat_interleave(group, 1)
+        return _unrepeated(old), new.repeat_interleave(query.shape[1] // vectors.shape[1], 1)
+
+
+def _unrepeated(vectors: Tensor) -> Tensor:
+    """A copy of (heads, tokens, width), less the heads that are repeated for grouped queries."""
+    for size in range(len(vectors), 1, -1):
+        if len(vectors) % size == 0:
+            groups = vectors.unflatten(0, (-1, size))
+            if torch.equal(groups, groups[:, :1].expand_as(groups)):
+                return groups[:, 0].clone()
+    return vectors.clone()
+
+
+def _by_group(rows: Tensor, matrices: Tensor) -> Tensor:
+    """The product of (settings, heads, queries, i) and (groups of heads, i, j)."""
+    grouped = rows.unflatten(1, (len(matrices), -1))
+    return torch.einsum("sghqi,gij->sghqj", grouped, matrices).flatten(1, 2)

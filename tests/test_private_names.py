@@ -112,14 +112,17 @@ def test_scikit_learns_private_classes_and_modules_are_still_there():
 
 
 def test_the_private_names_of_the_other_libraries_give_what_they_did():
+    from onnx.parser import parse_model
     from onnxruntime import InferenceSession
-    from skl2onnx import to_onnx
     from statsmodels.api import MNLogit
 
     from bench.subjects.models import private_names
 
     rows = np.arange(6.0).reshape(6, 1)
-    graph = to_onnx(DecisionTreeRegressor().fit(rows, rows), rows.astype("f")).SerializeToString()
+    header = '<ir_version: 8, opset_import: ["": 17]>'
+    graph = parse_model(
+        header + "g (float[N] x) => (float[N] y) { y = Relu(x) }"
+    ).SerializeToString()
     assert private_names.graph_of(InferenceSession(graph)) == graph, MOVED
     assert private_names.multinomial_classes(MNLogit(np.arange(6) % 3, rows)) == ["0", "1", "2"]
 

@@ -1,9 +1,7 @@
 """A pipeline's values belong to its raw columns."""
 
-import imblearn.pipeline
 import numpy as np
 import pytest
-from imblearn.under_sampling import RandomUnderSampler
 from sklearn import preprocessing as steps
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.decomposition import PCA
@@ -15,6 +13,7 @@ from sklearn.pipeline import make_pipeline, make_union
 
 import bench
 from bench.shapley import trees
+from tests.optional import imported
 
 NUMBERS, NAMES = ["debt", "age"], ["owner", "town", "size"]
 
@@ -86,7 +85,8 @@ def test_columns_in_another_order_than_in_training(data, problem_of, brute_force
 @pytest.mark.parametrize("place", [0, 1])
 def test_a_sampler_is_ignored(place, data, problem_of, brute_force):
     parts = [*PREPARED["one-hot"], RandomForestClassifier(4, max_depth=4, random_state=0)]
-    parts.insert(place, RandomUnderSampler(random_state=0))
+    imblearn = imported("imblearn")
+    parts.insert(place, imblearn.under_sampling.RandomUnderSampler(random_state=0))
     model = imblearn.pipeline.make_pipeline(*parts).fit(
         data.frame, data.amount > data.amount.mean()
     )

@@ -11,8 +11,6 @@ import pytest
 import torch
 from onnx import helper, numpy_helper
 from scipy.special import softmax
-from skl2onnx import to_onnx
-from skl2onnx.common.data_types import StringTensorType
 from sklearn import cluster, ensemble, linear_model, naive_bayes, neural_network, svm
 from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
@@ -22,6 +20,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 import bench
 from bench.errors import UsageError
 from bench.subjects.models import saved
+from tests.optional import imported
+
+
+def to_onnx(*arguments, **options):
+    return imported("skl2onnx").to_onnx(*arguments, **options)
+
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DRAW = np.random.default_rng(0)
@@ -142,7 +146,7 @@ def test_a_classifier_of_texts(save):
     model = make_pipeline(CountVectorizer(), linear_model.LogisticRegression()).fit(
         texts, [1, 0, 1]
     )
-    types = [("text", StringTensorType([None]))]
+    types = [("text", imported("skl2onnx.common.data_types").StringTensorType([None]))]
     path = save(model, None, initial_types=types, options={CountVectorizer: {"locale": "C"}})
     found = bench.Explainer(path, method="perturbation")(texts)
     assert_close(found.output, model.decision_function(texts))

@@ -9,14 +9,12 @@ import os
 from contextlib import redirect_stderr, redirect_stdout
 
 import catboost
-import imblearn.pipeline
 import joblib
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import xgboost
-from imblearn.over_sampling import RandomOverSampler
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor, VotingRegressor
@@ -28,6 +26,7 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 
 import bench
 import bench.cli
+from tests.optional import imported
 
 ROWS = 60
 SEEDS = range(int(os.environ.get("BENCH_TEST_TABLES", "80")))
@@ -148,9 +147,9 @@ def dated(rng, rows, names, target):
 def ensemble(rng, rows, names, target):
     first, second = (make_pipeline(encoded(rng, names), Ridge(alpha)) for alpha in (1, 9))
     classifier = make_pipeline(encoded(rng, names), LogisticRegression())
-    sampled = imblearn.pipeline.make_pipeline(
-        encoded(rng, names), RandomOverSampler(random_state=0), LogisticRegression()
-    )
+    imblearn = imported("imblearn")
+    sampler = imblearn.over_sampling.RandomOverSampler(random_state=0)
+    sampled = imblearn.pipeline.make_pipeline(encoded(rng, names), sampler, LogisticRegression())
     high = target > np.median(target)
     model, labels = pick(
         rng,

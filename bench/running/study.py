@@ -189,7 +189,7 @@ class Study:
         )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class OwnModel:
     """Your model, on a sample of your data."""
 
@@ -210,7 +210,9 @@ class OwnModel:
 
     @cached_property
     def _kept(self) -> tuple[Subject, Subject | None]:
-        return self._built()
+        subject, second = self._built()
+        self.build = lambda: subject  # which frees the packed model, a second copy of its weights
+        return subject, second
 
     def _built(self) -> tuple[Subject, Subject | None]:
         """The subject, and the same under its second removal."""

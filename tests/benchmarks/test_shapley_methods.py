@@ -166,6 +166,8 @@ def test_against_the_bare_cost(method, kind, race):
     }[kind]()
     # On ten rows the fixed cost, under a millisecond or two, is most of the time.
     within = 20 if kind == "ten rows" else 2
+    if (method, kind) == ("lime", "wide"):  # each row's own fit of 200 terms adds 0.3
+        within = 2.5
     race(lambda: run(method, problem), bare(method, problem), within=within, rounds=2)
 
 

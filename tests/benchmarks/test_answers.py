@@ -1,7 +1,7 @@
 """SmolLM2's answers: attention-gates against contextcite, and a long context. It needs the hub.
 
 The gates were tuned on the questions of seed 1000, and these are of seed 0. Comparing their quality
-takes about 35 CPU-minutes.
+takes about 40 CPU-minutes.
 """
 
 import json
@@ -130,9 +130,9 @@ def test_quality_against_contextcite(benchmark, ratio, smollm, subject):
         ratio(f"{size} sentences, {method}, drop {own['drop']:.3g}: rank correlation", own["rank"])
     ours, theirs = (found[found.method == name].reset_index() for name in (DEFAULT, "contextcite"))
     gaps = ours["rank"] - theirs["rank"]
-    # These guard what is reached, 0.92 and -0.08. The aim is 0.95 and -0.02.
-    ratio("share of contextcite's drop", ours["drop"].sum() / theirs["drop"].sum(), at_least=0.9)
-    ratio(f"gap in rank correlation (± {gaps.sem():.3f})", gaps.mean(), at_least=-0.1)
+    ratio("share of contextcite's drop", ours["drop"].sum() / theirs["drop"].sum(), at_least=0.95)
+    # This guards what is reached, -0.03. The aim is -0.02.
+    ratio(f"gap in rank correlation (± {gaps.sem():.3f})", gaps.mean(), at_least=-0.05)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="peak memory is read as on Linux")

@@ -95,9 +95,13 @@ INPUTS = {
 }
 
 
-@pytest.mark.parametrize(("name", "faster"), [("ig", 30), ("deeplift", 10), ("deepliftshap", 10)])
-def test_tuned_against_stock_on_the_bidder(name, faster, race):
-    problem, as_shipped = trained_bidder(), []
+@pytest.mark.parametrize(
+    ("name", "rows", "faster"),
+    [("ig", 10_000, 30), ("deeplift", 10_000, 10), ("deepliftshap", 1000, 10)],
+)
+def test_tuned_against_stock_on_the_bidder(name, rows, faster, race):
+    """With torch 2.14, Captum's time grows with the square of the rows in one pass."""
+    problem, as_shipped = trained_bidder().take(slice(rows)), []
     tuned, stock = call(name, problem), call(f"{name}[stock=true]", problem)
     tuned()
     rounds = 5 if name == "deeplift" else 1

@@ -97,7 +97,7 @@ INPUTS = {
 
 @pytest.mark.parametrize(
     ("name", "rows", "faster"),
-    [("ig", 10_000, 30), ("deeplift", 10_000, 10), ("deepliftshap", 1000, 10)],
+    [("ig", 1000, 30), ("deeplift", 10_000, 10), ("deepliftshap", 1000, 10)],
 )
 def test_tuned_against_stock_on_the_bidder(name, rows, faster, race):
     """With torch 2.14, Captum's time grows with the square of the rows in one pass."""

@@ -11,7 +11,7 @@ from .problem import Problem
 BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 """The integers that are as wide as a float, by its bytes."""
 
-UNREAD = "the training data, as the trees recorded it"
+UNREAD = "the method's own"
 """What a method that reads no reference explains against."""
 
 

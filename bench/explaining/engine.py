@@ -101,7 +101,8 @@ class Engine:
             answer = replace(answer, errors=subject.errors(case))
         self.reference = subject.removal.used(answer.on_population)
         if not self.method.entry.reads_reference(**self.method.resolved):
-            self.reference = FromRows(UNREAD)
+            by_trees = self.method.entry.procedure == trees.PROCEDURE
+            self.reference = FromRows(trees.PATHS if by_trees else UNREAD)
         answer, caveat = replace(answer, base_value=base), subject.outputs.caveat(target)
         label, about = self.method.label, self.reference.about
         returns, parts = self.method.entry.returns, cache(partial(self._parts, case, answer.values))

@@ -88,6 +88,17 @@ def test_a_method_that_reads_no_reference_names_none(trees, rows):
     assert explainer.reference_rows is None
 
 
+def test_a_plugin_that_reads_no_reference_is_not_said_to_read_trees(rows):
+    @bench.method("own", takes="features", reads_reference=lambda: False)
+    def own(problem):
+        return torch.ones(len(problem.inputs), problem.features)
+
+    model = LinearRegression().fit(rows, np.arange(len(rows)))
+    assert (
+        "the reference is the method's own" in bench.Explainer(model, rows, "own")(rows[:1]).notes
+    )
+
+
 @pytest.mark.parametrize("source", ["data", "background"])
 def test_a_later_baseline_of_a_run_gets_the_whole_file(trees, rows, tmp_path, source):
     rows.to_csv(tmp_path / "rows.csv", index=False)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from .reading import Reading
 
 PROCEDURE = "trees"
+PATHS = "the training data, as the trees recorded it"  # the reference with `paths`
 
 _OUTPUTS: ContextVar[Tensor | None] = ContextVar("outputs", default=None)
 

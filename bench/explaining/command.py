@@ -176,7 +176,9 @@ def _draw_row(request: _Request, row: int, top: int | None, out: Path) -> None:
     with new_file(out) as file, request.opened(several=True) as (data, methods):
         from .data_file import notes_on, one_row
 
-        calls, skipped = one_row(data, row, methods or [None], request.seed, request.jobs)
+        calls, skipped = one_row(
+            data, row, methods or [None], request.seed, request.jobs, quiet=request.quiet
+        )
         draw = by_name("bench.reports.plots:file_of_row")
         content, notes = draw(calls, top, out.suffix[1:].lower())
         file.write(content)
@@ -190,7 +192,9 @@ def _print_row(request: _Request, row: int, layout: "Layout") -> None:
     from .data_file import one_row
 
     with request.opened(several=True) as (data, methods):
-        calls, skipped = one_row(data, row, methods, request.seed, request.jobs)
+        calls, skipped = one_row(
+            data, row, methods, request.seed, request.jobs, quiet=request.quiet
+        )
     if layout.top is None:
         print(by_name("bench.reports.reasons:render")(calls, skipped), end="")
     else:

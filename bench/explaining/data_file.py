@@ -78,7 +78,13 @@ def opened(given: dict[str, Any], named: list[Bound[Method]]) -> Iterator[DataFi
 
 
 def one_row(
-    data: DataFile, row: int, named: Sequence[Bound[Method] | None], seed: int, jobs: int | None
+    data: DataFile,
+    row: int,
+    named: Sequence[Bound[Method] | None],
+    seed: int,
+    jobs: int | None,
+    *,
+    quiet: bool,
 ) -> tuple[list[Explained], list[str]]:
     """The row's explanation by each method that takes it, and the reasons of the others.
 
@@ -96,7 +102,8 @@ def one_row(
         ):
             try:
                 engine = Engine(data.subject, method, seed)
-                _announce(engine.forecast(piece.rows))
+                if not quiet:
+                    _announce(engine.forecast(piece.rows))
                 explanations.append(engine.explain(piece.rows, target, piece.positions))
             except Skip as reason:
                 skipped.append(str(reason))

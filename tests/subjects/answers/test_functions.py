@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import bench
+from bench.cli import main
 from bench.subjects.text import functions
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* will ask the function")
@@ -161,3 +162,12 @@ def test_a_run_says_so_where_passes_do_not_cap_a_functions_scores(options, bound
     bench.run(methods="perturbation", model=served, data=texts, out=tmp_path, **options)
     ((text, before),) = lines
     assert text.endswith(bound) and before < len(served.paid)
+
+
+@pytest.mark.parametrize("quiet", [[], ["--quiet"]])
+def test_explaining_one_row_announces_the_calls_unless_quiet(quiet, tmp_path, capsys):
+    file = tmp_path / "served.py"
+    file.write_text("def score(rows):\n    return [len(''.join(r['context'])) for r in rows]\n")
+    words = ["explain", "--model", f"{file}:score", "--data", str(EXAMPLE), "--row", "0"]
+    assert main([*words, *quiet]) == 0
+    assert ("will ask the function" in capsys.readouterr().err) == (not quiet)
